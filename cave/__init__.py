@@ -1,0 +1,38 @@
+"""CAVE: an image classifier that shows why.
+
+>>> model = cave.load()
+>>> model.explain("car.jpg").save("why.png")
+"""
+
+from cave.answers import Classification, Concept, ExplainedConcept, Explanation
+from cave.errors import (
+    BundleError,
+    CaveError,
+    DeviceError,
+    NotFoundError,
+    OptionError,
+    PhotoError,
+)
+from cave.geometry.camera import Pose
+from cave.model import Model, __version__, load
+from cave.photos.box import Box
+from cave.photos.decoding import Limits
+
+__all__ = [
+    "Box",
+    "BundleError",
+    "CaveError",
+    "Classification",
+    "Concept",
+    "DeviceError",
+    "ExplainedConcept",
+    "Explanation",
+    "Limits",
+    "Model",
+    "NotFoundError",
+    "OptionError",
+    "PhotoError",
+    "Pose",
+    "__version__",
+    "load",
+]

@@ -1,0 +1,82 @@
+"""One class's page of the atlas: its mesh, and where each concept's relevance lands on it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict
+from safetensors.numpy import load, save
+
+from cave.arrays import Floats
+from cave.geometry.mesh import Mesh
+
+
+class ConceptFacts(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    name: str
+    importance: float  # the 90th percentile of its contribution on training objects (C.3)
+    presence: float  # the share of measured objects in which it wins a cell
+    consistency: float | None  # 3D-C (Eq. 4); None when presence is under 50%
+    strict_consistency: float | None  # the same, with relevance off the mesh as disagreement
+    on_mesh: float | None  # the share of its relevance that lands on the mesh
+
+
+class MeasuredOn(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    mesh: str
+    split: str
+    photos: int
+
+
+class _Facts(BaseModel):
+    measured_on: MeasuredOn
+    parts: tuple[str, ...]
+    concepts: list[ConceptFacts]
+
+
+@dataclass(frozen=True)
+class ClassAtlas:
+    name: str
+    mesh: Mesh
+    relevance: Floats  # D, F: Eq. 3, averaged over the objects in which the concept is present
+    concepts: list[ConceptFacts]
+    measured_on: MeasuredOn
+
+    @property
+    def consistency(self) -> float | None:
+        scores = [c.consistency for c in self.concepts if c.consistency is not None]
+        return float(np.mean(scores)) if scores else None
+
+    @cached_property
+    def values(self) -> Floats:
+        """(D, F) relevance for each unit of area, scaled from min to max, for painting."""
+        areas = self.mesh.areas
+        density = self.relevance / np.maximum(areas, np.median(areas[areas > 0]) / 4)  # slivers
+        density = density - density.min(axis=1, keepdims=True)
+        return density / np.maximum(density.max(axis=1, keepdims=True), 1e-30)
+
+    def encode(self) -> tuple[bytes, bytes]:
+        """The contents of `mesh.safetensors` and `concepts.json`."""
+        peaks = np.maximum(self.relevance.max(axis=1, keepdims=True), 1e-30).astype(np.float32)
+        tensors = {
+            "vertices": self.mesh.vertices.astype(np.float32),
+            "faces": self.mesh.faces.astype(np.min_scalar_type(len(self.mesh.vertices))),
+            "parts": self.mesh.parts.astype(np.min_scalar_type(len(self.mesh.part_names))),
+            "relevance": (self.relevance / peaks).astype(np.float16),
+            "peaks": peaks,
+        }
+        facts = _Facts(
+            measured_on=self.measured_on, parts=self.mesh.part_names, concepts=self.concepts
+        )
+        packed = save({name: np.ascontiguousarray(value) for name, value in tensors.items()})
+        return packed, facts.model_dump_json(indent=1).encode()
+
+    @classmethod
+    def decode(cls, name: str, packed: bytes, text: bytes) -> "ClassAtlas":
+        tensors, facts = load(packed), _Facts.model_validate_json(text)
+        faces, parts = (tensors[key].astype(np.int32) for key in ("faces", "parts"))
+        mesh = Mesh(tensors["vertices"], faces, parts, facts.parts)
+        relevance = tensors["relevance"] * tensors["peaks"]
+        return cls(name, mesh, relevance, facts.concepts, facts.measured_on)

@@ -1,0 +1,48 @@
+"""Frozen backbone weights, which a bundle may name on the Hugging Face hub instead of holding."""
+
+import contextlib
+import hashlib
+from pathlib import Path
+
+from pydantic import BaseModel, ConfigDict
+
+from cave.errors import BundleError
+
+
+class HubWeights(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    repository: str
+    file: str
+    sha256: str
+    prefix: str  # goes before each of the file's keys to give its name in the graph
+
+    def fetch(self) -> Path:
+        """The checked file, from the hub's local cache if it is there."""
+        path = download(self.repository, self.file)
+        if sha256(path) != self.sha256:
+            raise BundleError(
+                f"the backbone {self.repository} is not the one that this model was trained on: "
+                f"delete {path.resolve()} to download it again, or use a copy made by `cave pack`"
+            )
+        return path
+
+
+def download(repository: str, file: str) -> Path:
+    from huggingface_hub import hf_hub_download  # slow to import, and a packed bundle needs none
+
+    with contextlib.suppress(OSError, ValueError):
+        return Path(hf_hub_download(repository, file, local_files_only=True))
+    try:
+        return Path(hf_hub_download(repository, file))
+    except Exception as error:  # the hub's client lets its transport's errors through
+        raise BundleError(
+            f"cannot download the backbone {repository} from huggingface.co "
+            f"({type(error).__name__}): check the name and the network, or use a copy made by "
+            "`cave pack` on a machine that can reach it"
+        ) from error
+
+
+def sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,0 +1,97 @@
+"""`manifest.json`, and the names of the files beside it. docs/bundle.md describes them all."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from cave.bundle.backbone import HubWeights
+from cave.errors import BundleError, describe, quoted
+from cave.matching import Calibration
+from cave.photos.framing import Framing
+
+FORMAT = 1
+
+MANIFEST = "manifest.json"
+GRAPH = "network.onnx"
+WEIGHTS = "weights.safetensors"
+BACKBONE = "backbone.safetensors"  # only in a packed bundle
+VOLUMES = "volumes.safetensors"
+CONCEPTS = "concepts.safetensors"
+CARD = "MODEL_CARD.md"
+
+
+class Manifest(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    format: Literal[1] = 1
+    name: str
+    terms: str
+    classes: list[str] = Field(min_length=1)
+    architecture: dict[str, Any]
+    backbone: HubWeights | None
+    framing: Framing
+    calibration: Calibration
+    recipe: dict[str, Any]
+    data: dict[str, Any]
+    figures: dict[str, Any]
+    renderer: int  # the version of the code that drew the atlas's renders
+    files: dict[str, str] = {}  # path to SHA-256
+
+    @property
+    def version(self) -> str:
+        """A hash of all that decides an answer. Names, renders and packing do not change it."""
+        deciding = [
+            self.classes,
+            self.backbone and self.backbone.sha256,
+            # Defaults are left out, so that a field added later keeps old versions as they are.
+            self.framing.model_dump(exclude_defaults=True),
+            self.calibration.model_dump(exclude_defaults=True),
+            [self.files[name] for name in (GRAPH, WEIGHTS, VOLUMES, CONCEPTS)],
+        ]
+        return _digest(deciding)
+
+    @property
+    def atlas_version(self) -> str:
+        """A hash of all that decides a mesh's render."""
+        atlas = {name: sha for name, sha in self.files.items() if name.startswith("atlas/")}
+        return _digest([self.version, atlas])
+
+
+def read_manifest(folder: Path) -> Manifest:
+    path = folder / MANIFEST
+    try:
+        content = json.loads(path.read_bytes())
+        found = content["format"]
+    except OSError as error:
+        raise BundleError(f"{folder} is not a bundle: {MANIFEST}: {error.strerror}") from None
+    except (ValueError, KeyError, TypeError):
+        raise damaged(path, "it is not a bundle's manifest") from None
+    if found != FORMAT:
+        raise BundleError(
+            f"{folder} has bundle format {quoted(found)}, and this release reads {FORMAT}: "
+            "upgrade cave-xai"
+        )
+    try:
+        return Manifest.model_validate(content)
+    except ValidationError as error:
+        raise damaged(path, describe(error)) from None
+
+
+def atlas_file(label: int, name: str) -> str:
+    """Folders go by number, because a class's name need not be a legal file name."""
+    return f"atlas/{label:03}/{name}"
+
+
+def render_file(label: int, concept: int | None) -> str:
+    return atlas_file(label, "all.png" if concept is None else f"{concept:02}.png")
+
+
+def damaged(path: Path, cause: str) -> BundleError:
+    return BundleError(f"{path} is damaged ({cause}): copy the bundle again, or train it again")
+
+
+def _digest(facts: object) -> str:
+    return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:16]

@@ -1,0 +1,115 @@
+"""Write a bundle beside its target, then rename it into place."""
+
+import hashlib
+import shutil
+import uuid
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from safetensors.numpy import save
+
+from cave.arrays import Floats
+from cave.bundle import manifest as names
+from cave.bundle.atlas import ClassAtlas
+from cave.bundle.manifest import Manifest
+from cave.bundle.reading import Bundle
+from cave.errors import BundleError
+from cave.geometry.volume import Volume
+from cave.matching import Dictionary
+
+
+def model_files(
+    graph: bytes,
+    weights: Mapping[str, NDArray[Any]],
+    dictionary: Dictionary,
+    volumes: Sequence[Volume],
+    gaussians: Floats,
+    visibility: Floats,
+) -> dict[str, bytes]:
+    """The files that decide a model's answers."""
+    dense: dict[str, Floats] = {
+        "positions": np.array([volume.positions for volume in volumes], np.float32),
+        "normals": np.array([volume.normals for volume in volumes], np.float32),
+        "features": gaussians.astype(np.float16),
+        "visibility": visibility.astype(np.float32),
+    }
+    concepts = {"concepts": dictionary.concepts, "background": dictionary.background}
+    return {
+        names.GRAPH: graph,
+        names.WEIGHTS: _tensors(weights),
+        names.VOLUMES: _tensors(dense),
+        names.CONCEPTS: _tensors({key: v.astype(np.float32) for key, v in concepts.items()}),
+    }
+
+
+def atlas_files(
+    label: int, atlas: ClassAtlas, renders: Mapping[int | None, bytes]
+) -> dict[str, bytes]:
+    mesh, facts = atlas.encode()
+    return {
+        names.atlas_file(label, "mesh.safetensors"): mesh,
+        names.atlas_file(label, "concepts.json"): facts,
+        **{names.render_file(label, concept): png for concept, png in renders.items()},
+    }
+
+
+def check_target(folder: Path, force: bool) -> None:
+    """Refuse to lose anything: only a bundle is ever replaced, and only with `force`."""
+    if (folder / names.MANIFEST).exists():
+        if not force:
+            raise BundleError(f"{folder} already holds a bundle: add --force to replace it")
+        tops = {path.name for path in folder.iterdir() if path.suffix != ".safetensors"}
+        if extra := tops - {names.MANIFEST, names.GRAPH, names.CARD, "atlas", ".DS_Store"}:
+            raise BundleError(f"replacing {folder} would delete your {min(extra)}: move that first")
+    elif folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise BundleError(f"{folder} exists and is not a bundle: name a new or empty folder")
+
+
+def write_bundle(
+    folder: Path, manifest: Manifest, files: Mapping[str, bytes], card: str, force: bool = False
+) -> None:
+    """The card has no checksum, so that the model's owner can add to it."""
+    check_target(folder, force)
+    sums = {name: hashlib.sha256(content).hexdigest() for name, content in sorted(files.items())}
+    text = manifest.model_copy(update={"files": sums}).model_dump_json(indent=1) + "\n"
+    folder = folder.resolve()
+    new, old = (folder.with_name(f".{folder.name}-{uuid.uuid4().hex[:8]}") for _ in range(2))
+    try:
+        contents = {**files, names.CARD: card.encode(), names.MANIFEST: text.encode()}
+        for name, content in contents.items():
+            (new / name).parent.mkdir(parents=True, exist_ok=True)
+            (new / name).write_bytes(content)
+        if folder.exists():
+            folder.rename(old)
+        new.rename(folder)
+    except OSError as error:
+        if old.exists():
+            old.rename(folder)
+        raise BundleError(f"cannot write {folder}: {error.strerror}") from None
+    finally:
+        shutil.rmtree(new, ignore_errors=True)
+    shutil.rmtree(old, ignore_errors=True)
+
+
+def rewrite(bundle: Bundle, folder: Path, added: Mapping[str, bytes], force: bool = False) -> None:
+    """Copy a bundle to `folder`, with some files added or replaced."""
+    files = {name: bundle.read(name) for name in bundle.manifest.files} | dict(added)
+    path = bundle.folder / names.CARD
+    card = path.read_text("utf-8", errors="replace") if path.exists() else ""
+    write_bundle(folder, bundle.manifest, files, card, force)
+
+
+def pack(bundle: Bundle, folder: Path, force: bool = False) -> None:
+    """Copy a bundle with its backbone inside, so that it needs no network."""
+    check_target(folder, force)
+    hub, packed = bundle.manifest.backbone, names.BACKBONE in bundle.manifest.files
+    added = {names.BACKBONE: hub.fetch().read_bytes()} if hub and not packed else {}
+    rewrite(bundle, folder, added=added, force=force)
+
+
+def _tensors(arrays: Mapping[str, NDArray[Any]]) -> bytes:
+    # safetensors writes an array's memory as it lies, whatever its strides say.
+    return save({name: np.ascontiguousarray(value) for name, value in arrays.items()})

@@ -1,0 +1,75 @@
+"""Every error that CAVE raises on purpose. A message names the cause and the remedy."""
+
+from pydantic import ValidationError
+
+
+class CaveError(Exception):
+    """The root of the family. `code` is stable, and is what HTTP clients see."""
+
+    code = "error"
+
+
+class PhotoError(CaveError):
+    """A photo is missing, empty, damaged or truncated."""
+
+    code = "bad_image"
+
+
+class UnsupportedFormatError(PhotoError):
+    code = "unsupported_format"
+
+
+class PhotoTooLargeError(PhotoError):
+    code = "image_too_large"
+
+
+class PhotoTooSmallError(PhotoError):
+    code = "image_too_small"
+
+
+class OptionError(CaveError):
+    """An option has a value that cannot be used."""
+
+    code = "bad_option"
+
+
+class NotFoundError(CaveError):
+    """The model has no such class or concept."""
+
+    code = "not_found"
+
+
+class BundleError(CaveError):
+    """A bundle is missing, damaged or too new, or cannot be written."""
+
+    code = "bad_bundle"
+
+
+class DeviceError(CaveError):
+    """The device that was asked for does not work."""
+
+    code = "bad_device"
+
+
+class OutOfMemoryError(CaveError):
+    """One call ran out of memory. The model is still usable."""
+
+    code = "out_of_memory"
+
+
+def quoted(value: object, limit: int = 60) -> str:
+    """A user's text, escaped and cut short, to put in a message."""
+    text = str(value)
+    return repr(text if len(text) <= limit else text[:limit] + "…")
+
+
+def describe(error: ValidationError) -> str:
+    """The first few faults that pydantic found, on one line, without echoing the input."""
+    faults = []
+    for fault in error.errors()[:5]:
+        message = fault["msg"].removeprefix("Value error, ")
+        if fault["type"] == "extra_forbidden":
+            message = "unknown name"
+        place = ".".join(map(str, fault["loc"]))
+        faults.append(f"{quoted(place)}: {message}" if place else message)
+    return "; ".join(faults)

@@ -1,0 +1,1 @@
+"""Cameras, meshes, volumes, and which face each pixel sees."""

@@ -1,0 +1,80 @@
+"""Pascal3D+'s camera. In an object's frame z is up and the front points to -y."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from cave.arrays import Floats
+from cave.photos.box import Box
+
+FOCAL = 3000.0
+
+
+@dataclass(frozen=True)
+class Pose:
+    """A viewpoint in degrees. At azimuth 0 the object faces the camera, and at 90 image-left."""
+
+    azimuth: float
+    elevation: float
+    theta: float = 0.0
+
+    def rotation(self) -> Floats:
+        """Rows: the image's right, its up, and the direction from the object to the camera."""
+        return rotations(np.array([self.azimuth, self.elevation, self.theta]))
+
+
+def rotations(angles: Floats) -> Floats:
+    """`Pose.rotation` (..., 3, 3) for many (azimuth, elevation, theta) at once."""
+    azimuth, elevation, theta = np.split(np.radians(angles), 3, axis=-1)
+    x, y, z = np.eye(3)
+    right = np.cos(azimuth) * x + np.sin(azimuth) * y
+    level = np.sin(azimuth) * x - np.cos(azimuth) * y
+    back = np.cos(elevation) * level + np.sin(elevation) * z
+    up = np.cos(elevation) * z - np.sin(elevation) * level
+    cos, sin = np.cos(theta), np.sin(theta)
+    return np.stack([cos * right - sin * up, sin * right + cos * up, back], axis=-2)
+
+
+@dataclass(frozen=True)
+class Camera:
+    """Looks at the object's centre from `distance`, and shows it at the pixel (`px`, `py`)."""
+
+    pose: Pose
+    distance: float
+    px: float
+    py: float
+    focal: float = FOCAL
+
+    @property
+    def position(self) -> Floats:
+        return self.distance * self.pose.rotation()[2]
+
+    def project(self, points: Floats) -> Floats:
+        """Pixels (n, 2) of the object's points (n, 3)."""
+        seen = points @ self.pose.rotation().T
+        depth = np.maximum(self.distance - seen[:, 2:], 1e-3)
+        return self.focal * seen[:, :2] / depth * (1, -1) + (self.px, self.py)
+
+    def rays(self, pixels: Floats) -> Floats:
+        """Directions (..., 3) from the camera through `pixels` (..., 2), not of unit length."""
+        right, up, back = self.pose.rotation()
+        offset = (pixels - (self.px, self.py)) / self.focal
+        return offset[..., :1] * right - offset[..., 1:] * up - back
+
+    def mirrored(self, width: int) -> "Camera":
+        """The camera that sees a left-right symmetric object as in the flipped photo."""
+        pose = Pose(-self.pose.azimuth, self.pose.elevation, -self.pose.theta)
+        return replace(self, pose=pose, px=width - self.px)
+
+
+def fit_camera(pose: Pose, points: Floats, box: Box) -> Camera:
+    """The camera at `pose` under which `points` span `box`, as nearly as their shape allows."""
+    nearest = 1.2 * float(np.linalg.norm(points, axis=1).max())
+    camera = Camera(pose, 10 * nearest, 0, 0)
+    for _ in range(4):  # perspective makes size nearly, but not exactly, inverse to distance
+        span = np.linalg.norm(np.ptp(camera.project(points), axis=0))
+        distance = camera.distance * float(span / np.linalg.norm(box.size))
+        camera = replace(camera, distance=max(distance, nearest))
+    pixels = camera.project(points)
+    px, py = np.array(box.centre) - (pixels.min(axis=0) + pixels.max(axis=0)) / 2
+    return replace(camera, px=float(px), py=float(py))

@@ -1,0 +1,33 @@
+"""Which face of a mesh each pixel sees."""
+
+import threading
+
+import numpy as np
+from embreex.mesh_construction import TriangleMesh
+from embreex.rtcore_scene import EmbreeScene
+
+from cave.arrays import Floats, Ints
+from cave.geometry.camera import Camera
+from cave.geometry.mesh import Mesh
+
+
+class Rasteriser:
+    """Casts one ray a pixel with Embree. Make one for a mesh, and ask it about many cameras."""
+
+    def __init__(self, mesh: Mesh) -> None:
+        self._scene = EmbreeScene(robust=True)  # or rays slip between neighbouring faces
+        self._lock = threading.Lock()
+        TriangleMesh(self._scene, mesh.vertices.astype(np.float32), mesh.faces.astype(np.int32))
+
+    def pixel_to_face(self, camera: Camera, pixels: Floats) -> Ints:
+        """The nearest face at each of `pixels` (..., 2), or -1 where there is none."""
+        directions = np.ascontiguousarray(camera.rays(pixels).reshape(-1, 3), np.float32)
+        origins = np.tile(camera.position.astype(np.float32), (len(directions), 1))
+        with self._lock:
+            faces = self._scene.run(origins, directions)
+        return np.asarray(faces, np.int32).reshape(pixels.shape[:-1])
+
+
+def pixel_centres(width: int, height: int) -> Floats:
+    rows, columns = np.indices((height, width), np.float32) + 0.5
+    return np.stack([columns, rows], axis=-1)  # height, width, 2

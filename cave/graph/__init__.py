@@ -1,0 +1,1 @@
+"""The network as a graph, the relevance graph derived from it, and running both."""

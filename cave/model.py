@@ -1,0 +1,193 @@
+"""A loaded model: classify a photo, or explain it."""
+
+import os
+import time
+from dataclasses import replace
+from importlib.metadata import version
+from numbers import Integral
+
+import numpy as np
+
+from cave import answers
+from cave.answers import Classification, Concept, ExplainedConcept, Explanation
+from cave.bundle.atlas import ClassAtlas
+from cave.bundle.reading import Bundle, locate
+from cave.engine import Engine, Reading
+from cave.errors import NotFoundError, OptionError, quoted
+from cave.geometry.camera import Pose
+from cave.geometry.pose import estimate_pose
+from cave.graph.runtime import Device, Runtime
+from cave.photos.box import BoxLike, resolve_box
+from cave.photos.decoding import Limits, Photo, PhotoSource
+from cave.pictures.palette import colour
+
+__version__ = version("cave-xai")
+DEFAULT_CONCEPTS = 5
+
+
+def load(
+    model: str | os.PathLike[str] | None = None,
+    device: Device = "auto",
+    *,
+    limits: Limits | None = None,
+    threads: int = 0,
+) -> "Model":
+    """Load the built-in model, a name in the model store, or a bundle's folder.
+
+    `threads` is how many CPU threads one photo uses; 0 is one for each core.
+    """
+    return Model(Bundle(locate(model)), device, limits=limits, threads=threads)
+
+
+class Model:
+    """It holds no state between calls, so threads may share it."""
+
+    def __init__(
+        self,
+        bundle: Bundle,
+        device: Device = "auto",
+        *,
+        limits: Limits | None = None,
+        threads: int = 0,
+    ) -> None:
+        manifest = bundle.manifest
+        self.bundle, self.limits = bundle, limits or Limits()
+        self.name, self.version, self.classes = manifest.name, manifest.version, manifest.classes
+        self.concepts_per_class: int = bundle.dictionary.concepts.shape[1]
+        runtime = Runtime(bundle.network(), device, threads)
+        self.engine = Engine(runtime, bundle.dictionary, manifest.framing)
+
+    def classify(
+        self,
+        photo: PhotoSource,
+        *,
+        box: BoxLike | None = None,
+        concepts: int | None = None,
+        target: str | None = None,
+        pose: bool = False,
+    ) -> Classification:
+        """Classify `photo`, or its `box`, and list the strongest `concepts` (5) of `target`."""
+        return self._classify(photo, box, concepts, target, pose)[0]
+
+    def explain(
+        self,
+        photo: PhotoSource,
+        *,
+        box: BoxLike | None = None,
+        concepts: int | None = None,
+        target: str | None = None,
+        pose: bool = False,
+    ) -> Explanation:
+        """As `classify`, with a heatmap for each concept listed."""
+        answer, reading = self._classify(photo, box, concepts, target, pose)
+        start = time.perf_counter()
+        indices = [concept.index for concept in answer.concepts]
+        maps = self.engine.maps(reading, self.classes.index(answer.target), indices)
+        explained = []
+        for concept, canvas_map in zip(answer.concepts, maps, strict=True):
+            heatmap, padding = reading.frame.to_view(canvas_map)
+            relevance = float(heatmap.sum(dtype=np.float64))
+            explained.append(
+                ExplainedConcept(
+                    **vars(concept), relevance=relevance, padding=padding, heatmap=heatmap
+                )
+            )
+        expected, attributed, padding = (
+            float(sum(getattr(concept, part) for concept in explained))
+            for part in ("contribution", "relevance", "padding")
+        )
+        error = abs(expected - attributed - padding) / expected if expected else 0.0
+        seconds = answer.seconds | {"relevance": time.perf_counter() - start}
+        return Explanation(
+            **vars(replace(answer, concepts=tuple(explained), seconds=seconds)),
+            region=reading.frame.region,
+            conservation=answers.Conservation(expected, attributed, padding, error),
+            view=reading.view,
+        )
+
+    def atlas(self, name: str) -> ClassAtlas:
+        """A class's mesh and concepts."""
+        return self.bundle.atlas[self.class_index(name)]
+
+    def class_index(self, name: str) -> int:
+        """Names match whatever their letter case."""
+        for label, known in enumerate(self.classes):
+            if known.casefold() == str(name).strip().casefold():
+                return label
+        raise NotFoundError(
+            f"there is no class {quoted(name)}; the classes are {', '.join(self.classes)}"
+        )
+
+    def check_options(self, concepts: int | None, target: str | None) -> tuple[int, int | None]:
+        """How many concepts to list, and the index of `target`."""
+        most = self.concepts_per_class
+        count = min(DEFAULT_CONCEPTS, most) if concepts is None else concepts
+        if not (isinstance(count, Integral) and 0 <= count <= most):
+            raise OptionError(
+                f"concepts must be a whole number from 0 to {most}, not {quoted(count)}"
+            )
+        try:
+            return int(count), None if target is None else self.class_index(target)
+        except NotFoundError as error:
+            raise OptionError(f"target: {error}") from None
+
+    def _classify(
+        self,
+        source: PhotoSource,
+        box: BoxLike | None,
+        concepts: int | None,
+        target: str | None,
+        pose: bool,
+    ) -> tuple[Classification, Reading]:
+        count, label = self.check_options(concepts, target)
+        start = time.perf_counter()
+        photo = Photo(source, self.limits)
+        opening = time.perf_counter() - start
+        reading = self.engine.read(photo, resolve_box(box, photo.size))
+
+        manifest, logits = self.bundle.manifest, reading.match.logits
+        probabilities = manifest.calibration.probabilities(logits)
+        best = int(logits.argmax())
+        label = best if label is None else label
+        score, threshold = float(logits[best]), manifest.calibration.threshold
+        answer = Classification(
+            model=answers.ModelInfo(self.name, self.version, manifest.terms),
+            engine=answers.EngineInfo(__version__, self.engine.runtime.provider, "fp32"),
+            image=answers.ImageInfo(*photo.size, photo.sha256),
+            label=self.classes[best] if score > 0 and score >= threshold else None,
+            confidence=float(probabilities[best]),
+            recognition=answers.Recognition(score, threshold),
+            logits=dict(zip(self.classes, logits.tolist(), strict=True)),
+            probabilities=dict(zip(self.classes, probabilities.tolist(), strict=True)),
+            target=self.classes[label],
+            concepts=self._concepts(reading, label, count),
+            pose=self._pose(reading, label, boxed=box is not None) if pose else None,
+            seconds=reading.seconds | {"decode": opening + reading.seconds["decode"]},
+        )
+        return answer, reading
+
+    def _concepts(self, reading: Reading, label: int, count: int) -> tuple[Concept, ...]:
+        contributions = reading.match.contributions[label]
+        return tuple(
+            Concept(
+                id=f"{self.classes[label]}/{index}",
+                index=index,
+                name=self.bundle.atlas[label].concepts[index].name,
+                colour=colour(index),
+                contribution=float(contributions[index]),
+                share=float(contributions[index] / contributions.sum()),
+                box=reading.frame.bounds(reading.match.cells(label, index)),
+            )
+            for index in np.argsort(-contributions, kind="stable")[:count].tolist()
+            if contributions[index] > 0
+        )
+
+    def _pose(self, reading: Reading, label: int, boxed: bool) -> Pose | None:
+        """None when there is no box and nothing matched the class: there is nothing to look at."""
+        frame, bundle = reading.frame, self.bundle
+        won = reading.match.winners // self.concepts_per_class == label
+        if not (boxed or won.any()):
+            return None
+        box = frame.box if boxed else frame.bounds(won)
+        features = reading.forward.features
+        return estimate_pose(features, frame, box, bundle.volumes[label], bundle.gaussians[label])

@@ -1,0 +1,71 @@
+"""Rectangles in a photo."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from cave.errors import OptionError, quoted
+
+MIN_SIDE = 16
+BoxLike = str | Sequence[float]
+
+
+class Box(NamedTuple):
+    """Pixels of the upright photo: 0-based, with `x1` and `y1` exclusive."""
+
+    x0: int
+    y0: int
+    x1: int
+    y1: int
+
+    @property
+    def width(self) -> int:
+        return self.x1 - self.x0
+
+    @property
+    def height(self) -> int:
+        return self.y1 - self.y0
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.width, self.height
+
+    @property
+    def area(self) -> int:
+        return max(self.width, 0) * max(self.height, 0)
+
+    @property
+    def centre(self) -> tuple[float, float]:
+        return (self.x0 + self.x1) / 2, (self.y0 + self.y1) / 2
+
+    def clip(self, size: tuple[int, int]) -> "Box":
+        width, height = size
+        return Box(max(self.x0, 0), max(self.y0, 0), min(self.x1, width), min(self.y1, height))
+
+
+def parse_box(value: BoxLike) -> Box:
+    """Read "x0,y0,x1,y1" or four numbers, rounded to whole pixels."""
+    try:
+        parts = value.strip("[]() ").split(",") if isinstance(value, str) else value
+        box = Box(*(math.floor(float(part) + 0.5) for part in parts))
+    except (TypeError, ValueError, OverflowError):
+        raise OptionError(f"box must be four numbers, x0,y0,x1,y1, not {quoted(value)}") from None
+    if box.area == 0:
+        raise OptionError(
+            f"box {quoted(value)} is empty: give the corners x0,y0,x1,y1 in pixels, "
+            "with x0 < x1 and y0 < y1"
+        )
+    return box
+
+
+def resolve_box(value: BoxLike | None, size: tuple[int, int]) -> Box:
+    """The part of a photo of `size` that `value` covers; all of it for None."""
+    if value is None:
+        return Box(0, 0, *size)
+    box = parse_box(value).clip(size)
+    if min(box.size) < MIN_SIDE:
+        raise OptionError(
+            f"box {quoted(value)} must cover at least {MIN_SIDE} px on each side "
+            f"of the {size[0]}×{size[1]} photo"
+        )
+    return box

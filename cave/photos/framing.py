@@ -1,0 +1,159 @@
+"""Place a photo on the network's canvas, and carry coordinates and maps back."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from PIL import Image
+from pydantic import BaseModel, ConfigDict, Field
+
+from cave.arrays import Bools, Floats
+from cave.photos.box import Box
+
+STRIDE = 8  # canvas pixels to a cell
+MAX_VIEW_SIDE = 1024
+IMAGENET_MEAN = np.array([0.485, 0.456, 0.406], np.float32)
+IMAGENET_DEVIATION = np.array([0.229, 0.224, 0.225], np.float32)
+
+
+class Framing(BaseModel):
+    """How a bundle wants photos placed. Training and serving both go through `frame`."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    height: int = Field(ge=32, multiple_of=STRIDE)
+    width: int = Field(ge=32, multiple_of=STRIDE)
+    fill: float = Field(gt=0, le=1)  # the share of the canvas that a box spans
+    max_stretch: float = Field(ge=1)  # how far the aspect ratio may bend to fill the canvas
+    padding: tuple[int, int, int]  # the colour beyond the photo's edge
+    counted: Literal["box", "photo"]  # which cells pay into the logits
+
+    def frame(self, size: tuple[int, int], box: Box) -> "Frame":
+        """Centre `box`, of a photo of `size`, on the canvas."""
+        # A margin that the photo cannot supply would only be padding.
+        extent_x = min(box.width / self.fill, size[0])
+        extent_y = min(box.height / self.fill, size[1])
+        fit_x, fit_y = self.width / extent_x, self.height / extent_y
+        most = min(fit_x, fit_y) * self.max_stretch
+        scale = min(fit_x, most), min(fit_y, most)
+        centre = (
+            min(max(box.centre[0], extent_x / 2), size[0] - extent_x / 2),
+            min(max(box.centre[1], extent_y / 2), size[1] - extent_y / 2),
+        )
+        return self.window(size, box, centre, scale)
+
+    def window(
+        self,
+        size: tuple[int, int],
+        box: Box,
+        centre: tuple[float, float],
+        scale: tuple[float, float],
+    ) -> "Frame":
+        """Put the photo's point `centre` in the middle, at `scale` canvas pixels to its one."""
+        x0, x1, left, right = _span(size[0], self.width, centre[0], scale[0])
+        y0, y1, top, bottom = _span(size[1], self.height, centre[1], scale[1])
+        return Frame(self, box, Box(x0, y0, x1, y1), Box(left, top, right, bottom))
+
+
+def _span(photo: int, canvas: int, centre: float, scale: float) -> tuple[int, int, int, int]:
+    """Along one axis: the whole photo pixels in view, and the canvas pixels that they cover."""
+
+    def whole(start: float, stop: float, limit: int) -> tuple[int, int]:
+        first = min(max(round(start), 0), limit - 1)
+        return first, max(min(round(stop), limit), first + 1)
+
+    origin = centre - canvas / scale / 2
+    first, last = whole(origin, origin + canvas / scale, photo)
+    start, stop = -origin * scale, (photo - origin) * scale
+    return first, last, *whole(start, stop, canvas)
+
+
+@dataclass(frozen=True)
+class Frame:
+    """One placement: `region` of the photo is stretched over `placed` on the canvas."""
+
+    framing: Framing
+    box: Box
+    region: Box
+    placed: Box
+
+    @property
+    def view_size(self) -> tuple[int, int]:
+        """The size of maps and overlays: the region's, unless that is too large."""
+        shrink = min(1.0, MAX_VIEW_SIDE / max(self.region.size))
+        width, height = (max(1, round(side * shrink)) for side in self.region.size)
+        return width, height
+
+    @property
+    def scale(self) -> Floats:
+        return np.divide(self.placed.size, self.region.size)
+
+    def to_canvas(self, points: Floats) -> Floats:
+        return (points - self.region[:2]) * self.scale + self.placed[:2]
+
+    def to_photo(self, points: Floats) -> Floats:
+        return (points - self.placed[:2]) / self.scale + self.region[:2]
+
+    def canvas(self, view: Image.Image) -> Image.Image:
+        """Draw `view`, a picture of the region at any size, in its place."""
+        canvas = Image.new("RGB", (self.framing.width, self.framing.height), self.framing.padding)
+        canvas.paste(view.resize(self.placed.size, Image.Resampling.BILINEAR), self.placed[:2])
+        return canvas
+
+    def cell_centres(self) -> Floats:
+        """Where each cell's centre lies in the photo."""
+        rows, columns = np.indices((self.framing.height // STRIDE, self.framing.width // STRIDE))
+        return self.to_photo((np.stack([columns, rows], axis=-1) + 0.5) * STRIDE)  # h, w, 2
+
+    def cells_in(self, box: Box) -> Bools:
+        """The cells centred in `box`, or its nearest row or column if it is thinner than one."""
+        centres = self.cell_centres()
+        inside = []
+        for axis, line in enumerate((centres[0, :, 0], centres[:, 0, 1])):
+            low, high = box[axis], box[axis + 2]
+            hit = (line >= low) & (line < high)
+            hit[np.abs(line - (low + high) / 2).argmin()] = True
+            inside.append(hit)
+        return np.outer(inside[1], inside[0])
+
+    def counted(self) -> Bools:
+        return self.cells_in(self.box if self.framing.counted == "box" else self.region)
+
+    def bounds(self, cells: Bools) -> Box:
+        """The box in the photo that holds the marked cells."""
+        rows, columns = np.nonzero(cells)
+        corners = np.array([[columns.min(), rows.min()], [columns.max() + 1, rows.max() + 1]])
+        low, high = self.to_photo(corners * STRIDE).clip(self.region[:2], self.region[2:])
+        return Box(math.floor(low[0]), math.floor(low[1]), math.ceil(high[0]), math.ceil(high[1]))
+
+    def to_view(self, values: Floats) -> tuple[Floats, float]:
+        """A canvas map as a map of the region with the same sum, and the sum on the padding."""
+        x0, y0, x1, y1 = self.placed
+        width, height = self.view_size
+        beyond = values.copy()
+        beyond[y0:y1, x0:x1] = 0
+        resized = _spread(y1 - y0, height) @ values[y0:y1, x0:x1] @ _spread(x1 - x0, width).T
+        return resized, float(beyond.sum(dtype=np.float64))
+
+
+def _spread(source: int, target: int) -> Floats:
+    """A (target, source) resizing matrix whose columns each add up to 1, so that sums are kept.
+
+    A source pixel is a tent on the line, and each target pixel takes the part that lies over it.
+    Mirroring at the two ends keeps a flat map flat.
+    """
+    edges = np.linspace(0, source, target + 1)[:, None]
+    centres = np.arange(source) + 0.5
+
+    def below(x: Floats) -> Floats:
+        x = x.clip(-1, 1)
+        return 0.5 + x - x * np.abs(x) / 2
+
+    total = below(edges - centres) + below(edges + centres) + below(edges - 2 * source + centres)
+    return np.diff(total, axis=0).astype(np.float32)
+
+
+def network_input(canvas: Image.Image) -> Floats:
+    pixels = np.asarray(canvas).transpose(2, 0, 1).astype(np.float32, order="C") / 255  # 3, H, W
+    return (pixels - IMAGENET_MEAN[:, None, None]) / IMAGENET_DEVIATION[:, None, None]

@@ -1,0 +1,1 @@
+"""Pictures for people: overlays on photos, and painted meshes."""

@@ -1,0 +1,155 @@
+"""A class's mesh, shaded, and painted with where its concepts' relevance lands (Appendix D)."""
+
+import io
+import math
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from cave.arrays import Floats, Ints
+from cave.bundle.atlas import ClassAtlas
+from cave.geometry.camera import Camera, Pose
+from cave.geometry.raster import Rasteriser, pixel_centres
+from cave.pictures.lettering import FAINT_INK, badge, write
+from cave.pictures.palette import rgb
+
+RENDERER_VERSION = 1  # raise it when any output changes: cache keys and bundles record it
+AZIMUTH, ELEVATION, SIZE = -40.0, 30.0, 512
+
+BARE = np.array([218, 218, 218], np.float32)
+MIN_PAINTED = 0.1  # a face where no concept reaches this share of its peak stays bare
+LEGEND_COLUMNS, LEGEND_ROWS = 3, 7
+MIN_LETTERED = 256  # smaller renders are thumbnails, with no room for text
+
+
+def face_colours(atlas: ClassAtlas, concept: int | None) -> Floats:
+    """(F, 3) in 0..255: one concept as a heatmap, or each face's strongest concept."""
+    if concept is not None:
+        return _ramp(atlas.values[concept], concept)
+    table = np.array([*map(rgb, range(len(atlas.concepts))), BARE])
+    return table[_strongest(atlas)]
+
+
+class MeshView:
+    """One view of a mesh. Rasterising is the slow part, so every painting shares it."""
+
+    def __init__(
+        self,
+        atlas: ClassAtlas,
+        azimuth: float = AZIMUTH,
+        elevation: float = ELEVATION,
+        size: int = SIZE,
+    ) -> None:
+        self.atlas, self.size = atlas, size
+        self._fine = 2 if size <= 768 else 1  # drawn large and reduced, for smooth edges
+        side, mesh = size * self._fine, atlas.mesh
+        top, bottom = (0.12, 0.75) if size >= MIN_LETTERED else (0.04, 0.96)
+
+        pose, distance = Pose(azimuth, elevation), 7 * float(np.abs(mesh.vertices).max())
+        outline = Camera(pose, distance, 0, 0, focal=1).project(mesh.vertices)
+        focal = float(
+            (np.array([0.9, bottom - top]) * side / (np.ptp(outline, axis=0) + 1e-9)).min()
+        )
+        middle = (outline.min(axis=0) + outline.max(axis=0)) / 2 * focal
+        camera = Camera(
+            pose, distance, side / 2 - middle[0], side * (top + bottom) / 2 - middle[1], focal
+        )
+        pixels = pixel_centres(side, side)
+        self._faces = Rasteriser(mesh).pixel_to_face(camera, pixels)
+
+        normals = mesh.normals @ pose.rotation().T
+        normals *= np.where(normals[:, 2:] < 0, -1, 1)  # a user's mesh may be wound either way
+        light = np.array([-0.35, 0.6, 0.72])
+        self._shade = np.append(0.58 + 0.45 * (normals @ light).clip(min=0), 1).astype(np.float32)
+        self._edges = _edges(self._faces, mesh.parts, mesh.normals)
+
+    def png(self, concept: int | None = None) -> bytes:
+        colours = np.vstack([face_colours(self.atlas, concept), (255, 255, 255)])  # -1 is white
+        pixels = (colours * self._shade[:, None]).clip(0, 255).astype(np.uint8)[self._faces]
+        pixels[self._edges] //= 2
+        picture = Image.fromarray(pixels)
+        if self.size >= MIN_LETTERED:
+            draw = ImageDraw.Draw(picture)
+            if concept is None:
+                self._letter_all(draw, picture.width / 40)
+            else:
+                self._letter_one(draw, picture.width / 40, concept)
+        encoded = io.BytesIO()
+        # A palette makes the file a third of the size, and a bundle holds hundreds.
+        small = picture.reduce(self._fine).quantize(255, Image.Quantize.FASTOCTREE)
+        small.save(encoded, "PNG", optimize=True)
+        return encoded.getvalue()
+
+    def _letter_all(self, draw: ImageDraw.ImageDraw, unit: float) -> None:
+        atlas = self.atlas
+        _heading(draw, unit, atlas.name, "Each face has the colour of its strongest concept.")
+        shown = np.append(_strongest(atlas), -1)[self._faces]
+        areas = np.bincount(shown[shown >= 0], minlength=len(atlas.concepts))
+        largest = np.argsort(-areas)[: LEGEND_COLUMNS * LEGEND_ROWS]
+        visible = sorted(int(index) for index in largest if areas[index] > unit**2)
+        rows = max(1, math.ceil(len(visible) / LEGEND_COLUMNS))
+        for rank, index in enumerate(visible):
+            x, y = unit * (1.6 + 13 * (rank // rows)), unit * (31.4 + 1.28 * (rank % rows))
+            badge(draw, (x, y), index, 0.62 * unit)
+            write(draw, (x + unit, y), atlas.concepts[index].name, 0.88 * unit, 11.2 * unit)
+            badge(draw, _heart(shown == index, int(unit / 2)), index, 0.66 * unit)
+
+    def _letter_one(self, draw: ImageDraw.ImageDraw, unit: float, concept: int) -> None:
+        facts, values = self.atlas.concepts[concept], self.atlas.values[concept]
+        title = f"{self.atlas.name}/{concept}: {facts.name}"
+        _heading(draw, unit, title, "Where this concept's relevance lands, over many photos.")
+        steps = np.linspace(0, 1, 48)
+        for step, shade in zip(steps, _ramp(steps, concept).astype(int).tolist(), strict=True):
+            x = unit * (10 + 19.6 * step)
+            draw.rectangle((x, 31.6 * unit, x + 0.45 * unit, 32.6 * unit), tuple(shade))
+        write(draw, (9.4 * unit, 32.1 * unit), "least", unit, 8 * unit, anchor="rm")
+        write(draw, (30.6 * unit, 32.1 * unit), "most", unit, 8 * unit)
+
+        notes = [f"Found in {facts.presence:.0%} of {self.atlas.measured_on.photos} test views."]
+        if facts.consistency is not None:
+            notes.append(
+                f"3D consistency {facts.consistency:.2f}, where 1 is always the same place."
+            )
+        if values.max() > 0 and np.append(values, 0)[self._faces].max() < 0.5:
+            notes.append("Its strongest part is hidden from this side.")
+        for line, note in enumerate(notes):
+            place = 20 * unit, unit * (34.6 + 1.5 * line)
+            write(draw, place, note, unit, 38 * unit, FAINT_INK, "mm")
+
+
+def _strongest(atlas: ClassAtlas) -> Ints:
+    return np.where(atlas.values.max(axis=0) >= MIN_PAINTED, atlas.values.argmax(axis=0), -1)
+
+
+def _ramp(values: Floats, concept: int) -> Floats:
+    """Bare, through the concept's colour, to a dark shade of it, which shows even for yellow."""
+    stops = np.stack([BARE, rgb(concept), rgb(concept) * 0.55])
+    return np.stack([np.interp(values, (0, 0.65, 1), channel) for channel in stops.T], axis=1)
+
+
+def _heading(draw: ImageDraw.ImageDraw, unit: float, title: str, subtitle: str) -> None:
+    write(draw, (unit, 1.6 * unit), title, 1.6 * unit, 38 * unit)
+    write(draw, (unit, 3.4 * unit), subtitle, unit, 38 * unit, FAINT_INK)
+
+
+def _edges(faces: Ints, parts: Ints, normals: Floats) -> Ints:
+    """Pixels on an outline, a crease or the border of a part: they keep the shape readable."""
+    edges = np.zeros(faces.shape, bool)
+    for marks, here, there in (
+        (edges[1:], faces[1:], faces[:-1]),
+        (edges[:, 1:], faces[:, 1:], faces[:, :-1]),
+    ):
+        differ = here != there
+        a, b = here[differ], there[differ]
+        creased = np.abs((normals[a] * normals[b]).sum(axis=1)) < 0.5
+        marks[differ] |= (a < 0) | (b < 0) | (parts[a] != parts[b]) | creased
+    return edges
+
+
+def _heart(mask: Ints, step: int) -> tuple[float, float]:
+    """A point deep inside the mask."""
+    y, x = np.nonzero(mask[::step, ::step])
+    if not len(x):
+        y, x = np.array(np.nonzero(mask)) / step
+    crowd = np.exp(-np.hypot(x[:, None] - x, y[:, None] - y) / 3).sum(axis=1)
+    return float(x[crowd.argmax()] * step), float(y[crowd.argmax()] * step)

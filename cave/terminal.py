@@ -1,0 +1,56 @@
+"""What the `cave` and `cave-train` commands share: one-line errors, and progress bars."""
+
+import sys
+
+import typer
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+from cave.errors import CaveError
+
+
+def new_app(summary: str) -> typer.Typer:
+    return typer.Typer(
+        help=summary, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
+    )
+
+
+def run_app(app: typer.Typer) -> None:
+    """A user's mistake gives one line on standard error, never a traceback."""
+    try:
+        sys.exit(app(standalone_mode=False))
+    except CaveError as error:
+        complain(str(error))
+    except OSError as error:
+        complain(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+    except typer.Abort:
+        sys.exit(130)
+    except typer.TyperException as error:
+        if message := error.format_message():  # empty when the help has been shown
+            complain(f"{message} (see --help)")
+        sys.exit(2)
+    sys.exit(1)
+
+
+def complain(message: str) -> None:
+    print(f"error: {printable(message)}", file=sys.stderr)
+
+
+def printable(text: str) -> str:
+    """File and class names may hold line breaks or escape codes. Show them as text."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def progress_bars(show: bool = True) -> Progress:
+    """On standard error, so that results can be piped."""
+    return Progress(
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        MofNCompleteColumn(),
+        TimeRemainingColumn(elapsed_when_finished=True),
+        console=Console(stderr=True, markup=False, highlight=False, soft_wrap=True),
+        redirect_stdout=sys.stdout.isatty(),
+        speed_estimate_period=120,
+        refresh_per_second=2,
+        disable=not show,
+    )
