@@ -1,0 +1,1 @@
+"""The front doors: the HTTP service and the `cave` command."""

@@ -1,0 +1,78 @@
+"""Bounded admission. Each kind of work has its own lane, so that none can starve another."""
+
+import asyncio
+import math
+import time
+from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from cave_service.metrics import Metrics
+from cave_service.problems import Problem, client_gone
+
+T = TypeVar("T")
+
+
+class Lane:
+    """`workers` jobs run at once, and up to `length` more wait for up to `seconds`."""
+
+    def __init__(
+        self, name: str, workers: int, length: int, seconds: float, metrics: Metrics
+    ) -> None:
+        self.name, self._workers, self._length, self._seconds = name, workers, length, seconds
+        self._metrics = metrics
+        self._slots = asyncio.Semaphore(workers)
+        self._pool = ThreadPoolExecutor(workers, f"cave-{name}")
+        self._admitted = 0  # running and waiting
+        self._typical = 0.5  # seconds a job, as a moving average
+        metrics.queue_depth.labels(name).set_function(lambda: max(self._admitted - workers, 0))
+
+    async def run(
+        self, job: Callable[[], T], gone: Callable[[], Awaitable[None]] | None = None
+    ) -> T:
+        """Run `job` in a thread when its turn comes. It is dropped if `gone` returns first."""
+        if self._admitted >= self._workers + self._length:
+            raise self._busy("queue_full", f"the {self.name} queue is full")
+        self._admitted += 1
+        try:
+            with self._metrics.timed(self.name, "queue"):
+                await self._wait_for_slot(gone or asyncio.Event().wait)
+        except BaseException:
+            self._admitted -= 1
+            raise
+        start = time.perf_counter()
+
+        def finished(_: object) -> None:
+            self._typical += 0.2 * (time.perf_counter() - start - self._typical)
+            self._admitted -= 1
+            self._slots.release()
+
+        # A thread cannot be stopped, so its slot stays taken even if this request is cancelled.
+        running = asyncio.get_running_loop().run_in_executor(self._pool, job)
+        running.add_done_callback(finished)
+        return await asyncio.shield(running)
+
+    def close(self) -> None:
+        self._pool.shutdown(wait=False)
+
+    async def _wait_for_slot(self, gone: Callable[[], Awaitable[object]]) -> None:
+        slot, hung_up = asyncio.ensure_future(self._slots.acquire()), asyncio.ensure_future(gone())
+        try:
+            await asyncio.wait(
+                (slot, hung_up), timeout=self._seconds, return_when=asyncio.FIRST_COMPLETED
+            )
+            if hung_up.done():
+                raise client_gone()
+            if not slot.done():
+                raise self._busy("queue_timeout", f"no worker was free for {self._seconds:g} s")
+        except BaseException:
+            if not slot.cancel():  # it was granted in the meantime
+                self._slots.release()
+            raise
+        finally:
+            hung_up.cancel()
+
+    def _busy(self, code: str, cause: str) -> Problem:
+        seconds = min(max(math.ceil(self._typical * self._admitted / self._workers), 1), 30)
+        detail = f"{cause}: try again in {seconds} s"
+        return Problem(503, code, detail, {"Retry-After": str(seconds)})

@@ -1,0 +1,115 @@
+"""Work through photos and folders for `cave classify` and `cave explain`."""
+
+import json
+import os
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from cave import CaveError, Classification, OptionError, PhotoError
+from cave.errors import quoted
+from cave.terminal import complain, printable, progress_bars
+
+PHOTO_SUFFIXES = {
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".webp", ".avif"),
+    *(".heic", ".heif", ".hif", ".tif", ".tiff", ".bmp", ".gif"),
+}
+PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp")
+
+
+@dataclass(frozen=True)
+class Job:
+    photo: Path
+    relative: Path  # to the folder that was named
+
+
+def find_photos(paths: Sequence[Path], skip: Path | None = None) -> list[Job]:
+    """Named files, and the photos anywhere under named folders, except hidden ones and `skip`'s."""
+    jobs = []
+    for path in paths:
+        if not path.is_dir():
+            if not path.exists():
+                raise PhotoError(f"there is no file or folder {quoted(path, 200)}")
+            jobs.append(Job(path, Path(path.name)))
+            continue
+        found = []
+        for parent, folders, files in os.walk(path, onerror=_raise):
+            folders[:] = [
+                name
+                for name in folders
+                if name[0] != "." and not (skip and Path(parent, name).resolve() == skip.resolve())
+            ]
+            found += [Path(parent, name) for name in files if name[0] != "."]
+        photos = sorted(file for file in found if file.suffix.lower() in PHOTO_SUFFIXES)
+        if not photos:
+            raise PhotoError(f"there are no photos under {quoted(path, 200)}")
+        jobs += [Job(photo, photo.relative_to(path)) for photo in photos]
+    return list({job.photo: job for job in jobs}.values())
+
+
+def plan_pictures(jobs: Sequence[Job], out: Path) -> dict[Job, Path]:
+    """A different file for each photo's picture, and never one of the photos."""
+    if (
+        out.suffix
+        and not out.is_dir()
+        and (len(jobs) == 1 or out.suffix.lower() in PICTURE_SUFFIXES)
+    ):
+        if len(jobs) > 1:
+            raise OptionError(f"there are {len(jobs)} photos, so -o must name a folder")
+        if out.suffix.lower() not in PICTURE_SUFFIXES:
+            raise OptionError(f"-o must name a folder, or end with {', '.join(PICTURE_SUFFIXES)}")
+        plan = {jobs[0]: out}
+    else:
+        plan, taken = {}, Counter[str]()
+        for job in jobs:
+            stem = str(job.relative.with_suffix(""))
+            taken[stem.casefold()] += 1
+            count = taken[stem.casefold()]
+            plan[job] = out / f"{stem}.why{count if count > 1 else ''}.png"
+    photos = {job.photo.resolve() for job in jobs}
+    if clash := next((path for path in plan.values() if path.resolve() in photos), None):
+        raise OptionError(f"{quoted(clash, 200)} is one of the photos: choose another -o")
+    return plan
+
+
+def run_jobs(
+    jobs: Sequence[Job], work: Callable[[Job], tuple[Classification, Path | None]], as_json: bool
+) -> int:
+    """Print a line for each photo, going on past bad ones. Returns the exit status."""
+    failed = False
+    with progress_bars(show=len(jobs) > 1) as progress:
+        for job in progress.track(jobs, description="Photos"):
+            try:
+                answer, picture = work(job)
+            except CaveError as error:
+                failed = True
+                if as_json:
+                    print(json.dumps({"file": str(job.photo), "error": str(error)}), flush=True)
+                complain(f"{job.photo}: {error}")
+                continue
+            if as_json:
+                saved = {"picture": str(picture)} if picture else {}
+                print(json.dumps({"file": str(job.photo), **saved, **answer.to_dict()}), flush=True)
+            else:
+                line = f"{job.photo}: {_summary(answer)}" + (f" -> {picture}" if picture else "")
+                print(printable(line), flush=True)
+    return int(failed)
+
+
+def _summary(answer: Classification) -> str:
+    if not answer.label and answer.logits[answer.target] == answer.recognition.score:
+        return "none of this model's classes"
+    verdict = f"{answer.label} ({answer.confidence:.1%})" if answer.label else "no known class"
+    parts = ", ".join(f"{concept.name} {concept.share:.0%}" for concept in answer.concepts)
+    if answer.target != answer.label:
+        parts = f"for {answer.target}: {parts or 'nothing matched'}"
+    if pose := answer.pose:
+        parts += (
+            f"; azimuth {pose.azimuth:.0f}, elevation {pose.elevation:.0f}, theta {pose.theta:.0f}"
+        )
+    return f"{verdict}; {parts}" if parts else verdict
+
+
+def _raise(error: OSError) -> None:
+    raise error

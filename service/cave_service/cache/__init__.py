@@ -1,0 +1,1 @@
+"""Mesh renders, kept in Redis or in memory."""

@@ -1,0 +1,127 @@
+"""Serve a mesh from the cache, rendering a cold one once however many ask."""
+
+import asyncio
+import time
+from dataclasses import dataclass
+from typing import Literal
+
+from cave.bundle.reading import Bundle
+from cave.pictures.mesh_files import mesh_file, mesh_json
+from cave.pictures.render import AZIMUTH, ELEVATION, RENDERER_VERSION, SIZE, MeshView
+from cave_service.admission import Lane
+from cave_service.cache.memory import MemoryStore
+from cave_service.cache.redis_store import RedisStore
+from cave_service.metrics import Metrics
+from cave_service.settings import Settings
+
+MeshFormat = Literal["png", "glb", "ply", "json"]
+CLAIM_SECONDS, PROBE_SECONDS = 10, 1.0
+
+
+@dataclass(frozen=True)
+class MeshRequest:
+    label: int
+    concept: int | None = None
+    format: MeshFormat = "png"
+    azimuth: float = AZIMUTH
+    elevation: float = ELEVATION
+    size: int = SIZE
+
+    @property
+    def view(self) -> tuple[float, float, int]:
+        """Rounded, so that requests for the same picture share a key."""
+        return round(self.azimuth % 360, 1) % 360, round(self.elevation, 1) + 0.0, self.size
+
+
+class Renders:
+    def __init__(self, bundle: Bundle, settings: Settings, lane: Lane, metrics: Metrics) -> None:
+        self._bundle, self._lane, self._metrics = bundle, lane, metrics
+        self._prefix = f"cave:{bundle.manifest.atlas_version}:r{RENDERER_VERSION}"
+        self._seconds = settings.render_seconds
+        self._memory = MemoryStore(settings.cache_memory, settings.render_seconds)
+        url = settings.redis_url
+        self._redis = RedisStore(url.get_secret_value(), metrics) if url else None
+        self._in_flight: dict[str, asyncio.Task[tuple[bytes, bool]]] = {}
+        current = bundle.manifest.renderer == RENDERER_VERSION
+        self._precomputed = {
+            self.key(MeshRequest(*which)): png for which, png in bundle.renders.items() if current
+        }
+
+    @property
+    def state(self) -> Literal["memory", "redis", "degraded"]:
+        return "memory" if not self._redis else "redis" if self._redis.healthy else "degraded"
+
+    def key(self, request: MeshRequest) -> str:
+        concept = "all" if request.concept is None else request.concept
+        view = request.view if request.format == "png" else ()
+        return ":".join(map(str, (self._prefix, request.label, concept, request.format, *view)))
+
+    async def get(self, request: MeshRequest) -> tuple[bytes, bool]:
+        """The content, and whether it was there without rendering."""
+        key = self.key(request)
+        if key not in self._in_flight:
+            self._in_flight[key] = asyncio.create_task(self._fetch(key, request))
+            self._in_flight[key].add_done_callback(lambda _: self._in_flight.pop(key))
+        content, hit = await asyncio.shield(self._in_flight[key])
+        self._metrics.cache.labels("hit" if hit else "miss").inc()
+        return content, hit
+
+    async def load(self) -> None:
+        """Put the bundle's renders in Redis, unless they are there."""
+        marker = f"{self._prefix}:loaded"
+        if self._redis and await self._redis.probe() and not await self._redis.get(marker):
+            for key, value in (*self._precomputed.items(), (marker, b"1")):
+                await self._redis.put(key, value, None)
+
+    async def keep_loaded(self) -> None:
+        """Notice when Redis returns or is flushed. Runs until it is cancelled."""
+        if self._redis:
+            try:
+                while True:
+                    await asyncio.sleep(PROBE_SECONDS)
+                    await self.load()
+            finally:
+                await self._redis.close()
+
+    async def _fetch(self, key: str, request: MeshRequest) -> tuple[bytes, bool]:
+        redis = self._redis
+        if redis and (content := await redis.get(key)):
+            return content, True
+        if content := self._precomputed.get(key) or self._memory.get(key):
+            if redis:
+                await redis.put(key, content, None if key in self._precomputed else self._seconds)
+            return content, True
+        if redis and (content := await self._from_another_replica(redis, key)):
+            return content, True
+        try:
+            content = await self._lane.run(lambda: self._render(request))
+            self._memory.put(key, content)
+            if redis:
+                await redis.put(key, content, self._seconds)
+        finally:
+            if redis:
+                await redis.release(key)
+        return content, False
+
+    async def _from_another_replica(self, redis: RedisStore, key: str) -> bytes | None:
+        """Wait for whoever is rendering `key`. None means that it falls to us."""
+        deadline = time.monotonic() + CLAIM_SECONDS
+        while True:
+            claimed = await redis.claim(key, CLAIM_SECONDS)
+            # Look after claiming: the last holder may have finished just before.
+            if content := await redis.get(key):
+                if claimed:
+                    await redis.release(key)
+                return content
+            if claimed or time.monotonic() > deadline:
+                return None
+            await asyncio.sleep(0.05)
+
+    def _render(self, request: MeshRequest) -> bytes:
+        atlas = self._bundle.atlas[request.label]
+        with self._metrics.timed(self._lane.name, "render"):
+            if request.format == "png":
+                return MeshView(atlas, *request.view).png(request.concept)
+            if request.format == "json":
+                return mesh_json(atlas, request.concept)
+            return mesh_file(atlas, request.concept, request.format)

@@ -1,0 +1,53 @@
+"""The same application on Ray Serve:
+
+serve run cave_service.ray_app:build replicas=4 gpus=1
+"""
+
+from typing import Any
+
+from fastapi import FastAPI
+from pydantic import BaseModel, ConfigDict, Field
+from ray import serve
+
+from cave_service.app import create_app
+from cave_service.logs import configure_logs
+from cave_service.settings import Settings, read_settings
+
+
+class Scale(BaseModel):
+    """`cpus` and `gpus` are what each replica reserves, and may be fractions."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    replicas: int = Field(2, ge=1)
+    cpus: float = Field(1, ge=0)
+    gpus: float = Field(0, ge=0)
+
+
+class Replica:
+    def __init__(self, settings: Settings) -> None:
+        configure_logs(settings.log_level)
+        self._app = create_app(settings, settings.load_model())
+
+    def __serve_build_asgi_app__(self) -> FastAPI:
+        return self._app
+
+
+def build(scale: Scale) -> Any:
+    """Settings are read here, once, so that no node can run without the API keys."""
+    settings = read_settings()
+    # Ray hides the GPUs from a replica that reserved none, but not the other replicas' cores.
+    shared = {"threads": settings.threads or max(1, round(scale.cpus))}
+    device = {"device": "cuda"} if scale.gpus and settings.device == "auto" else {}
+    places = 3 * settings.queue_length + settings.classify_workers + settings.explain_workers
+    deployment = serve.deployment(
+        serve.ingress()(Replica),
+        name="cave",
+        num_replicas=scale.replicas,
+        ray_actor_options={"num_cpus": scale.cpus, "num_gpus": scale.gpus},
+        # Ray would admit 5 and queue the rest without limit. Our lanes must do the refusing.
+        max_ongoing_requests=10 * places + 100,
+        graceful_shutdown_timeout_s=settings.shutdown_seconds,
+        logging_config={"enable_access_log": False},
+    )
+    return deployment.bind(settings.model_copy(update=shared | device))

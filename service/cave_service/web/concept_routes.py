@@ -1,0 +1,89 @@
+"""GET /concepts, /concepts/{class} and /concepts/{class}/mesh."""
+
+import hashlib
+from typing import Annotated
+
+from fastapi import APIRouter, Path, Request, Response
+
+from cave.errors import NotFoundError, quoted
+from cave.pictures.palette import colour
+from cave_service.cache.renders import MeshRequest
+from cave_service.state import Loaded
+from cave_service.web import schemas
+from cave_service.web.options import MeshOptions, parse_options
+
+router = APIRouter(tags=["Concepts"], responses=schemas.problems(401, 503))
+
+ClassName = Annotated[str, Path(description="A class, in any letter case.", examples=["car"])]
+_MEDIA_TYPES = {
+    "png": "image/png",
+    "glb": "model/gltf-binary",
+    "ply": "application/octet-stream",
+    "json": "application/json",
+}
+
+
+@router.get("/concepts")
+async def classes(request: Request) -> schemas.Classes:
+    """Each class, with its number of concepts and their mean 3D consistency."""
+    return schemas.Classes(
+        classes=[
+            schemas.ClassSummary(name=a.name, concepts=len(a.concepts), consistency=a.consistency)
+            for a in (await _loaded(request)).model.bundle.atlas
+        ]
+    )
+
+
+@router.get("/concepts/{name}", responses=schemas.problems(404, 422))
+async def concepts(request: Request, name: ClassName) -> schemas.ClassConcepts:
+    """A class's concepts, most important first."""
+    atlas = (await _loaded(request)).model.atlas(name)
+    listed = [
+        schemas.AtlasConcept(
+            id=f"{atlas.name}/{i}", index=i, colour=colour(i), **facts.model_dump()
+        )
+        for i, facts in enumerate(atlas.concepts)
+    ]
+    return schemas.ClassConcepts(name=atlas.name, measured_on=atlas.measured_on, concepts=listed)
+
+
+@router.get(
+    "/concepts/{name}/mesh",
+    response_class=Response,
+    responses={
+        200: {
+            "content": dict.fromkeys(_MEDIA_TYPES.values(), schemas.BINARY)
+            | {"application/json": {}}
+        },
+        304: {"description": "`If-None-Match` holds the current `ETag`"},
+        **schemas.problems(404, 422),
+    },
+    openapi_extra={"parameters": schemas.query_parameters(MeshOptions)},
+)
+async def mesh(request: Request, name: ClassName) -> Response:
+    """The class's mesh, painted with where its concepts' relevance lands."""
+    loaded = await _loaded(request)
+    label, count = loaded.model.class_index(name), loaded.model.concepts_per_class
+    options = parse_options(MeshOptions, request.query_params.multi_items())
+    if options.concept is not None and not 0 <= options.concept < count:
+        raise NotFoundError(
+            f"there is no concept {quoted(options.concept)}; each class has 0 to {count - 1}, "
+            f"and the classes are {', '.join(loaded.model.classes)}"
+        )
+    wanted = MeshRequest(label, **options.model_dump())
+
+    # Weak, since two replicas' image libraries may encode one picture differently.
+    tag = f'"{hashlib.sha256(loaded.renders.key(wanted).encode()).hexdigest()[:24]}"'
+    headers = {"ETag": f"W/{tag}", "Cache-Control": "no-cache", "X-Cache": "hit"}
+    known = [
+        t.strip().removeprefix("W/") for t in request.headers.get("if-none-match", "").split(",")
+    ]
+    if tag in known or "*" in known:
+        return Response(status_code=304, headers=headers)
+    content, hit = await loaded.renders.get(wanted)
+    headers["X-Cache"] = "hit" if hit else "miss"
+    return Response(content, headers=headers, media_type=_MEDIA_TYPES[options.format])
+
+
+async def _loaded(request: Request) -> Loaded:
+    return await request.app.state.service.wait_until_loaded()

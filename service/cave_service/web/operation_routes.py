@@ -1,0 +1,61 @@
+"""GET /model, the probes and the metrics. They are `async`, so they never wait for a thread."""
+
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import PlainTextResponse, RedirectResponse
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+
+from cave.photos.box import MIN_SIDE
+from cave_service.state import Service, not_ready
+from cave_service.web import schemas
+
+router = APIRouter(tags=["Operations"])
+open_router = APIRouter(tags=["Operations"])  # these never need an API key
+
+
+@open_router.get("/", include_in_schema=False)
+async def home() -> RedirectResponse:
+    return RedirectResponse("docs")
+
+
+@router.get("/model", responses=schemas.problems(401, 503))
+async def model(request: Request) -> schemas.ModelDescription:
+    """The loaded model, where it runs, its measured figures, and the service's limits."""
+    service: Service = request.app.state.service
+    loaded = (await service.wait_until_loaded()).model
+    manifest, runtime = loaded.bundle.manifest, loaded.engine.runtime
+    limits = {"max_bytes", "max_jpeg_megapixels", "max_megapixels", "queue_length", "queue_seconds"}
+    return schemas.ModelDescription(
+        name=loaded.name,
+        version=loaded.version,
+        terms=manifest.terms,
+        classes=loaded.classes,
+        concepts=loaded.concepts_per_class,
+        input_size=(manifest.framing.height, manifest.framing.width),
+        device=runtime.device,
+        provider=runtime.provider,
+        figures=manifest.figures,
+        data=manifest.data,
+        limits=service.settings.model_dump(include=limits) | {"min_side": MIN_SIDE},
+    )
+
+
+@open_router.get("/healthz")
+async def healthz() -> schemas.Health:
+    """200 while the process lives."""
+    return schemas.Health()
+
+
+@open_router.get("/readyz", responses=schemas.problems(503))
+async def readyz(request: Request) -> schemas.Readiness:
+    """200 once the model is loaded and warm. A Redis fault shows here, but does not fail it."""
+    service: Service = request.app.state.service
+    if service.loaded is None:
+        raise not_ready()
+    return schemas.Readiness(cache=service.loaded.renders.state)
+
+
+@router.get("/metrics", response_class=PlainTextResponse, responses=schemas.problems(401))
+async def metrics(request: Request) -> Response:
+    """Prometheus text."""
+    registry = request.app.state.service.metrics.registry
+    return Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)

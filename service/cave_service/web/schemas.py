@@ -1,0 +1,167 @@
+"""The answers' shapes, and the rest of what the OpenAPI document says about each route."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field
+
+from cave import Pose, answers
+from cave.bundle.atlas import ConceptFacts, MeasuredOn
+from cave_service.problems import PROBLEM_JSON
+
+Corners = tuple[int, int, int, int]
+
+
+class Concept(BaseModel):
+    id: str = Field(examples=["car/7"])
+    index: int
+    name: str = Field(description="Where the concept lies on the class's mesh.")
+    colour: str = Field(examples=["#e69f00"])
+    contribution: float = Field(description="A class's contributions add up to its logit.")
+    share: float = Field(description="The contribution over the logit.")
+    box: Corners = Field(description="Holds the cells that the concept won.")
+
+
+class Classification(BaseModel):
+    model: answers.ModelInfo
+    engine: answers.EngineInfo
+    image: answers.ImageInfo
+    label: str | None = Field(description="Null when the photo shows none of the classes.")
+    confidence: float = Field(description="The highest probability.")
+    recognition: answers.Recognition
+    logits: dict[str, float]
+    probabilities: dict[str, float] = Field(description="Calibrated, given one of the classes.")
+    target: str
+    concepts: list[Concept]
+    pose: Pose | None
+
+
+class Heatmap(BaseModel):
+    encoding: Literal["png", "npy"]
+    width: int
+    height: int
+    scale: float = Field(description="A PNG's value is `pixel / 255 * scale`.")
+    data: str = Field(description="Base64.")
+
+
+class ExplainedConcept(Concept):
+    relevance: float = Field(description="The sum of the heatmap.")
+    padding: float = Field(description="The relevance that fell beyond the photo's edge.")
+    heatmap: Heatmap | None
+
+
+class Explanation(Classification):
+    concepts: list[ExplainedConcept]  # type: ignore[assignment]
+    region: Corners = Field(description="The part of the photo that maps and overlay cover.")
+    overlay: str = Field(description="A JPEG, as a data: URI.")
+    conservation: answers.Conservation
+
+
+class ClassSummary(BaseModel):
+    name: str
+    concepts: int
+    consistency: float | None = Field(description="The mean 3D-C of its concepts.")
+
+
+class Classes(BaseModel):
+    classes: list[ClassSummary]
+
+
+class AtlasConcept(ConceptFacts):
+    id: str
+    index: int
+    colour: str
+
+
+class ClassConcepts(BaseModel):
+    name: str = Field(serialization_alias="class")
+    measured_on: MeasuredOn
+    concepts: list[AtlasConcept]
+
+
+class ModelDescription(BaseModel):
+    name: str
+    version: str
+    terms: str
+    classes: list[str]
+    concepts: int = Field(description="For each class.")
+    input_size: tuple[int, int] = Field(description="Height and width.")
+    device: str
+    provider: str
+    figures: dict[str, Any] = Field(description="As measured for the model's card.")
+    data: dict[str, Any]
+    limits: dict[str, int | float]
+
+
+class Health(BaseModel):
+    status: Literal["ok"] = "ok"
+
+
+class Readiness(Health):
+    cache: Literal["redis", "memory", "degraded"]
+
+
+class ProblemBody(BaseModel):
+    type: str
+    status: int
+    title: str
+    code: str = Field(description="Stable: match on this.")
+    detail: str = Field(description="The cause and the remedy.")
+
+
+_PROBLEMS = {
+    400: "No image, a damaged image, or a malformed body",
+    401: "The API key is missing or wrong",
+    404: "No such class or concept",
+    408: "The upload took too long",
+    409: "Another model version is loaded",
+    413: "Too many bytes or pixels",
+    415: "Not a supported image format",
+    422: "A bad option, or a photo or box that is too small",
+    503: "Busy or not ready: wait for `Retry-After` seconds",
+}
+BINARY = {"schema": {"type": "string", "format": "binary"}}
+
+
+def problems(*statuses: int) -> dict[int | str, dict[str, Any]]:
+    content = {PROBLEM_JSON: {"schema": ProblemBody.model_json_schema()}}
+    return {status: {"description": _PROBLEMS[status], "content": content} for status in statuses}
+
+
+def query_parameters(options: type[BaseModel]) -> list[dict[str, Any]]:
+    return [
+        {"name": name, "in": "query", "description": schema["description"], "schema": schema}
+        for name, schema in _properties(options).items()
+    ]
+
+
+def photo_operation(options: type[BaseModel]) -> dict[str, Any]:
+    """Routes read their own bodies, to stream them, so FastAPI cannot work this out."""
+    fields = _properties(options)
+    corners = {"type": "array", "items": {"type": "number"}, "minItems": 4, "maxItems": 4}
+    image = {"type": "string", "description": "The photo's file as base64, or a data: URI."}
+
+    def body(name: str, schema: dict[str, Any], **changed: Any) -> dict[str, Any]:
+        properties = {name: schema, **fields, **changed}
+        shape = {"type": "object", "required": [name], "additionalProperties": False}
+        return {"schema": shape | {"properties": properties}}
+
+    content = {
+        "multipart/form-data": body("file", BINARY["schema"]),
+        "application/octet-stream": BINARY,
+        "application/json": body("image", image, box={"anyOf": [fields["box"], corners]}),
+    }
+    return {
+        "parameters": query_parameters(options),
+        "requestBody": {"required": True, "content": content},
+    }
+
+
+def _properties(options: type[BaseModel]) -> dict[str, dict[str, Any]]:
+    """Without "or null", and with no defaults for the docs page to send on the user's behalf."""
+    properties = {}
+    for name, schema in options.model_json_schema()["properties"].items():
+        kind = schema.pop("anyOf", [{}])[0]
+        if (default := schema.pop("default")) is not None:
+            schema["description"] += f" Default: `{str(default).lower()}`."
+        properties[name] = schema | kind
+    return properties
