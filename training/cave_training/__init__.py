@@ -1,0 +1,1 @@
+"""The offline pipeline: from labelled photos to a bundle that `cave` can serve."""

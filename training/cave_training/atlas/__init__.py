@@ -1,0 +1,1 @@
+"""Where each concept lies on its class's mesh."""

@@ -1,0 +1,65 @@
+"""The model card, written from the manifest so that the two cannot disagree."""
+
+import re
+
+from cave.bundle.manifest import Manifest
+from cave_training.evaluation.findings import Figure
+from cave_training.evaluation.report.glossary import meaning
+from cave_training.evaluation.report.table import markdown
+
+
+def write_card(manifest: Manifest) -> str:
+    data, recipe, framing = manifest.data, manifest.recipe, manifest.framing
+    counts = [[_plain(name), *map(str, row.values())] for name, row in data["objects"].items()]
+    counts.append(["(no class)", *map(str, data["backgrounds"].values())])
+    figures = [["Figure", "Value", "95% interval", "n"]]
+    for name, entry in manifest.figures.items():
+        figure = Figure.model_validate(entry)
+        figures.append([meaning(name), figure.text(), figure.interval(), str(figure.n)])
+    backbone = (
+        "was trained further" if recipe["train_backbone"] else "is frozen, and has its own licence"
+    )
+    unchecked = (
+        ""
+        if any(data["backgrounds"].values())
+        else "- There were no background photos, so the recognition threshold was set from the\n"
+        "  objects' scores alone, and photos of other things may well get a label.\n"
+    )
+    return f"""# {_plain(manifest.name)}
+
+A CAVE model of {len(manifest.classes)} classes, with {recipe["concepts"]} concepts each. It reads a
+{framing.width}×{framing.height} canvas with a ResNet-50 and the `{recipe["decoder"]}` decoder.
+The backbone, `{recipe["backbone"]}`, {backbone}.
+`manifest.json` holds the whole recipe.
+
+## Terms
+
+{manifest.terms}
+
+## Data
+
+{data["credit"]}
+
+The `train` objects fitted the model. The `held-out` ones set its probabilities and its recognition
+threshold. The `val` ones were used only for the figures and the atlas.
+
+{markdown([["Class", *data["backgrounds"]], *counts])}
+
+## Figures
+
+Measured on `val` by `cave-train run`, in the runtime that serves the model
+({data["measured_with"]}).
+
+{markdown(figures)}
+
+## Limits
+
+- It knows only these classes. A photo of anything else should get no label, but some get one.
+- `val` comes from the same source as `train`. Run `cave-train evaluate` on your own photos.
+- A concept's name says where it lies on the class's mesh, not what it means.
+- 3D consistency rises on coarser meshes, so compare it only between models on the same mesh.
+{unchecked}"""
+
+
+def _plain(text: str) -> str:
+    return re.sub(r"([\\`*_\[\]<>&])", r"\\\1", text)

@@ -1,0 +1,25 @@
+"""From a dense volume to its concepts: the visibility filter, then K-Means (section 4.1)."""
+
+import numpy as np
+from sklearn.cluster import KMeans
+
+from cave.arrays import Bools, Floats, Ints
+from cave.matching import unit
+
+
+def often_seen(visibility: Floats, least: float, count: int) -> Bools:
+    """The Gaussians seen often enough to have learnt a feature, and never fewer than `count`."""
+    return visibility >= min(least, np.sort(visibility)[-count])
+
+
+def cluster(features: Floats, kept: Bools, count: int, seed: int) -> Ints:
+    """The concept of each of `features` (K, C), or -1 for those not `kept`."""
+    members = np.full(len(features), -1)
+    members[kept] = KMeans(count, n_init=4, random_state=seed).fit_predict(features[kept])
+    return members
+
+
+def concept_vectors(features: Floats, members: Ints, count: int) -> Floats:
+    """(..., D, C) unit means of `features` (..., K, C) by `members` (..., K)."""
+    belongs = (members[..., None, :] == np.arange(count)[:, None]).astype(np.float32)
+    return unit(belongs @ features)

@@ -1,0 +1,113 @@
+"""A data set in memory: labels and paths, never pixels."""
+
+import hashlib
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+from cave.geometry.camera import Camera, Pose
+from cave.photos.box import Box
+
+TRAIN, VAL, TEST = "train", "val", "test"
+HELD_OUT = "held-out"  # photos of `train` that calibrate the model, and so must not fit it
+
+
+@dataclass(frozen=True)
+class Scene:
+    """A photo. `sha256` identifies it, so that a copy under another name is the same photo."""
+
+    path: Path
+    size: tuple[int, int]
+    sha256: str
+    split: str
+
+    @property
+    def whole(self) -> Box:
+        return Box(0, 0, *self.size)
+
+
+@dataclass(frozen=True)
+class Object:
+    scene: Scene
+    label: str
+    box: Box
+    pose: Pose | None = None
+    camera: Camera | None = None
+    truncated: bool = False
+    rough: bool = False  # the camera is too unreliable to learn parts from
+    tags: tuple[tuple[str, str], ...] = ()  # (column, value): groups to report accuracy by
+    masks: tuple[tuple[str, Path], ...] = ()  # (column, file)
+
+    @property
+    def outlined(self) -> bool:
+        """Whether a box or a mask tells the object from the rest of the photo."""
+        return self.box != self.scene.whole or bool({"mask", "parts"} & set(dict(self.masks)))
+
+
+@dataclass(frozen=True)
+class Dataset:
+    root: Path
+    objects: tuple[Object, ...]
+    backgrounds: tuple[Scene, ...]  # photos with none of the classes
+    ignored: dict[Path, list[Box]]  # unlabelled objects, which are not background
+
+    @cached_property
+    def classes(self) -> list[str]:
+        return sorted({item.label for item in self.objects})
+
+    @cached_property
+    def by_photo(self) -> dict[Path, list[Object]]:
+        found = defaultdict(list)
+        for item in self.objects:
+            found[item.scene.path].append(item)
+        return dict(found)
+
+    def objects_in(self, split: str, label: str | None = None) -> list[Object]:
+        return [o for o in self.objects if o.scene.split == split and label in (None, o.label)]
+
+    def backgrounds_in(self, split: str) -> list[Scene]:
+        return [scene for scene in self.backgrounds if scene.split == split]
+
+    def dominant_in(self, split: str) -> list[Object]:
+        """Objects that are alone in their photo and fill 15% of it: they need no box."""
+        return [
+            item
+            for item in self.objects_in(split)
+            if len(self.by_photo[item.scene.path]) == 1
+            and item.box.area >= 0.15 * item.scene.whole.area
+        ]
+
+    def set_aside(self, share: float, split: str, seed: int) -> "Dataset":
+        """Move `share` of each class's training photos, and of the backgrounds, to `split`."""
+        groups: dict[str | None, set[str]] = defaultdict(set)
+        for items in self.by_photo.values():
+            if items[0].scene.split == TRAIN:
+                groups[max(items, key=lambda o: o.box.area).label].add(items[0].scene.sha256)
+        groups[None] = {scene.sha256 for scene in self.backgrounds_in(TRAIN)}
+
+        def rank(photo: str) -> bytes:
+            return hashlib.sha256(f"{seed} {split} {photo}".encode()).digest()
+
+        chosen = set()
+        for photos in groups.values():
+            count = min(max(1, round(share * len(photos))), len(photos) - 1)
+            chosen.update(sorted(photos, key=rank)[:count])
+
+        def moved(scene: Scene) -> Scene:
+            return replace(scene, split=split) if scene.sha256 in chosen else scene
+
+        return replace(
+            self,
+            objects=tuple(replace(item, scene=moved(item.scene)) for item in self.objects),
+            backgrounds=tuple(map(moved, self.backgrounds)),
+        )
+
+    def fingerprint(self) -> str:
+        """Changes when any photo or label does, and not when the folder moves."""
+        facts = [
+            (o.scene.sha256, o.scene.split, o.label, o.box, o.pose, o.camera, o.truncated, o.rough)
+            for o in self.objects
+        ]
+        rest = [(scene.sha256, scene.split) for scene in self.backgrounds]
+        return hashlib.sha256(repr((facts, rest, list(self.ignored.values()))).encode()).hexdigest()

@@ -1,0 +1,97 @@
+"""An object's masks: from PNG files, from Pascal-Part's .mat files, or else its box."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+from scipy.io import loadmat
+
+from cave.arrays import Bools, Ints
+from cave.errors import quoted
+from cave_training.data.dataset import Object
+from cave_training.errors import DataError
+
+_PASCAL_PART_NAMES = {"diningtable": "table"}
+MIN_OVERLAP = 0.5
+
+
+@dataclass(frozen=True)
+class Masks:
+    """All have the upright photo's size."""
+
+    whole: Bools
+    parts: list[Bools]  # just `whole`, where no parts are labelled
+    source: str  # the finest label that there is: "parts", "mask" or "box"
+    occluder: Bools | None
+
+
+def read_masks(item: Object) -> Masks:
+    files = dict(item.masks)
+    box = np.zeros(item.scene.size[::-1], bool)
+    box[item.box.y0 : item.box.y1, item.box.x0 : item.box.x1] = True
+    whole: Bools | None = None
+    parts: list[Bools] = []
+    if (path := files.get("parts")) and path.suffix.lower() == ".mat":
+        whole, parts = _pascal_part(path, item, box)
+    elif path:
+        labels = _labels(path, item)
+        whole, parts = labels > 0, [labels == value for value in np.unique(labels[labels > 0])]
+    if path := files.get("mask"):
+        whole = _labels(path, item) > 0
+    occluder = _labels(files["occluder_mask"], item) > 0 if "occluder_mask" in files else None
+    if whole is None or not whole.any():
+        return Masks(box, [box], "box", occluder)
+    return Masks(whole, parts or [whole], "parts" if parts else "mask", occluder)
+
+
+def _labels(path: Path, item: Object) -> Ints:
+    """One number for each colour or palette index; 0 for black and for transparent pixels."""
+    try:
+        with Image.open(path, formats=["PNG"]) as image:
+            if len(image.getbands()) == 1:
+                labels = np.asarray(image).astype(np.int64)
+            else:
+                pixels = np.asarray(image.convert("RGBA")).astype(np.int64)
+                cut_out = pixels[..., 3].min() == 0  # then black is a colour like any other
+                labels = (pixels[..., :3] @ (65536, 256, 1) + cut_out) * (pixels[..., 3] > 127)
+    except (OSError, ValueError, Image.DecompressionBombError) as error:
+        raise DataError(f"cannot read the mask {path} as a PNG: {quoted(error)}") from None
+    _check_size(path, labels, item)
+    return labels
+
+
+def _pascal_part(path: Path, item: Object, box: Bools) -> tuple[Bools | None, list[Bools]]:
+    """The masks of the file's object of this class whose bounds best match the box."""
+    try:
+        objects = loadmat(path, simplify_cells=True)["anno"]["objects"]
+    except Exception as error:  # SciPy reports a damaged file in many ways
+        raise DataError(f"{path} is not a Pascal-Part annotation: {quoted(error)}") from error
+    name, best, most = _PASCAL_PART_NAMES.get(item.label, item.label), None, MIN_OVERLAP
+    for entry in _as_list(objects):
+        _check_size(path, entry["mask"], item)
+        bounds = np.outer(*(_filled(entry["mask"].any(axis=axis)) for axis in (1, 0)))
+        if (
+            entry["class"] == name
+            and (overlap := (bounds & box).sum() / (bounds | box).sum()) > most
+        ):
+            best, most = entry, overlap
+    if best is None:
+        return None, []
+    return best["mask"] > 0, [part["mask"] > 0 for part in _as_list(best["parts"])]
+
+
+def _filled(line: Bools) -> Bools:
+    return np.maximum.accumulate(line) & np.maximum.accumulate(line[::-1])[::-1]
+
+
+def _as_list(entries: object) -> list[dict[str, Any]]:
+    """SciPy gives a MATLAB array of one as the thing itself, and one of none as an empty array."""
+    return [entries] if isinstance(entries, dict) else entries if isinstance(entries, list) else []
+
+
+def _check_size(path: Path, mask: Ints, item: Object) -> None:
+    if mask.shape[::-1] != item.scene.size:
+        sizes = ("×".join(map(str, size)) for size in (mask.shape[::-1], item.scene.size))
+        raise DataError(f"the mask {path} is {next(sizes)} px, and its photo is {next(sizes)}")

@@ -1,0 +1,15 @@
+"""Training's members of the `CaveError` family."""
+
+from cave.errors import CaveError
+
+
+class DataError(CaveError):
+    code = "bad_data"
+
+
+class RecipeError(CaveError):
+    code = "bad_recipe"
+
+
+class CheckpointError(CaveError):
+    code = "bad_checkpoint"

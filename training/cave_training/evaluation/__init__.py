@@ -1,0 +1,1 @@
+"""Measure a model as the paper does, and as an auditor would."""

@@ -1,0 +1,123 @@
+"""The conditions that a photo is scored under. Each is seeded by the photo, not by its row."""
+
+import zlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFilter
+
+from cave.arrays import Bools, Floats
+from cave.photos.box import Box
+from cave.photos.decoding import Photo
+from cave_training.data.dataset import Object, Scene
+from cave_training.data.masks import read_masks
+
+Random = np.random.Generator
+
+CLEAN, WHOLE = "boxed", "whole"
+OCCLUSIONS = {
+    "occluded_20_40": (0.2, 0.4),
+    "occluded_40_60": (0.4, 0.6),
+    "occluded_60_80": (0.6, 0.8),
+}
+REMOVALS = ("object_removed", "background_removed")
+GREY = (124, 116, 104)  # ImageNet's mean, which the network reads as zero
+
+
+@dataclass(frozen=True)
+class Case:
+    photo: Photo
+    box: Box
+    hidden: Bools | None = None  # what our occluders cover
+
+
+class Conditions:
+    def __init__(self, occluders: Sequence[Scene], seed: int) -> None:
+        self.occluders, self.seed = occluders, seed
+
+    def case(self, item: Object, name: str) -> Case:
+        photo = Photo(item.scene.path)
+        if name in (CLEAN, WHOLE):
+            return Case(photo, item.box if name == CLEAN else item.scene.whole)
+        identity = f"{item.scene.sha256} {item.box} {name}"
+        random = np.random.default_rng([self.seed, zlib.crc32(identity.encode())])
+        image = photo.crop(item.scene.whole, item.scene.size)
+        if name in CORRUPTIONS:
+            return Case(Photo(CORRUPTIONS[name](image, max(item.box.size), random)), item.box)
+        shape = read_masks(item).whole
+        if name in REMOVALS:
+            image.paste(GREY, mask=Image.fromarray(shape if name == "object_removed" else ~shape))
+            return Case(Photo(image), item.box)
+        hidden = self._occlude(image, shape, item.box, OCCLUSIONS[name], random)
+        return Case(Photo(image), item.box, hidden)
+
+    def _occlude(
+        self, image: Image.Image, shape: Bools, box: Box, level: tuple[float, float], random: Random
+    ) -> Bools:
+        """Paste upright rectangles, as training never does, to hide `level` of `shape`."""
+        hidden, total, covered = np.zeros_like(shape), shape.sum(), 0
+        wanted = random.uniform(level[0], level[1] - 0.05) * total
+        shrink = 1.0
+        for _ in range(200):
+            if covered >= wanted:
+                break
+            width, height = (max(1, int(s * shrink * random.uniform(0.25, 0.45))) for s in box.size)
+            x = int(random.integers(box.x0, box.x1 - width + 1))
+            y = int(random.integers(box.y0, box.y1 - height + 1))
+            place = np.s_[y : y + height, x : x + width]
+            more = (shape[place] & ~hidden[place]).sum()
+            if covered + more > level[1] * total:
+                shrink *= 0.8
+                continue
+            image.paste(self._patch((width, height), random), (x, y))
+            hidden[place], covered = True, covered + more
+        return hidden
+
+    def _patch(self, size: tuple[int, int], random: Random) -> Image.Image:
+        if not self.occluders:
+            return Image.fromarray(random.integers(0, 256, (3, 3, 3), np.uint8)).resize(size)
+        scene = self.occluders[int(random.integers(len(self.occluders)))]
+        return Photo(scene.path).crop(scene.whole, size)
+
+
+def fog(image: Image.Image, scale: int, random: Random) -> Image.Image:
+    """Patchy light grey, leaving 25 to 55% of the contrast."""
+    clear = Image.fromarray(random.uniform(0.25, 0.55, (5, 5)).astype(np.float32)).resize(
+        image.size
+    )
+    share = np.asarray(clear)[..., None]
+    return _picture(np.asarray(image) * share + 215 * (1 - share))
+
+
+def snow(image: Image.Image, scale: int, random: Random) -> Image.Image:
+    """A white haze, and 500 slanting flakes to each square of the object's size."""
+    flakes, length = Image.new("L", image.size), max(scale / 40, 2)
+    count = int(500 * image.width * image.height / (40 * length) ** 2)
+    slant, draw = random.uniform(-0.6, 0.6), ImageDraw.Draw(flakes)
+    for x, y, share in random.uniform((0, 0, 0.4), (*image.size, 1.4), (count, 3)):
+        end = x + slant * length * share, y + length * share
+        draw.line((x, y, *end), 230, max(1, round(scale / 160)))
+    hazy = _picture(np.asarray(image) * 0.75 + 60)
+    hazy.paste("white", mask=flakes.filter(ImageFilter.GaussianBlur(scale / 400)))
+    return hazy
+
+
+def blur(image: Image.Image, scale: int, random: Random) -> Image.Image:
+    """A Gaussian whose deviation is 1% of the object's long side."""
+    return image.filter(ImageFilter.GaussianBlur(scale / 100))
+
+
+def low_light(image: Image.Image, scale: int, random: Random) -> Image.Image:
+    """A twentieth of the light, with a sensor's shot noise."""
+    light = (np.asarray(image, np.float32) / 255) ** 2.2 / 20
+    return _picture(255 * (random.poisson(light * 2000) / 2000) ** (1 / 2.2))
+
+
+def _picture(values: Floats) -> Image.Image:
+    return Image.fromarray(values.clip(0, 255).astype(np.uint8))
+
+
+CORRUPTIONS: dict[str, Callable[[Image.Image, int, Random], Image.Image]] = {
+    function.__name__: function for function in (fog, snow, blur, low_light)
+}

@@ -1,0 +1,161 @@
+"""How good the heatmaps are: 3D consistency, localisation, coverage and conservation."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+
+import numpy as np
+
+from cave.arrays import Floats
+from cave.engine import Reading
+from cave.geometry.mesh import Mesh
+from cave_training.atlas.consistency import Footprints, faces_on_canvas
+from cave_training.atlas.rasterisers import best_rasteriser
+from cave_training.data.dataset import Object
+from cave_training.data.masks import Masks, read_masks
+from cave_training.evaluation.attribution import Method
+from cave_training.evaluation.conditions import CLEAN
+from cave_training.evaluation.findings import Figure, Findings
+from cave_training.evaluation.localisation import coverage, localisation, on_canvas
+from cave_training.evaluation.subject import Trial
+
+
+@dataclass(frozen=True)
+class MapTrial:
+    trial: Trial
+    objects: Sequence[Object]
+    method: Method
+    top: int | None  # trace only each class's first concepts
+
+    def maps(
+        self, item: Object, reading: Reading, method: Method | None = None
+    ) -> dict[int, Floats]:
+        """A map for each concept of the object's class that won a cell."""
+        label = self.trial.subject.classes.index(item.label)
+        present = np.flatnonzero(reading.match.contributions[label, : self.top]).tolist()
+        if not present:
+            return {}
+        return dict(zip(present, (method or self.method)(reading, label, present), strict=True))
+
+
+def measure_maps(
+    study: MapTrial,
+    findings: Findings,
+    condition: str,
+    meshes: Mapping[str, Mesh] | None,
+    localise: bool,
+) -> None:
+    """3D-C on `meshes`, and localisation with coverage, from one set of maps."""
+    rasterisers = {name: best_rasteriser(mesh) for name, mesh in (meshes or {}).items()}
+    posed = {item for item in study.objects if item.camera and item.label in rasterisers}
+    if meshes is not None and not posed:
+        findings.skipped["consistency"] = "it needs viewpoints: the azimuth and elevation columns"
+    objects = [o for o in study.objects if o in posed or (localise and o.outlined)]
+    if localise and not any(item.outlined for item in objects):
+        findings.skipped["localisation"] = "it needs part masks, object masks or boxes"
+
+    footprints: dict[str, dict[int, Footprints]] = defaultdict(lambda: defaultdict(Footprints))
+    placement = _Placement()
+    for item, case, reading in study.trial.readings(objects, condition, "Tracing"):
+        maps, masks = study.maps(item, reading), read_masks(item)
+        if item.camera and item in posed:
+            faces = faces_on_canvas(rasterisers[item.label], item.camera, reading.frame)
+            for hidden in (case.hidden, masks.occluder):
+                if hidden is not None:
+                    faces[on_canvas(hidden, reading.frame)] = -1
+            for index, values in maps.items():
+                footprints[item.label][index].add(values, faces)
+        if localise and item.outlined:
+            placement.add(item.label, maps, masks, reading)
+    if posed:
+        counts = Counter(item.label for item in objects if item in posed)
+        _record_consistency(findings, condition, footprints, counts)
+    placement.record(findings)
+
+
+def measure_conservation(
+    study: MapTrial, findings: Findings, methods: Mapping[str, Method]
+) -> None:
+    """|ΣR / contribution - 1| for each map, by each of `methods`."""
+    errors = defaultdict(list)
+    for item, _, reading in study.trial.readings(study.objects, CLEAN, "Conservation"):
+        contributions = reading.match.contributions[study.trial.subject.classes.index(item.label)]
+        for name, method in methods.items():
+            for index, values in study.maps(item, reading, method).items():
+                errors[name].append(abs(values.sum(dtype=np.float64) / contributions[index] - 1))
+    for name, found in errors.items():
+        findings.figures[f"conservation_median.{name}"] = Figure(
+            value=np.median(found), n=len(found)
+        )
+        findings.figures[f"conservation_worst.{name}"] = Figure(value=max(found), n=len(found))
+    findings.details["conservation"] = {
+        name: list(map(float, found)) for name, found in errors.items()
+    }
+
+
+def _record_consistency(
+    findings: Findings,
+    condition: str,
+    footprints: Mapping[str, Mapping[int, Footprints]],
+    counts: Mapping[str, int],
+) -> None:
+    """Averaged over each class's concepts, then over classes, as in the paper."""
+    classes = {}
+    for name, concepts in sorted(footprints.items()):
+        found = {i: concepts[i].consistency(counts[name]) for i in sorted(concepts)}
+        scored = [asdict(entry) for entry in found.values() if entry.score is not None]
+        means = {
+            key: float(np.mean([entry[key] for entry in scored])) if scored else None
+            for key in ("score", "strict", "on_mesh")
+        }
+        listed = [{"index": index, **asdict(entry)} for index, entry in found.items()]
+        classes[name] = {"photos": counts[name], **means, "concepts": listed}
+    findings.details.setdefault("consistency", {})[condition] = classes
+    usable = [entry for entry in classes.values() if entry["score"] is not None]
+    if not usable:
+        findings.skipped[f"consistency.{condition}"] = (
+            "no concept is in two photos and half of its class's"
+        )
+        return
+    for figure, key in (
+        ("consistency", "score"),
+        ("strict_consistency", "strict"),
+        ("on_mesh", "on_mesh"),
+    ):
+        value = np.mean(np.array([entry[key] for entry in usable]))
+        findings.figures[f"{figure}.{condition}"] = Figure(value=value, n=sum(counts.values()))
+
+
+class _Placement:
+    """Scores are kept apart by the kind of label, since a box is far easier to hit than a part."""
+
+    def __init__(self) -> None:
+        self.local: dict[str, dict[str, dict[int, list[float]]]] = defaultdict(
+            lambda: defaultdict(lambda: defaultdict(list))
+        )
+        self.cover: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+        self.counts = Counter[str]()
+
+    def add(self, name: str, maps: Mapping[int, Floats], masks: Masks, reading: Reading) -> None:
+        parts = [on_canvas(part, reading.frame) for part in masks.parts]
+        for index, values in maps.items():
+            self.local[masks.source][name][index].append(localisation(values, parts))
+        whole = on_canvas(masks.whole, reading.frame)
+        share = coverage(np.array(list(maps.values())), whole) if maps else 0.0
+        self.cover["box" if masks.source == "box" else "mask"][name].append(share)
+        self.counts[masks.source] += 1
+
+    def record(self, findings: Findings) -> None:
+        for source, classes in self.local.items():
+            means = [
+                np.mean([np.mean(v) for v in concepts.values()]) for concepts in classes.values()
+            ]
+            findings.figures[f"localisation.{source}"] = Figure(
+                value=np.mean(means), n=self.counts[source]
+            )
+        for source, shares in self.cover.items():
+            value, n = (
+                np.mean([np.mean(v) for v in shares.values()]),
+                sum(map(len, shares.values())),
+            )
+            findings.figures[f"coverage.{source}"] = Figure(value=value, n=n)

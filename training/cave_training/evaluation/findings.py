@@ -1,0 +1,79 @@
+"""Figures with their 95% intervals, and the collection of them that an evaluation fills."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from pydantic import BaseModel
+from scipy.stats import binomtest
+
+from cave.arrays import Bools, Floats, Ints
+
+RESAMPLES, BINS = 1000, 10
+
+
+class Figure(BaseModel):
+    value: float
+    n: int
+    low: float | None = None
+    high: float | None = None
+    percent: bool = False
+
+    def text(self, value: float | None = None) -> str:
+        value = self.value if value is None else value
+        if self.percent:
+            return f"{value:.1%}"
+        return f"{value:.1e}" if 0 < abs(value) < 0.001 else f"{value:.3f}"
+
+    def interval(self) -> str:
+        if self.low is None or self.high is None:
+            return ""
+        return f"{self.text(self.low)} to {self.text(self.high)}"
+
+
+@dataclass
+class Findings:
+    figures: dict[str, Figure] = field(default_factory=dict)
+    details: dict[str, Any] = field(default_factory=dict)
+    skipped: dict[str, str] = field(default_factory=dict)  # what was not measured, and why
+    notes: list[str] = field(default_factory=list)
+
+
+def proportion(hits: ArrayLike) -> Figure:
+    """With Wilson's interval."""
+    flags = np.asarray(hits, bool)
+    low, high = binomtest(int(flags.sum()), len(flags)).proportion_ci(method="wilson")
+    return Figure(value=float(flags.mean()), n=len(flags), low=low, high=high, percent=True)
+
+
+def average(values: ArrayLike, percent: bool = False) -> Figure:
+    numbers = np.asarray(values, float)
+    return resampled(lambda rows: float(numbers[rows].mean()), len(numbers), percent)
+
+
+def resampled(statistic: Callable[[Ints], float], n: int, percent: bool = False) -> Figure:
+    """`statistic` of all n rows, with a percentile bootstrap interval."""
+    figure = Figure(value=statistic(np.arange(n)), n=n, percent=percent)
+    if n > 1:
+        random = np.random.default_rng(0)
+        draws = [statistic(random.integers(n, size=n)) for _ in range(RESAMPLES)]
+        figure.low, figure.high = np.quantile(draws, (0.025, 0.975)).tolist()
+    return figure
+
+
+def reliability(confidences: Floats, right: Bools) -> tuple[Ints, Floats, Floats]:
+    """For each of ten bins of confidence: its count, summed confidence and number right."""
+    bins = np.minimum((confidences * BINS).astype(int), BINS - 1)
+    return (
+        np.bincount(bins, minlength=BINS),
+        np.bincount(bins, confidences, BINS).astype(float),
+        np.bincount(bins, right, BINS).astype(float),
+    )
+
+
+def calibration_error(confidences: Floats, right: Bools) -> float:
+    """The expected calibration error: the mean gap between confidence and accuracy."""
+    _, claimed, earned = reliability(confidences, right)
+    return float(np.abs(claimed - earned).sum() / len(right))

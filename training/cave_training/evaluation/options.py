@@ -1,0 +1,47 @@
+"""What an evaluation is asked to do."""
+
+from pydantic import BaseModel, ConfigDict, Field, field_validator
+
+from cave.errors import quoted
+from cave_training.evaluation.dictionaries import Extraction
+
+USUAL = (
+    "accuracy",
+    "occlusion",
+    "corruption",
+    "context",
+    "consistency",
+    "localisation",
+    "conservation",
+)
+MEASURES = (*USUAL, "dictionaries", "clusters")
+
+
+class Options(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    measure: tuple[str, ...] = USUAL
+    split: str | None = None
+    classes: tuple[str, ...] = ()
+    seed: int = Field(0, ge=0, lt=2**32)
+    sample: int = Field(10, ge=0)  # objects of each class, for what needs heatmaps; 0 is all
+    top: int | None = Field(None, ge=1)
+    levels: tuple[int, ...] = (1, 2, 3)  # of occlusion
+    attribution: str = "nov-lrp"
+    concepts: int | None = Field(None, ge=1)
+    extraction: Extraction | None = None
+    dense: bool = False
+
+    @field_validator("measure")
+    @classmethod
+    def _known(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        if unknown := set(names) - {*MEASURES, "all"}:
+            raise ValueError(f"{quoted(min(unknown))} is not one of all, {', '.join(MEASURES)}")
+        return tuple(name for name in MEASURES if name in names or "all" in names)
+
+    @field_validator("levels")
+    @classmethod
+    def _three(cls, levels: tuple[int, ...]) -> tuple[int, ...]:
+        if not set(levels) <= {0, 1, 2, 3}:
+            raise ValueError("the levels are 1, 2 and 3, or 0 for none")
+        return tuple(sorted(set(levels) - {0}))

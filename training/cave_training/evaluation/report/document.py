@@ -1,0 +1,83 @@
+"""`report.json`, and the page and CSV written beside it."""
+
+import base64
+import csv
+import io
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from PIL import Image
+from pydantic import BaseModel, ValidationError
+
+from cave.errors import OptionError
+from cave_training.evaluation.findings import Figure
+from cave_training.evaluation.report.audit import Mistake
+from cave_training.evaluation.report.glossary import meaning, sections
+from cave_training.evaluation.report.plots import draw_plots
+
+REPORT_VERSION = 1
+
+
+class Report(BaseModel):
+    version: Literal[1] = 1
+    model: dict[str, str]
+    recipe: dict[str, Any]
+    data: dict[str, str | int]
+    options: dict[str, Any]
+    figures: dict[str, Figure]
+    skipped: dict[str, str]
+    notes: list[str]
+    details: dict[str, Any]
+
+
+def read_report(path: Path) -> Report:
+    path = path / "report.json" if path.is_dir() else path
+    try:
+        content = json.loads(path.read_bytes())
+        if (version := content["version"]) != REPORT_VERSION:
+            raise OptionError(
+                f"{path} has version {version!r}, and this release reads {REPORT_VERSION}"
+            )
+        return Report.model_validate(content)
+    except (ValueError, KeyError, TypeError, ValidationError):
+        raise OptionError(f"{path} is not a report.json from `cave-train evaluate`") from None
+
+
+def write_report(
+    out: Path, report: Report, predictions: list[dict[str, Any]] | None, gallery: Sequence[Mistake]
+) -> None:
+    (out / "report.json").write_text(report.model_dump_json(indent=1) + "\n", "utf-8")
+    if predictions:
+        with (out / "predictions.csv").open("w", newline="", encoding="utf-8") as file:
+            writer = csv.DictWriter(file, list(predictions[0]))
+            writer.writeheader()
+            writer.writerows({key: _inert(v) for key, v in row.items()} for row in predictions)
+    templates = Environment(
+        loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined
+    )
+    page = templates.get_template("report.html").render(
+        report=report,
+        sections=sections(report.figures),
+        meaning=meaning,
+        figure=Figure.model_validate,
+        plots={
+            name: _data_uri(plot, "PNG")
+            for name, plot in draw_plots(report.figures, report.details).items()
+        },
+        gallery=[(mistake.caption, _data_uri(mistake.picture, "JPEG")) for mistake in gallery],
+    )
+    (out / "report.html").write_text(page, "utf-8")
+
+
+def _inert(value: Any) -> Any:
+    """A spreadsheet would run a name that starts like a formula."""
+    return f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) else value
+
+
+def _data_uri(picture: Image.Image, kind: str) -> str:
+    encoded = io.BytesIO()
+    picture.save(encoded, kind, quality=85)
+    return f"data:image/{kind.lower()};base64,{base64.b64encode(encoded.getvalue()).decode()}"

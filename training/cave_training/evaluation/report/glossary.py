@@ -1,0 +1,79 @@
+"""What each figure means, in words. A figure's name is `measure` or `measure.condition`."""
+
+from collections.abc import Mapping
+
+from cave_training.evaluation.findings import Figure
+
+# Each section's measures, in the order that they are shown.
+_MEASURES = {
+    "Accuracy": {
+        "accuracy": "Accuracy",
+        "baseline": "Accuracy of a linear classifier on the same backbone",
+        "calibration_error": "Expected calibration error, in 10 bins",
+    },
+    "Photos of no known class": {
+        "rejection": "Photos of no known class that get no label",
+        "kept": "Whole photos of one object that keep a label",
+        "rejection_auroc": "AUROC of the recognition score between those two",
+    },
+    "Explanations": {
+        "inside": "Top five concepts' relevance inside the object's box, on whole photos",
+        "consistency": "3D consistency",
+        "strict_consistency": "Strict 3D consistency",
+        "on_mesh": "Share of relevance that lands on the mesh",
+        "localisation": "Spatial localisation",
+        "coverage": "Object coverage",
+        "conservation_median": "Median conservation error of a map",
+        "conservation_worst": "Worst conservation error of a map",
+    },
+    "Other dictionaries": {
+        "dense": "Accuracy with dense matching",
+        "kmeans": "Accuracy with {} K-Means concepts",
+        "pca": "Accuracy with {} PCA concepts",
+        "nmf": "Accuracy with {} NMF concepts",
+        "sparsity": "Sparsity of the weights",
+        "fdd": "Feature distribution distance",
+    },
+    "Concept spaces": {
+        "silhouette_volumes": "Silhouette in the volumes' space",
+        "silhouette_activations": "Silhouette in the activations' space",
+        "davies_bouldin_volumes": "Davies-Bouldin index in the volumes' space",
+        "davies_bouldin_activations": "Davies-Bouldin index in the activations' space",
+    },
+}
+_CONDITIONS = {
+    "boxed": "with the object's box",
+    "whole": "whole photos of one object, no box",
+    "occluded_20_40": "20-40% hidden",
+    "occluded_40_60": "40-60% hidden",
+    "occluded_60_80": "60-80% hidden",
+    "object_removed": "the object greyed out",
+    "background_removed": "all but the object greyed out",
+    "atlas": "on the bundle's meshes",
+    "parts": "against part masks",
+    "mask": "against object masks",
+    "box": "against boxes",
+    "nov-lrp": "NOV-aware LRP",
+    "vanilla-lrp": "vanilla ε-LRP",
+}
+
+
+def meaning(name: str) -> str:
+    measure, count, condition = _split(name)
+    text = next((found[measure] for found in _MEASURES.values() if measure in found), measure)
+    where = _CONDITIONS.get(condition, condition.replace("_", " "))
+    return text.format(count) + (f": {where}" if where else "")
+
+
+def sections(figures: Mapping[str, Figure]) -> dict[str, dict[str, Figure]]:
+    grouped = {
+        title: {name: f for m in measures for name, f in figures.items() if _split(name)[0] == m}
+        for title, measures in _MEASURES.items()
+    }
+    return {title: found for title, found in grouped.items() if found}
+
+
+def _split(name: str) -> tuple[str, str, str]:
+    measure, _, condition = name.partition(".")
+    stem, _, count = measure.rpartition("_")
+    return (stem, count, condition) if count.isdecimal() else (measure, "", condition)

@@ -1,0 +1,136 @@
+"""The report's plots. Each is drawn only if its figures were measured."""
+
+import io
+from collections.abc import Mapping
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure as Canvas
+from matplotlib.ticker import PercentFormatter
+from PIL import Image
+
+from cave_training.evaluation.findings import Figure
+from cave_training.evaluation.subject import BASELINE, CAVE
+
+Figures = Mapping[str, Figure]
+Details = Mapping[str, Any]
+BLUE, ORANGE, GREEN, PINK = "#0072b2", "#e69f00", "#009e73", "#cc79a7"
+MOST_LETTERED = 30  # classes in a confusion matrix, beyond which its cells are too small for text
+
+
+def draw_plots(figures: Figures, details: Details) -> dict[str, Image.Image]:
+    pictures: dict[str, Image.Image] = {}
+    plots = {
+        "Accuracy by condition, with 95% intervals": _conditions,
+        "Confusion": _confusion,
+        "Calibration": _reliability,
+        "3D consistency by class": _consistency,
+        "Relevance conservation": _conservation,
+        "Accuracy by the number of concepts": _sweep,
+    }
+    # Class names are text, even with a dollar sign in them.
+    with matplotlib.rc_context(
+        {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}
+    ):
+        for title, plot in plots.items():
+            canvas = Canvas((6.4, 4.8), layout="constrained")
+            axes = canvas.subplots()
+            plot(axes, figures, details)
+            if axes.has_data():
+                axes.set_title(title)
+                encoded = io.BytesIO()
+                canvas.savefig(encoded, format="png", dpi=130)
+                pictures[title] = Image.open(encoded)
+    return pictures
+
+
+def _conditions(axes: Axes, figures: Figures, details: Details) -> None:
+    conditions = [name.partition(".")[2] for name in figures if name.startswith(f"{CAVE}.")]
+    for shift, model, label, colour in (
+        (-0.15, CAVE, "CAVE", BLUE),
+        (0.15, BASELINE, "linear baseline", ORANGE),
+    ):
+        if conditions and f"{model}.{conditions[0]}" in figures:
+            found = [figures[f"{model}.{condition}"] for condition in conditions]
+            low, value, high = np.array([(f.low, f.value, f.high) for f in found], float).T
+            reach = np.abs([value - low, high - value])
+            axes.errorbar(
+                value, np.arange(len(found)) + shift, xerr=reach, fmt="o", color=colour, label=label
+            )
+            axes.legend()
+    axes.set_yticks(range(len(conditions)), [name.replace("_", " ") for name in conditions])
+    axes.invert_yaxis()
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    axes.grid(axis="x", alpha=0.3)
+
+
+def _confusion(axes: Axes, figures: Figures, details: Details) -> None:
+    if not (confusion := details.get("confusion")):
+        return
+    counts = np.array(confusion["counts"])
+    shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
+    axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, aspect="auto")
+    axes.set(xlabel="predicted", ylabel="labelled")
+    if len(counts) <= MOST_LETTERED:
+        axes.set_xticks(range(counts.shape[1]), confusion["predicted"], rotation=45, ha="right")
+        axes.set_yticks(range(len(counts)), confusion["truth"])
+        for row, column in np.argwhere(counts):
+            ink = "white" if shares[row, column] > 0.5 else "black"
+            axes.text(column, row, counts[row, column], ha="center", va="center", color=ink, size=8)
+
+
+def _reliability(axes: Axes, figures: Figures, details: Details) -> None:
+    if not (bins := details.get("reliability")):
+        return
+    axes.plot((0, 1), (0, 1), color="grey", linestyle=":")
+    axes.plot([b["confidence"] for b in bins], [b["accuracy"] for b in bins], "o", color=BLUE)
+    for entry in bins:
+        place = entry["confidence"], entry["accuracy"]
+        axes.annotate(
+            f"n={entry['n']}", place, (0, -13), textcoords="offset points", ha="center", size=8
+        )
+    axes.set(xlabel="confidence", ylabel="accuracy", xlim=(0, 1.05), ylim=(-0.08, 1.05))
+
+
+def _consistency(axes: Axes, figures: Figures, details: Details) -> None:
+    conditions = details.get("consistency", {})
+    names = sorted({name for classes in conditions.values() for name in classes})
+    for (condition, classes), colour in zip(
+        conditions.items(), (BLUE, GREEN, ORANGE, PINK), strict=False
+    ):
+        scores = np.array([classes.get(name, {}).get("score") for name in names], float)
+        axes.plot(scores, range(len(names)), "o", color=colour, label=condition.replace("_", " "))
+        axes.legend()
+    axes.set_yticks(range(len(names)), names)
+    axes.set(xlim=(0, 1), xlabel="3D-C")
+    axes.invert_yaxis()
+
+
+def _conservation(axes: Axes, figures: Figures, details: Details) -> None:
+    if errors := details.get("conservation"):
+        logs = [np.log10(np.maximum(values, 1e-9)) for values in errors.values()]
+        axes.boxplot(logs, tick_labels=list(errors), whis=(0, 100))
+        axes.set_ylabel("log10 of |map's sum / contribution - 1|")
+
+
+def _sweep(axes: Axes, figures: Figures, details: Details) -> None:
+    for condition, colour in (("boxed", BLUE), ("occluded_40_60", ORANGE)):
+        points = [
+            (int(name.partition(".")[0].removeprefix("kmeans_")), figure.value)
+            for name, figure in figures.items()
+            if name.startswith("kmeans_") and name.endswith(f".{condition}")
+        ]
+        if points:
+            label = condition.replace("_", " ")
+            axes.plot(*zip(*points, strict=True), "o-", color=colour, label=label)
+            axes.axhline(
+                figures[f"dense.{condition}"].value,
+                color=colour,
+                linestyle=":",
+                label=f"{label}, dense",
+            )
+            axes.legend()
+    axes.set_xlabel("concepts for each class")
+    axes.yaxis.set_major_formatter(PercentFormatter(1))

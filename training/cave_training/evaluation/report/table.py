@@ -1,0 +1,76 @@
+"""`cave-train table`: merge reports, with the mean and spread of runs that differ only by seed."""
+
+import fnmatch
+import json
+import statistics
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from cave.errors import OptionError
+from cave_training.evaluation.report.document import Report
+
+
+def merge(reports: Sequence[Report], patterns: Sequence[str] = ()) -> list[list[str]]:
+    """A header, and a row for each figure that matches a pattern. Each setting is a column."""
+    groups: dict[str, list[Report]] = defaultdict(list)
+    for report in reports:
+        groups[json.dumps(_setting(report), sort_keys=True)].append(report)
+    settings = [json.loads(key) for key in groups]
+    keys = sorted({key for setting in settings for key in setting})
+    varied = [key for key in keys if len({json.dumps(s.get(key)) for s in settings}) > 1]
+
+    names = list(dict.fromkeys(name for report in reports for name in report.figures))
+    chosen = [n for n in names if not patterns or any(fnmatch.fnmatchcase(n, p) for p in patterns)]
+    if not chosen:
+        raise OptionError(f"no figure matches --figures; the reports hold {', '.join(names)}")
+    titles = [_title(s, varied, runs) for s, runs in zip(settings, groups.values(), strict=True)]
+    rows = [[name, *(_cell(runs, name) for runs in groups.values())] for name in chosen]
+    return [["figure", *titles], *rows]
+
+
+def markdown(rows: list[list[str]]) -> str:
+    escaped = [[" ".join(cell.split()).replace("|", "\\|") for cell in row] for row in rows]
+    lines = [escaped[0], ["---"] * len(rows[0]), *escaped[1:]]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def _setting(report: Report) -> dict[str, Any]:
+    """All that tells two runs apart, except their seeds and which measures they took."""
+    options = {
+        k: v for k, v in report.options.items() if k not in ("seed", "measure", "levels", "split")
+    }
+    recipe = {k: v for k, v in report.recipe.items() if k not in ("seed", "credit", "terms")}
+    data = {
+        "data": f"{report.data['name']} ({str(report.data['fingerprint'])[:6]})",
+        "split": report.data["split"],
+    }
+    trained_on = {"trained_on": report.model["trained_on"][:6]}
+    return options | data | trained_on | _flat(recipe, "recipe.")
+
+
+def _flat(values: Mapping[str, Any], prefix: str) -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in values.items():
+        flat |= (
+            _flat(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
+        )
+    return flat
+
+
+def _title(setting: Mapping[str, Any], varied: Sequence[str], runs: Sequence[Report]) -> str:
+    words = [f"{key}={setting[key]}" for key in varied if setting.get(key) not in (None, [])]
+    title = ", ".join(words) or runs[0].model["name"]
+    return f"{title} ({len(runs)} runs)" if len(runs) > 1 else title
+
+
+def _cell(runs: Sequence[Report], name: str) -> str:
+    """The mean, with the sample deviation when several seeds measured it."""
+    by_seed = {
+        (r.model["version"], r.options["seed"]): r.figures[name] for r in runs if name in r.figures
+    }
+    if not by_seed:
+        return ""
+    first, values = next(iter(by_seed.values())), [figure.value for figure in by_seed.values()]
+    spread = f" ± {first.text(statistics.stdev(values))}" if len(values) > 1 else ""
+    return first.text(statistics.mean(values)) + spread

@@ -1,0 +1,169 @@
+"""`cave-train evaluate`: run the measures that were asked for, and write the report."""
+
+import functools
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+from rich.progress import Progress
+from safetensors.numpy import load
+
+from cave import Model, OptionError
+from cave.bundle.reading import Bundle
+from cave.graph.runtime import Device
+from cave_training.data.dataset import TRAIN, Dataset
+from cave_training.data.masks import read_masks
+from cave_training.data.reader import read_dataset
+from cave_training.evaluation import accuracy, attribution, dictionaries, selection
+from cave_training.evaluation.clusters import measure_clusters
+from cave_training.evaluation.conditions import CLEAN, CORRUPTIONS, OCCLUSIONS, REMOVALS
+from cave_training.evaluation.context import measure_inside
+from cave_training.evaluation.explanations import MapTrial, measure_conservation, measure_maps
+from cave_training.evaluation.findings import Figure, Findings
+from cave_training.evaluation.options import Options
+from cave_training.evaluation.report import audit
+from cave_training.evaluation.report.document import Report, write_report
+from cave_training.evaluation.subject import BASELINE, BASELINE_FILE, Subject, Trial
+
+NEED_MAPS = ("consistency", "localisation", "conservation")
+
+
+def evaluate(
+    bundle: Bundle,
+    data: Path,
+    out: Path,
+    options: Options,
+    progress: Progress,
+    cad: Path | None = None,
+    device: Device = "auto",
+) -> Report:
+    # Whatever a user can get wrong is checked before the long work starts.
+    attribution.find_function(options.attribution)
+    if options.dense and (options.concepts or options.extraction):
+        raise OptionError("--dense has no concepts to extract: drop --concepts and --extraction")
+    if cad and not cad.is_dir():
+        raise OptionError(f"--cad {cad} is not a folder")
+    dataset = selection.align(read_dataset(data, unposed=False), bundle)
+    findings = Findings()
+    subject = _subject(Model(bundle, device), options, findings)
+    trial = selection.make_trial(subject, dataset, options, findings, progress)
+    for item in trial.objects:
+        if item.masks:
+            read_masks(item)
+    meshes = selection.surfaces(bundle, cad or dataset.root / "cad", trial.objects)
+    out.mkdir(parents=True, exist_ok=True)
+    torch.manual_seed(options.seed)
+
+    wanted, gallery = set(options.measure), []
+    occlusions = [list(OCCLUSIONS)[level - 1] for level in options.levels]
+    original = not (options.dense or options.concepts or options.extraction)
+    names = {a.name: [c.name for c in a.concepts] for a in bundle.atlas} if original else {}
+    predictions = None
+    if wanted & {"accuracy", "dictionaries"}:
+        scores = accuracy.measure_accuracy(trial, findings)
+        predictions = audit.predictions(trial, scores, dataset.root)
+        gallery = audit.confident_errors(trial, scores, dataset.root, names)
+    if wanted & {"occlusion", "dictionaries"}:
+        accuracy.measure_conditions(trial, findings, occlusions)
+    trial = replace(trial, subject=replace(subject, variants={}))
+    if "corruption" in wanted:
+        accuracy.measure_conditions(trial, findings, CORRUPTIONS)
+    if "context" in wanted:
+        _measure_context(trial, findings)
+
+    sampled = selection.sample(trial.objects, options.sample, options.seed)
+    if options.dense:
+        reason = "dense matching has hundreds of Gaussians for each class, and no concepts to trace"
+        findings.skipped |= {name: reason for name in (*NEED_MAPS, "clusters") if name in wanted}
+        wanted -= {*NEED_MAPS, "clusters"}
+    method = functools.partial(
+        attribution.make_method, engine=subject.engine, network=bundle.network
+    )
+    if wanted & {"consistency", "localisation"}:
+        study = MapTrial(trial, sampled, method(options.attribution), options.top)
+        surfaces = (
+            {name: mesh for name, (mesh, _) in meshes.items()} if "consistency" in wanted else None
+        )
+        measure_maps(study, findings, CLEAN, surfaces, "localisation" in wanted)
+        for condition in occlusions if surfaces else ():
+            measure_maps(study, findings, condition, surfaces, localise=False)
+        if surfaces:
+            findings.details["meshes"] = {name: source for name, (_, source) in meshes.items()}
+    if "conservation" in wanted:
+        methods = {name: method(name) for name in (attribution.OURS, attribution.VANILLA)}
+        # Vanilla LRP is slow, and two objects of each class already give hundreds of maps.
+        few = selection.sample(sampled, 2, options.seed)
+        measure_conservation(
+            MapTrial(trial, few, subject.engine.maps, options.top), findings, methods
+        )
+    if "clusters" in wanted:
+        training = [o for o in dataset.objects_in(TRAIN) if o.label in subject.classes]
+        training = selection.sample(
+            [o for o in training if o not in trial.objects], options.sample, options.seed
+        )
+        gaussians = dictionaries.learnt_gaussians(
+            bundle, subject.engine.dictionary.concepts.shape[1]
+        )
+        measure_clusters(trial, findings, training, sampled, gaussians)
+
+    findings.details["names"] = names
+    report = Report(
+        model={
+            "name": bundle.manifest.name,
+            "version": bundle.manifest.version,
+            "terms": bundle.manifest.terms,
+            "trained_on": bundle.manifest.data.get("fingerprint", ""),
+        },
+        recipe=bundle.manifest.recipe,
+        data=_describe(data, dataset, trial, options),
+        options=options.model_dump(),
+        **vars(findings),
+    )
+    write_report(out, report, predictions, gallery)
+    return report
+
+
+def _subject(model: Model, options: Options, findings: Findings) -> Subject:
+    bundle, engine, variant = model.bundle, model.engine, None
+    if options.dense:
+        variant = dictionaries.dense(bundle)
+    elif options.concepts or options.extraction:
+        count = options.concepts or model.concepts_per_class
+        variant = dictionaries.extract(bundle, options.extraction or "kmeans", count, options.seed)
+    if variant:
+        engine = replace(engine, dictionary=variant.dictionary)
+        findings.notes.append(
+            "Calibration and the threshold were fitted for the bundle's own concepts, not these."
+        )
+    swept = dictionaries.sweep(bundle, options.seed) if "dictionaries" in options.measure else {}
+    for suffix, each in {"": variant, **{f".{name}": v for name, v in swept.items()}}.items():
+        if each and each.sparsity is not None and each.fdd is not None:
+            findings.figures[f"sparsity{suffix}"] = Figure(
+                value=each.sparsity, n=len(model.classes)
+            )
+            findings.figures[f"fdd{suffix}"] = Figure(value=each.fdd, n=len(model.classes))
+
+    baseline = load(bundle.read(BASELINE_FILE)) if BASELINE_FILE in bundle.manifest.files else None
+    if not baseline:
+        findings.skipped[BASELINE] = "only a model trained on a frozen backbone holds one"
+    variants = {name: each.dictionary for name, each in swept.items()}
+    return Subject(engine, model.classes, bundle.manifest.calibration, baseline, variants)
+
+
+def _measure_context(trial: Trial, findings: Findings) -> None:
+    outlined = [item for item in trial.objects if item.outlined]
+    if not outlined:
+        findings.skipped["context"] = "it needs boxes or masks, to tell the object from the rest"
+        return
+    accuracy.measure_conditions(replace(trial, objects=outlined), findings, REMOVALS)
+    measure_inside(trial, findings)
+
+
+def _describe(data: Path, dataset: Dataset, trial: Trial, options: Options) -> dict[str, str | int]:
+    return {
+        "name": "/".join(data.resolve().parts[-2:]),
+        "fingerprint": dataset.fingerprint()[:16],
+        "split": selection.choose_split(dataset, options.split),
+        "objects": len(trial.objects),
+        "photos_of_no_class": len(trial.strangers),
+    }

@@ -1,0 +1,103 @@
+"""Which of a data set's photos an evaluation scores."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from rich.progress import Progress
+
+from cave.bundle.reading import Bundle
+from cave.errors import OptionError, quoted
+from cave.geometry.mesh import Mesh
+from cave_training.data.dataset import TEST, TRAIN, VAL, Dataset, Object
+from cave_training.data.mesh_files import find_mesh, read_mesh
+from cave_training.data.volumes import place_cameras
+from cave_training.errors import DataError
+from cave_training.evaluation.conditions import Conditions
+from cave_training.evaluation.findings import Findings
+from cave_training.evaluation.options import Options
+from cave_training.evaluation.subject import Subject, Trial
+
+ALL = "all"
+
+
+def align(dataset: Dataset, bundle: Bundle) -> Dataset:
+    """Spell the classes as the model does, and give posed objects their cameras."""
+    classes = bundle.manifest.classes
+    spelling = {name.casefold(): name for name in classes}
+    objects = tuple(
+        replace(o, label=spelling.get(o.label.casefold(), o.label)) for o in dataset.objects
+    )
+    return place_cameras(
+        replace(dataset, objects=objects), dict(zip(classes, bundle.volumes, strict=True))
+    )
+
+
+def choose_split(dataset: Dataset, wanted: str | None) -> str:
+    if wanted is None:
+        return next((split for split in (VAL, TEST) if dataset.objects_in(split)), ALL)
+    if wanted not in (TRAIN, VAL, TEST, ALL):
+        raise OptionError(f"--split is {quoted(wanted)}: give train, val, test or all")
+    return wanted
+
+
+def make_trial(
+    subject: Subject, dataset: Dataset, options: Options, findings: Findings, progress: Progress
+) -> Trial:
+    split = choose_split(dataset, options.split)
+    splits = (TRAIN, VAL, TEST) if split == ALL else (split,)
+    rows = [item for item in dataset.objects if item.scene.split in splits]
+    known = {name.casefold(): name for name in subject.classes}
+    if unknown := [name for name in options.classes if name.casefold() not in known]:
+        raise OptionError(
+            f"--classes: the model has no {quoted(unknown[0])}, only {', '.join(subject.classes)}"
+        )
+    wanted = {known[name.casefold()] for name in options.classes} or set(subject.classes)
+    objects = [item for item in rows if item.label in wanted]
+    if not objects:
+        where = "the data" if split == ALL else f"the {split} split"
+        raise DataError(f"{where} has no object of the classes {', '.join(sorted(wanted))}")
+
+    backgrounds = [scene for scene in dataset.backgrounds if scene.split in splits]
+    strangers = dict.fromkeys(backgrounds)
+    if others := [item for item in rows if item.label not in subject.classes]:
+        with_known = {item.scene for item in rows if item.label in subject.classes}
+        strangers |= dict.fromkeys(o.scene for o in others if o.scene not in with_known)
+        findings.notes.append(
+            f"The model does not know {', '.join(sorted({o.label for o in others}))} "
+            f"({len(others)} rows). Photos with nothing else count towards rejection, not accuracy."
+        )
+    if not backgrounds and {"occlusion", "consistency", "clusters"} & set(options.measure):
+        findings.notes.append("There are no background photos, so occluders are coloured noise.")
+    dominant = [item for s in splits for item in dataset.dominant_in(s) if item.label in wanted]
+    conditions = Conditions(backgrounds, options.seed)
+    return Trial(subject, objects, dominant, list(strangers), conditions, progress)
+
+
+def sample(objects: Sequence[Object], size: int, seed: int) -> list[Object]:
+    """Up to `size` of each class, 0 for all. A smaller sample is part of any larger one."""
+
+    def rank(item: Object) -> bytes:
+        return hashlib.sha256(f"{seed} {item.scene.sha256} {item.box}".encode()).digest()
+
+    by_class = defaultdict(list)
+    for item in objects:
+        by_class[item.label].append(item)
+    return [
+        o for _, items in sorted(by_class.items()) for o in sorted(items, key=rank)[: size or None]
+    ]
+
+
+def surfaces(
+    bundle: Bundle, folder: Path, objects: Sequence[Object]
+) -> dict[str, tuple[Mesh, str]]:
+    """For each class with viewpoints, its CAD model in `folder` or else the bundle's own mesh."""
+    found = {}
+    for atlas in bundle.atlas:
+        if any(item.camera and item.label == atlas.name for item in objects):
+            path = find_mesh(folder, atlas.name)
+            own = atlas.mesh, f"the bundle's ({atlas.measured_on.mesh})"
+            found[atlas.name] = (read_mesh(path), path.name) if path else own
+    return found

@@ -1,0 +1,1 @@
+"""Fitting the network and the volumes to photos."""

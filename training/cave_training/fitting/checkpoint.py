@@ -1,0 +1,49 @@
+"""The state of a run between epochs, so that the same command can resume it."""
+
+import os
+from pathlib import Path
+
+import torch
+
+from cave_training.errors import CheckpointError
+from cave_training.fitting.learner import Learner
+
+CHECKPOINT_VERSION = 1
+
+
+def save_checkpoint(
+    path: Path, epochs: int, learner: Learner, optimiser: torch.optim.Optimizer
+) -> None:
+    frozen = () if learner.recipe.train_backbone else ("network.backbone.",)
+    state = {k: v for k, v in learner.state_dict().items() if not k.startswith(frozen)}
+    content = {
+        "version": CHECKPOINT_VERSION,
+        "epochs": epochs,
+        "learner": state,
+        "optimiser": optimiser.state_dict(),
+    }
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_suffix(".partial")
+    with partial.open("wb") as file:
+        torch.save(content, file)
+        file.flush()
+        os.fsync(file.fileno())
+    partial.replace(path)
+
+
+def load_checkpoint(path: Path, learner: Learner, optimiser: torch.optim.Optimizer) -> int:
+    """Restore a run if there is one, and return how many epochs it has finished."""
+    if not path.exists():
+        return 0
+    try:
+        content = torch.load(path, map_location="cpu", weights_only=True)
+        version = content["version"]
+        if version == CHECKPOINT_VERSION:
+            learner.load_state_dict(learner.state_dict() | content["learner"])
+            optimiser.load_state_dict(content["optimiser"])
+            return int(content["epochs"])
+    except Exception as error:  # torch reports a damaged file in many ways
+        raise CheckpointError(
+            f"the checkpoint {path} is damaged: delete it to start over"
+        ) from error
+    raise CheckpointError(f"the checkpoint {path} has version {version}: upgrade cave-xai")

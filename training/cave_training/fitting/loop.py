@@ -1,0 +1,87 @@
+"""The training loop."""
+
+import ctypes
+import math
+import platform
+from collections import defaultdict
+from pathlib import Path
+
+import torch
+from rich.progress import Progress
+from torch.utils.data import DataLoader
+
+from cave.geometry.volume import Volume
+from cave_training.data.dataset import Dataset
+from cave_training.errors import RecipeError
+from cave_training.fitting.checkpoint import load_checkpoint, save_checkpoint
+from cave_training.fitting.learner import Learner
+from cave_training.fitting.views import View, ViewSampler
+from cave_training.recipes import Recipe
+
+
+def fit(
+    dataset: Dataset, volumes: list[Volume], recipe: Recipe, checkpoint: Path, progress: Progress
+) -> Learner:
+    """Train, or finish the run that `checkpoint` holds."""
+    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    _keep_freed_memory()
+    torch.manual_seed(recipe.seed)
+    views = ViewSampler(dataset, volumes, recipe)
+    learner = Learner(recipe, volumes, views.visibility(), device)
+    optimiser = torch.optim.Adam(
+        [parameter for parameter in learner.parameters() if parameter.requires_grad],
+        weight_decay=recipe.weight_decay,
+        decoupled_weight_decay=recipe.schedule == "one-cycle",
+        fused=True,
+    )
+    finished = load_checkpoint(checkpoint, learner, optimiser)
+    if finished:
+        progress.console.print(f"Resuming after epoch {finished}, from {checkpoint}")
+
+    steps = math.ceil(len(views) / recipe.batch_size)
+    task = progress.add_task("Fitting", total=recipe.epochs * steps, completed=finished * steps)
+    learner.train()
+    for epoch in range(finished, recipe.epochs):
+        torch.manual_seed(recipe.seed * 100_003 + epoch)
+        first = epoch * steps * recipe.batch_size
+        batches: DataLoader[View] = DataLoader(
+            views,  # type: ignore[arg-type]
+            recipe.batch_size,
+            sampler=range(first, first + steps * recipe.batch_size),
+            num_workers=min(8, torch.get_num_threads()) if device.type == "cuda" else 0,
+        )
+        settling = epoch >= max(1, round(recipe.epochs * (1 - recipe.settle)))
+        means: dict[str, float] = defaultdict(float)
+        for step, batch in enumerate(batches):
+            terms = learner.step(View(*(part.to(device) for part in batch)), settling)
+            (torch.stack(list(terms.values())).sum() / recipe.accumulate).backward()
+            if (step + 1) % recipe.accumulate == 0 or step + 1 == steps:
+                optimiser.param_groups[0]["lr"] = learning_rate(recipe, epoch + step / steps)
+                optimiser.step()
+                optimiser.zero_grad()
+            for name, value in terms.items():
+                means[name] += value.item() / steps
+            progress.advance(task)
+        if not math.isfinite(sum(means.values())):
+            raise RecipeError(f"the loss diverged in epoch {epoch + 1}: lower learning_rate")
+        if not settling:
+            learner.recluster()
+        save_checkpoint(checkpoint, epoch + 1, learner, optimiser)
+        summary = ", ".join(f"{name} {value:.3f}" for name, value in means.items())
+        progress.console.print(f"Epoch {epoch + 1}/{recipe.epochs}: {summary}")
+    return learner.eval()
+
+
+def _keep_freed_memory() -> None:
+    """glibc unmaps each large tensor when it is freed, and mapping the next takes 30% of a step."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        for option in (trim_threshold, mmap_threshold):
+            ctypes.CDLL(None).mallopt(option, 2**31 - 1)
+
+
+def learning_rate(recipe: Recipe, epochs_done: float) -> float:
+    if recipe.schedule == "step":
+        return recipe.learning_rate * (1 if epochs_done < 1 else 0.2)
+    done = epochs_done / recipe.epochs
+    return recipe.learning_rate * min(0.1 + 18 * done, 1) * (1 + math.cos(math.pi * done)) / 2

@@ -1,0 +1,145 @@
+"""A recipe: every choice that training makes, from a TOML file and `--set` overrides."""
+
+import tomllib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from cave.errors import describe, quoted
+from cave.photos.framing import Framing
+from cave_training.errors import RecipeError
+
+RECIPE_VERSION = 1
+BUILT_IN = ("quick", "paper")
+
+Share = Annotated[float, Field(ge=0, le=1)]
+Weight = Annotated[float, Field(ge=0)]
+Positive = Annotated[float, Field(gt=0)]
+Count = Annotated[int, Field(ge=1)]
+
+
+class _Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class Views(_Strict):
+    """How training draws views from photos."""
+
+    placement: Literal["box", "camera"]
+    balance: Share
+    flip: bool
+    jitter: float = Field(ge=0, le=0.5)
+    grey: Share
+    scenes: Share
+    backgrounds: float = Field(ge=0, le=0.5)
+    occluded: Share
+
+
+class Recipe(_Strict):
+    version: Literal[1]
+    seed: int = Field(0, ge=0, lt=2**32)
+
+    backbone: str
+    train_backbone: bool
+    decoder: Literal["quick", "paper"]
+    dropout: float = Field(ge=0, lt=1)
+    half_weights: bool
+
+    gaussians: Count
+    concepts: Count
+    background_concepts: int = Field(ge=0)
+    min_visibility: Share = 0.1
+    extents: dict[str, tuple[Positive, Positive, Positive]] = {}
+    meshes: dict[str, str] = {}
+
+    epochs: Count
+    batch_size: int = Field(ge=2)
+    accumulate: Count
+    schedule: Literal["one-cycle", "step"]
+    learning_rate: Positive
+    weight_decay: Weight
+    settle: Share
+
+    temperature: Positive = 0.07
+    momentum: float = Field(0.9, ge=0, lt=1)
+    neighbourhood: Weight = 0.08
+    queue_size: Count = 2560
+    queue_cells: Count = 5
+    queue_weight: Positive = 0.005
+    repulsion_weight: Weight = 0.1
+    gaussians_per_view: Count
+    cell_weight: Weight
+    vote_weight: Weight
+
+    held_out: float = Field(0.1, gt=0, le=0.5)
+    credit: str = ""
+    terms: str = ""
+
+    views: Views
+    framing: Framing
+
+    @model_validator(mode="after")
+    def _enough_gaussians(self) -> "Recipe":
+        if self.gaussians < max(self.concepts, 12):
+            raise ValueError("gaussians must be at least 12, and no fewer than concepts")
+        return self
+
+
+def load_recipe(name: str = "quick", overrides: Sequence[str] = ()) -> Recipe:
+    """A built-in recipe, or a file that changes one, with KEY=VALUE overrides on top."""
+    if name in BUILT_IN:
+        values = _read(Path(__file__).with_name(f"{name}.toml"))
+    else:
+        changes = _read(Path(name))
+        base = changes.pop("base", "quick")
+        if base not in BUILT_IN:
+            raise RecipeError(f"{name}: base must be quick or paper, not {quoted(base)}")
+        if changes.get("version", RECIPE_VERSION) != RECIPE_VERSION:
+            raise RecipeError(
+                f"{name} has version {quoted(changes['version'])}, and this release reads "
+                f"{RECIPE_VERSION}: upgrade cave-xai"
+            )
+        if isinstance(meshes := changes.get("meshes"), dict):
+            changes["meshes"] = {key: str(Path(name).parent / str(m)) for key, m in meshes.items()}
+        values = _merge(load_recipe(base).model_dump(), changes)
+    for override in overrides:
+        values = _merge(values, _parse_override(override))
+    try:
+        return Recipe.model_validate(values)
+    except ValidationError as error:
+        raise RecipeError(f"bad recipe: {describe(error)}") from None
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text("utf-8-sig"))
+    except OSError as error:
+        raise RecipeError(
+            f"cannot read the recipe {path} ({error.strerror}): give quick, paper or a TOML file"
+        ) from None
+    except ValueError as error:
+        raise RecipeError(f"the recipe {path} is not TOML in UTF-8: {error}") from None
+
+
+def _parse_override(text: str) -> dict[str, Any]:
+    key, equals, raw = text.partition("=")
+    if not equals:
+        raise RecipeError(f"--set takes KEY=VALUE, not {quoted(text)}")
+    value: Any
+    try:
+        value = tomllib.loads(f"value = {raw}")["value"]
+    except tomllib.TOMLDecodeError:
+        value = raw.strip()  # the shell has taken the quotes off a string
+    for part in reversed(key.strip().split(".", 1)):
+        value = {part: value}
+    return value
+
+
+def _merge(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    merged = dict(base)
+    for key, value in changes.items():
+        nested = isinstance(value, dict) and isinstance(base.get(key), dict)
+        merged[key] = _merge(base[key], value) if nested else value
+    return merged
