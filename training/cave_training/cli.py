@@ -12,6 +12,7 @@ from typer import Argument, Option
 
 from cave import CaveError, OptionError
 from cave.bundle.reading import Bundle, locate
+from cave.bundle.writing import check_target
 from cave.errors import describe
 from cave.terminal import new_app, printable, progress_bars, run_app
 from cave_training.recipes import load_recipe
@@ -40,6 +41,7 @@ def run(
 ) -> None:
     """Train a model and write its bundle. The same command resumes an interrupted run."""
     chosen = load_recipe(recipe, [*(overrides or []), *([] if seed is None else [f"seed={seed}"])])
+    check_target(out, force)
     _need_extra()
     from cave_training import pipeline
 

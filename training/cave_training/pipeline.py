@@ -23,7 +23,7 @@ from cave_training.atlas.survey import survey
 from cave_training.calibration import calibrate
 from cave_training.card import write_card
 from cave_training.data.dataset import HELD_OUT, TRAIN, VAL, Dataset
-from cave_training.data.reader import read_dataset
+from cave_training.data.reader import read_dataset, short_name
 from cave_training.data.volumes import make_volumes, place_cameras
 from cave_training.evaluation.accuracy import measure_accuracy, measure_conditions
 from cave_training.evaluation.context import measure_inside
@@ -97,7 +97,7 @@ def run(
         | {"meshes": {k: Path(v).name for k, v in recipe.meshes.items()}},
         data=_counts(dataset)
         | {
-            "credit": recipe.credit or f"Read from {'/'.join(data.resolve().parts[-2:])}.",
+            "credit": recipe.credit or f"Read from {short_name(data)}.",
             "fingerprint": source.fingerprint()[:16],
             "measured_with": engine.runtime.provider,
         },

@@ -58,6 +58,11 @@ def read_dataset(path: Path, unposed: bool = True) -> Dataset:
     return Dataset(path.parent, tuple(objects), tuple(backgrounds), dict(ignored))
 
 
+def short_name(path: Path) -> str:
+    """Names the data in a card or a report, without telling where on the machine it lies."""
+    return "/".join(path.resolve().parts[-1 if path.is_dir() else -2 :])
+
+
 class _Reader:
     def __init__(self, root: Path) -> None:
         self.root = root

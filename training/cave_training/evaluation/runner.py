@@ -13,7 +13,7 @@ from cave.bundle.reading import Bundle
 from cave.graph.runtime import Device
 from cave_training.data.dataset import TRAIN, Dataset
 from cave_training.data.masks import read_masks
-from cave_training.data.reader import read_dataset
+from cave_training.data.reader import read_dataset, short_name
 from cave_training.evaluation import accuracy, attribution, dictionaries, selection
 from cave_training.evaluation.clusters import measure_clusters
 from cave_training.evaluation.conditions import CLEAN, CORRUPTIONS, OCCLUSIONS, REMOVALS
@@ -161,7 +161,7 @@ def _measure_context(trial: Trial, findings: Findings) -> None:
 
 def _describe(data: Path, dataset: Dataset, trial: Trial, options: Options) -> dict[str, str | int]:
     return {
-        "name": "/".join(data.resolve().parts[-2:]),
+        "name": short_name(data),
         "fingerprint": dataset.fingerprint()[:16],
         "split": selection.choose_split(dataset, options.split),
         "objects": len(trial.objects),

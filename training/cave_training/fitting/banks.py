@@ -6,23 +6,29 @@ from torch.nn.functional import normalize
 
 
 class Banks(nn.Module):
-    gaussians: Tensor  # classes, K, C
+    averages: Tensor  # classes, K, C: each Gaussian's feature, before it is given unit length
     queue: Tensor  # Q, C
 
     def __init__(self, classes: int, gaussians: int, queue: int, channels: int) -> None:
         super().__init__()
-        self.register_buffer(
-            "gaussians", normalize(torch.randn(classes, gaussians, channels), dim=2)
-        )
+        # So faint that the first sighting replaces it. A rarely seen Gaussian would otherwise
+        # stay half random, and K-Means would spend a concept on it alone.
+        self.register_buffer("averages", 1e-6 * torch.randn(classes, gaussians, channels))
         self.register_buffer("queue", normalize(torch.randn(queue, channels), dim=1))
+
+    @property
+    def gaussians(self) -> Tensor:
+        return normalize(self.averages, dim=2)
 
     @torch.no_grad()
     def blend(self, labels: Tensor, features: Tensor, facing: Tensor, momentum: float) -> None:
-        """Move each Gaussian towards its `features` (B, K, C), the more so the more it faces us."""
-        total = torch.zeros_like(self.gaussians).index_add(0, labels, features * facing[..., None])
-        views = torch.zeros_like(total[..., 0]).index_add(0, labels, (facing > 0).float())
-        mean = total / views.clamp(min=1)[..., None]
-        self.gaussians = normalize(momentum * self.gaussians + (1 - momentum) * mean, dim=2)
+        """Average `features` (B, K, C) into the Gaussians seen, weighted by how they face us."""
+        total = torch.zeros_like(self.averages).index_add(0, labels, features * facing[..., None])
+        views = torch.zeros_like(total[..., 0]).index_add(0, labels, (facing > 0).float())[
+            ..., None
+        ]
+        blended = momentum * self.averages + (1 - momentum) * total / views.clamp(min=1)
+        self.averages = torch.where(views > 0, blended, self.averages)
 
     @torch.no_grad()
     def enqueue(self, cells: Tensor) -> None:

@@ -75,8 +75,16 @@ class Learner(nn.Module):
             ),
             "repulsion": recipe.repulsion_weight * losses.repulsion(clutter, banks),
         }
+        concepts = torch.from_numpy(self.dictionary().concepts).to(self.device)
+        if recipe.concept_weight:
+            labels = batch.label[view]
+            terms["concept"] = recipe.concept_weight * losses.concept_loss(
+                sampled[view, gaussian],
+                concepts[labels],
+                self.members[labels, gaussian],
+                recipe.temperature,
+            )
         if recipe.cell_weight or recipe.vote_weight:
-            concepts = torch.from_numpy(self.dictionary().concepts).to(self.device)
             odds = losses.winner_odds(cells, concepts, self.background, recipe.temperature)
             if recipe.background_concepts:
                 terms["cell"] = recipe.cell_weight * losses.cell_loss(odds, batch.allowed)

@@ -1,4 +1,4 @@
-"""The paper's contrastive loss, and two that train the concept vote itself."""
+"""The paper's contrastive loss, and three that train the concept vote itself."""
 
 import math
 
@@ -43,6 +43,17 @@ def contrastive(
 def repulsion(cells: Tensor, banks: Banks) -> Tensor:
     """The mean cosine of background `cells` (n, C) to the Gaussians."""
     return (cells @ banks.gaussians.mean(dim=(0, 1))).sum() / max(len(cells), 1)
+
+
+def concept_loss(features: Tensor, concepts: Tensor, members: Tensor, temperature: float) -> Tensor:
+    """Each Gaussian's cell (n, C) should pick the Gaussian's concept from its class's (n, D, C).
+
+    The next two losses are content with any concept of the right class. Without this one, a
+    single concept comes to win the whole object.
+    """
+    logits = torch.einsum("nc,ndc->nd", features, concepts) / temperature
+    total = functional.cross_entropy(logits, members, ignore_index=-1, reduction="sum")
+    return total / max(len(features), 1)
 
 
 def winner_odds(cells: Tensor, concepts: Tensor, background: Tensor, temperature: float) -> Tensor:

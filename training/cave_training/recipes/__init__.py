@@ -70,6 +70,7 @@ class Recipe(_Strict):
     queue_weight: Positive = 0.005
     repulsion_weight: Weight = 0.1
     gaussians_per_view: Count
+    concept_weight: Weight
     cell_weight: Weight
     vote_weight: Weight
 
