@@ -1,5 +1,6 @@
 """What the `cave` and `cave-train` commands share: one-line errors, and progress bars."""
 
+import io
 import sys
 
 import typer
@@ -17,6 +18,8 @@ def new_app(summary: str) -> typer.Typer:
 
 def run_app(app: typer.Typer) -> None:
     """A user's mistake gives one line on standard error, never a traceback."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name may not fit the terminal's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         sys.exit(app(standalone_mode=False))
     except CaveError as error:

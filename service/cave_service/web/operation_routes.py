@@ -30,7 +30,7 @@ async def model(request: Request) -> schemas.ModelDescription:
         terms=manifest.terms,
         classes=loaded.classes,
         concepts=loaded.concepts_per_class,
-        input_size=(manifest.framing.height, manifest.framing.width),
+        input_size=[manifest.framing.height, manifest.framing.width],
         device=runtime.device,
         provider=runtime.provider,
         figures=manifest.figures,

@@ -1,6 +1,6 @@
 """The answers' shapes, and the rest of what the OpenAPI document says about each route."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field
 
@@ -8,7 +8,7 @@ from cave import Pose, answers
 from cave.bundle.atlas import ConceptFacts, MeasuredOn
 from cave_service.problems import PROBLEM_JSON
 
-Corners = tuple[int, int, int, int]
+Corners = Annotated[list[int], Field(min_length=4, max_length=4)]
 
 
 class Concept(BaseModel):
@@ -84,7 +84,7 @@ class ModelDescription(BaseModel):
     terms: str
     classes: list[str]
     concepts: int = Field(description="For each class.")
-    input_size: tuple[int, int] = Field(description="Height and width.")
+    input_size: list[int] = Field(description="Height and width.")
     device: str
     provider: str
     figures: dict[str, Any] = Field(description="As measured for the model's card.")

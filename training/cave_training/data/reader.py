@@ -97,8 +97,10 @@ class _Reader:
 
     def object(self, row: Row) -> Object:
         label = unicodedata.normalize("NFC", " ".join(row.text("class").split()))
-        if not label or "/" in label or not label.isprintable():
-            raise row.error(f"class is {quoted(label)}: give a name in plain text, without '/'")
+        if not label:
+            raise row.error("class is empty")
+        if bad := [c for c in label if c == "/" or unicodedata.category(c) == "Cc"]:
+            raise row.error(f"class is {quoted(label)}, and {bad[0]!r} cannot be in a name")
         if (first := self._labels.setdefault(label.casefold(), label)) != label:
             raise row.error(f"{quoted(label)} and {quoted(first)} differ only by case: pick one")
         scene = self.scene(row)

@@ -3,6 +3,7 @@
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from cave.errors import quoted
+from cave_training.evaluation.conditions import OCCLUSIONS
 from cave_training.evaluation.dictionaries import Extraction
 
 USUAL = (
@@ -31,6 +32,10 @@ class Options(BaseModel):
     concepts: int | None = Field(None, ge=1)
     extraction: Extraction | None = None
     dense: bool = False
+
+    @property
+    def occlusions(self) -> list[str]:
+        return [list(OCCLUSIONS)[level - 1] for level in self.levels]
 
     @field_validator("measure")
     @classmethod

@@ -10,13 +10,13 @@ from safetensors.numpy import load
 
 from cave import Model, OptionError
 from cave.bundle.reading import Bundle
-from cave.graph.runtime import Device
+from cave.geometry.mesh import Mesh
 from cave_training.data.dataset import TRAIN, Dataset
 from cave_training.data.masks import read_masks
 from cave_training.data.reader import read_dataset, short_name
 from cave_training.evaluation import accuracy, attribution, dictionaries, selection
 from cave_training.evaluation.clusters import measure_clusters
-from cave_training.evaluation.conditions import CLEAN, CORRUPTIONS, OCCLUSIONS, REMOVALS
+from cave_training.evaluation.conditions import CLEAN, CORRUPTIONS, REMOVALS
 from cave_training.evaluation.context import measure_inside
 from cave_training.evaluation.explanations import MapTrial, measure_conservation, measure_maps
 from cave_training.evaluation.findings import Figure, Findings
@@ -25,7 +25,7 @@ from cave_training.evaluation.report import audit
 from cave_training.evaluation.report.document import Report, write_report
 from cave_training.evaluation.subject import BASELINE, BASELINE_FILE, Subject, Trial
 
-NEED_MAPS = ("consistency", "localisation", "conservation")
+NEED_CONCEPTS = ("consistency", "localisation", "conservation", "clusters")
 
 
 def evaluate(
@@ -35,7 +35,6 @@ def evaluate(
     options: Options,
     progress: Progress,
     cad: Path | None = None,
-    device: Device = "auto",
 ) -> Report:
     # Whatever a user can get wrong is checked before the long work starts.
     attribution.find_function(options.attribution)
@@ -45,7 +44,7 @@ def evaluate(
         raise OptionError(f"--cad {cad} is not a folder")
     dataset = selection.align(read_dataset(data, unposed=False), bundle)
     findings = Findings()
-    subject = _subject(Model(bundle, device), options, findings)
+    subject = _subject(Model(bundle), options, findings)
     trial = selection.make_trial(subject, dataset, options, findings, progress)
     for item in trial.objects:
         if item.masks:
@@ -55,7 +54,6 @@ def evaluate(
     torch.manual_seed(options.seed)
 
     wanted, gallery = set(options.measure), []
-    occlusions = [list(OCCLUSIONS)[level - 1] for level in options.levels]
     original = not (options.dense or options.concepts or options.extraction)
     names = {a.name: [c.name for c in a.concepts] for a in bundle.atlas} if original else {}
     predictions = None
@@ -64,47 +62,20 @@ def evaluate(
         predictions = audit.predictions(trial, scores, dataset.root)
         gallery = audit.confident_errors(trial, scores, dataset.root, names)
     if wanted & {"occlusion", "dictionaries"}:
-        accuracy.measure_conditions(trial, findings, occlusions)
+        accuracy.measure_conditions(trial, findings, options.occlusions)
     trial = replace(trial, subject=replace(subject, variants={}))
     if "corruption" in wanted:
         accuracy.measure_conditions(trial, findings, CORRUPTIONS)
     if "context" in wanted:
         _measure_context(trial, findings)
 
-    sampled = selection.sample(trial.objects, options.sample, options.seed)
     if options.dense:
-        reason = "dense matching has hundreds of Gaussians for each class, and no concepts to trace"
-        findings.skipped |= {name: reason for name in (*NEED_MAPS, "clusters") if name in wanted}
-        wanted -= {*NEED_MAPS, "clusters"}
-    method = functools.partial(
-        attribution.make_method, engine=subject.engine, network=bundle.network
-    )
-    if wanted & {"consistency", "localisation"}:
-        study = MapTrial(trial, sampled, method(options.attribution), options.top)
-        surfaces = (
-            {name: mesh for name, (mesh, _) in meshes.items()} if "consistency" in wanted else None
-        )
-        measure_maps(study, findings, CLEAN, surfaces, "localisation" in wanted)
-        for condition in occlusions if surfaces else ():
-            measure_maps(study, findings, condition, surfaces, localise=False)
-        if surfaces:
-            findings.details["meshes"] = {name: source for name, (_, source) in meshes.items()}
-    if "conservation" in wanted:
-        methods = {name: method(name) for name in (attribution.OURS, attribution.VANILLA)}
-        # Vanilla LRP is slow, and two objects of each class already give hundreds of maps.
-        few = selection.sample(sampled, 2, options.seed)
-        measure_conservation(
-            MapTrial(trial, few, subject.engine.maps, options.top), findings, methods
-        )
-    if "clusters" in wanted:
-        training = [o for o in dataset.objects_in(TRAIN) if o.label in subject.classes]
-        training = selection.sample(
-            [o for o in training if o not in trial.objects], options.sample, options.seed
-        )
-        gaussians = dictionaries.learnt_gaussians(
-            bundle, subject.engine.dictionary.concepts.shape[1]
-        )
-        measure_clusters(trial, findings, training, sampled, gaussians)
+        reason = "dense matching has hundreds of Gaussians for each class, and no concepts"
+        findings.skipped |= {name: reason for name in NEED_CONCEPTS if name in wanted}
+    else:
+        _measure_heatmaps(trial, findings, options, bundle, meshes)
+        if "clusters" in wanted:
+            _measure_clusters(trial, findings, options, bundle, dataset)
 
     findings.details["names"] = names
     report = Report(
@@ -157,6 +128,49 @@ def _measure_context(trial: Trial, findings: Findings) -> None:
         return
     accuracy.measure_conditions(replace(trial, objects=outlined), findings, REMOVALS)
     measure_inside(trial, findings)
+
+
+def _measure_heatmaps(
+    trial: Trial,
+    findings: Findings,
+    options: Options,
+    bundle: Bundle,
+    meshes: dict[str, tuple[Mesh, str]],
+) -> None:
+    engine, wanted = trial.subject.engine, options.measure
+    sampled = selection.sample(trial.objects, options.sample, options.seed)
+    method = functools.partial(attribution.make_method, engine=engine, network=bundle.network)
+    if "consistency" in wanted or "localisation" in wanted:
+        study = MapTrial(trial, sampled, method(options.attribution), options.top)
+        surfaces = (
+            {name: mesh for name, (mesh, _) in meshes.items()} if "consistency" in wanted else None
+        )
+        measure_maps(study, findings, CLEAN, surfaces, "localisation" in wanted)
+        if surfaces:
+            findings.details["meshes"] = {name: source for name, (_, source) in meshes.items()}
+            for condition in options.occlusions:
+                measure_maps(study, findings, condition, surfaces, localise=False)
+    if "conservation" in wanted:
+        # Vanilla LRP is slow, and two objects of each class already give hundreds of maps.
+        study = MapTrial(
+            trial, selection.sample(sampled, 2, options.seed), engine.maps, options.top
+        )
+        methods = {name: method(name) for name in (attribution.OURS, attribution.VANILLA)}
+        measure_conservation(study, findings, methods)
+
+
+def _measure_clusters(
+    trial: Trial, findings: Findings, options: Options, bundle: Bundle, dataset: Dataset
+) -> None:
+    scored, labels = set(trial.objects), {item.label for item in trial.objects}
+    others = [o for o in dataset.objects_in(TRAIN) if o.label in labels and o not in scored]
+    training, sampled = (
+        selection.sample(o, options.sample, options.seed) for o in (others, trial.objects)
+    )
+    count = trial.subject.engine.dictionary.concepts.shape[1]
+    measure_clusters(
+        trial, findings, training, sampled, dictionaries.learnt_gaussians(bundle, count)
+    )
 
 
 def _describe(data: Path, dataset: Dataset, trial: Trial, options: Options) -> dict[str, str | int]:
