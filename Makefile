@@ -1,0 +1,39 @@
+# Each target makes the virtual environment if need be, and installs only what it needs.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+SERVE_EXTRA := $(shell nvidia-smi -L >/dev/null 2>&1 && echo gpu || echo cpu)
+
+.PHONY: serve install train test lint lock
+
+serve: install
+	exec $(BIN)/cave serve $(ARGS)
+
+install: $(VENV)/.has-$(SERVE_EXTRA)
+
+# Installs the cave-train command.
+train: $(VENV)/.has-train
+
+test: $(VENV)/.has-test
+	$(BIN)/pytest $(ARGS)
+
+lint: $(VENV)/.has-test $(VENV)/.has-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/hadolint Dockerfile docker/training.Dockerfile
+
+# Pins the image's dependencies afresh.
+lock: $(BIN)/pip
+	$(BIN)/pip install --quiet uv
+	$(BIN)/uv pip compile pyproject.toml --extra gpu --universal --python-version 3.11 --upgrade \
+		--no-annotate --custom-compile-command "make lock" --quiet -o docker/constraints.txt
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit("CAVE needs Python 3.11 or later: try make PYTHON=python3.11" if sys.version_info < (3, 11) else 0)'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.has-%: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --editable '.$(if $(filter cpu,$*),,[$*])'
+	@touch $@
