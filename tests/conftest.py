@@ -1,0 +1,66 @@
+import os
+import shutil
+
+import pytest
+from hypothesis import settings
+
+import cave
+from tests.support.photos import ROOT, TINY, blobs, encode
+
+pytest.register_assert_rewrite("tests.support.servers")
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+for _name in [name for name in os.environ if name.startswith("CAVE_") and "_TEST_" not in name]:
+    del os.environ[_name]  # a developer's own settings must not reach the tests
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("CAVE_TEST_NO_SKIPS"):
+        report.outcome, report.longrepr = "failed", f"CI allows no skip: {report.longrepr[-1]}"
+    return report
+
+
+@pytest.fixture(scope="session")
+def model():
+    """The built-in model."""
+    return cave.load()
+
+
+@pytest.fixture(scope="session")
+def tiny():
+    return cave.load(TINY)
+
+
+@pytest.fixture(scope="session")
+def png():
+    return encode(blobs(0))
+
+
+@pytest.fixture(scope="session")
+def voc():
+    folder = ROOT.parent / "shared" / "voc-pose"
+    if not folder.is_dir():
+        pytest.skip("the voc-pose photos are not beside the checkout")
+    return folder
+
+
+@pytest.fixture
+def redis_server(tmp_path):
+    from tests.support.servers import RedisServer
+
+    if not shutil.which("redis-server"):
+        pytest.skip("redis-server is not installed")
+    server = RedisServer(tmp_path)
+    yield server
+    server.stop()
+
+
+@pytest.fixture(scope="module")
+def client(tiny):
+    from tests.support.servers import serving
+
+    with serving(tiny) as client:
+        yield client

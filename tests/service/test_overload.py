@@ -1,0 +1,166 @@
+import contextlib
+import http.client
+import signal
+import threading
+import time
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from cave.errors import OutOfMemoryError
+from tests.support.photos import TINY, blobs, encode
+from tests.support.servers import assert_problem, metric, serve_command, serving, wait_for
+
+DEPTH = 'cave_queue_depth{lane="explain"}'
+
+
+class Gate:
+    """Holds every explanation until it is opened."""
+
+    def __init__(self, explain):
+        self.explain, self.open, self.entered = explain, threading.Event(), 0
+
+    def __call__(self, *arguments, **options):
+        self.entered += 1
+        assert self.open.wait(30)
+        return self.explain(*arguments, **options)
+
+
+@pytest.fixture
+def gate(tiny, monkeypatch):
+    gate = Gate(tiny.explain)
+    monkeypatch.setattr(tiny, "explain", gate)
+    yield gate
+    gate.open.set()
+
+
+@pytest.fixture
+def pool():
+    with ThreadPoolExecutor(16) as pool:
+        yield pool
+
+
+def begin(client, body, length=None, route="/explain"):
+    """Send a request, or the start of one, and leave the answer unread."""
+    connection = http.client.HTTPConnection("127.0.0.1", client.base_url.port, timeout=30)
+    connection.request("POST", route, body, {"Content-Length": str(length or len(body))})
+    return connection
+
+
+def test_a_full_queue_refuses_and_starves_nothing_else(tiny, gate, pool, png):
+    with serving(tiny, queue_length=2) as client:
+        waiting = [pool.submit(client.post, "/explain", content=png) for _ in range(3)]
+        wait_for(lambda: metric(client, DEPTH) == 2)
+        assert_problem(refused := client.post("/explain", content=png), 503, "queue is full")
+        assert int(refused.headers["retry-after"]) >= 1
+        assert client.post("/classify", content=png).status_code == 200
+        for route in ("/healthz", "/readyz", "/concepts/spoon/mesh?size=64"):
+            assert client.get(route).status_code == 200
+        gate.open.set()
+        assert [future.result().status_code for future in waiting] == [200] * 3
+        assert metric(client, 'cave_refusals_total{code="queue_full"}') == 1
+
+
+def test_the_wait_is_limited_and_no_slot_leaks(tiny, gate, pool, png):
+    with serving(tiny, queue_seconds=0.2) as client:
+        running = pool.submit(client.post, "/explain", content=png)
+        wait_for(lambda: gate.entered)
+        assert_problem(client.post("/explain", content=png), 503, "0.2 s")
+        gate.open.set()
+        assert (
+            running.result().status_code == client.post("/explain", content=png).status_code == 200
+        )
+        assert gate.entered == 2
+
+
+def test_work_for_a_client_that_has_gone_is_dropped(tiny, gate, png):
+    with serving(tiny) as client:
+        quitters = [begin(client, png) for _ in range(6)]
+        wait_for(lambda: metric(client, DEPTH) == 5)
+        for connection in quitters:
+            connection.close()
+        wait_for(lambda: metric(client, DEPTH) == 0)
+        gate.open.set()
+        assert client.post("/explain", content=png).status_code == 200 and gate.entered == 2
+
+
+def test_stalled_uploads_hold_no_worker_and_time_out(tiny, png):
+    with serving(tiny, queue_length=0, upload_seconds=1) as client:
+        stalled = [begin(client, png[:50], len(png)) for _ in range(50)]
+        assert client.post("/explain", content=png).status_code == 200
+        assert {connection.getresponse().status for connection in stalled} == {408}
+
+
+def test_an_oversized_body_is_refused_before_it_is_sent(client):
+    assert begin(client, b"x", 41_000_000).getresponse().status == 413
+
+
+def test_large_uploads_share_a_budget_that_small_ones_skip(tiny, png):
+    large = png + bytes(1_500_000)
+    with serving(tiny, upload_memory=1_200_000) as client:
+        budget = client.app.state.service.uploads
+        with contextlib.closing(begin(client, large, len(large) + 1)):
+            wait_for(lambda: budget.held >= 1_000_000)
+            assert_problem(client.post("/classify", content=large), 503, "large uploads")
+            assert client.post("/classify", content=png).status_code == 200
+        wait_for(lambda: budget.held == 0)
+        assert client.post("/classify", content=large + large).status_code == 200
+
+
+def test_concurrent_answers_equal_serial_ones(tiny, pool):
+    jobs = [
+        (route, encode(blobs(seed))) for seed in range(8) for route in ("/classify", "/explain")
+    ]
+    with serving(tiny, classify_workers=3, explain_workers=3) as client:
+        serial = [client.post(route, content=photo).json() for route, photo in jobs]
+        assert (
+            list(pool.map(lambda job: client.post(job[0], content=job[1]).json(), jobs)) == serial
+        )
+
+
+@pytest.mark.parametrize(
+    ("error", "status"),
+    [(OutOfMemoryError("no memory"), 503), (ZeroDivisionError("a secret"), 500)],
+)
+def test_a_failure_in_the_model_fails_one_request(client, tiny, png, monkeypatch, error, status):
+    def fail(*arguments):
+        raise error
+
+    with monkeypatch.context() as patch:
+        patch.setattr(tiny.engine.runtime, "relevance", fail)
+        assert_problem(reply := client.post("/explain", content=png), status)
+    assert "secret" not in reply.text and client.post("/explain", content=png).status_code == 200
+
+
+def test_probes_answer_and_requests_wait_while_the_model_loads(tiny, pool, png):
+    loading = Future()
+    with serving(loading, ready=False) as client:
+        assert_problem(client.get("/readyz"), 503, "loading")
+        early = pool.submit(client.post, "/classify", content=png)
+        loading.set_result(tiny)
+        assert early.result().status_code == client.get("/readyz").status_code == 200
+
+
+def test_sigterm_finishes_the_requests_in_flight(tmp_path):
+    photo = encode(blobs(0, (1000, 900)), "JPEG")
+    with serve_command(tmp_path, "--model", TINY) as client:
+        connections = [begin(client, photo) for _ in range(12)]
+        wait_for(lambda: metric(client, DEPTH) >= 3)
+        time.sleep(0.1)
+        client.process.send_signal(signal.SIGTERM)
+        replies = [connection.getresponse() for connection in connections]
+        assert [(reply.status, reply.read()[:1]) for reply in replies] == [(200, b"{")] * 12
+        assert client.process.wait(20) == 0
+
+
+@pytest.mark.skipif(not Path("/proc/self/status").exists(), reason="memory is read from /proc")
+def test_memory_is_flat_over_500_explanations(tmp_path):
+    photos = [encode(blobs(seed, (200 + 9 * seed, 150)), "JPEG") for seed in range(10)]
+    with serve_command(tmp_path, "--model", TINY) as client:
+        sizes = []
+        for call in range(500):
+            assert client.post("/explain", content=photos[call % 10]).status_code == 200
+            if call in (99, 499):
+                sizes.append(metric(client, "process_resident_memory_bytes"))
+    assert sizes[1] - sizes[0] < 10e6  # one explanation's maps alone are 0.5 MB

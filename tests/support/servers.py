@@ -1,0 +1,124 @@
+"""Real servers on loopback, for as long as a test needs them."""
+
+import contextlib
+import json
+import os
+import socket
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+import httpx
+import redis
+import uvicorn
+
+from cave_service.app import create_app
+from cave_service.settings import Settings
+
+BIN = Path(sys.executable).parent
+
+
+def wait_for(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        with contextlib.suppress(httpx.TransportError, redis.RedisError):
+            if result := condition():
+                return result
+        time.sleep(0.03)
+    raise TimeoutError(f"still false after {seconds} s")
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def client_for(port):
+    return httpx.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False, timeout=60)
+
+
+def metric(client, name):
+    lines = client.get("/metrics").text.splitlines()
+    return next((float(line.rpartition(" ")[2]) for line in lines if line.startswith(name)), 0)
+
+
+class RedisServer:
+    def __init__(self, folder):
+        self.port, self.folder = free_port(), folder
+        self.url = f"redis://127.0.0.1:{self.port}/0"
+        self.client = redis.Redis.from_url(self.url, socket_timeout=2)
+        self.start()
+
+    def start(self):
+        command = ["redis-server", "--bind", "127.0.0.1", "--port", str(self.port), "--save", ""]
+        self.process = subprocess.Popen(command, cwd=self.folder, stdout=subprocess.DEVNULL)
+        wait_for(self.client.ping)
+
+    def stop(self):
+        self.process.kill()
+        self.process.wait()
+
+
+@contextlib.contextmanager
+def serving(model, ready=True, **settings):
+    """The application under uvicorn in a thread, so that a test can reach into it."""
+    app, port = create_app(Settings(**settings), model), free_port()
+    server = uvicorn.Server(
+        uvicorn.Config(app, port=port, log_config=None, timeout_graceful_shutdown=2)
+    )
+    thread = threading.Thread(target=server.run)
+    thread.start()
+    try:
+        with client_for(port) as client:
+            wait_for(lambda: client.get("/readyz" if ready else "/healthz").status_code == 200)
+            client.app = app
+            yield client
+    finally:
+        server.should_exit = True
+        thread.join()
+
+
+@contextlib.contextmanager
+def serve_command(folder, *arguments, **variables):
+    """`cave serve` as its own process. `client.logs()` reads its JSON lines."""
+    port, log = free_port(), folder / "log"
+    with log.open("w") as file:
+        command = [BIN / "cave", "serve", "--port", str(port), *arguments]
+        process = subprocess.Popen(command, stdout=file, env=os.environ | variables)
+    try:
+        with client_for(port) as client:
+            wait_for(lambda: client.get("/readyz").status_code == 200)
+            client.process = process
+            client.logs = lambda: [json.loads(line) for line in log.read_text().splitlines()]
+            yield client
+    finally:
+        process.kill()
+        process.wait()
+
+
+def command(name, *arguments, cwd=None, **variables):
+    return subprocess.run(
+        [BIN / name, *map(str, arguments)],
+        capture_output=True,
+        text=True,
+        cwd=cwd,
+        env=os.environ | variables,
+        timeout=600,
+    )
+
+
+def assert_one_line_error(result, *words):
+    assert result.returncode != 0
+    (line,) = result.stderr.splitlines()
+    assert all(word in line for word in ("error:", *words)), line
+
+
+def assert_problem(reply, status, *words):
+    assert reply.status_code == status, reply.text
+    assert reply.headers["content-type"] == "application/problem+json"
+    body = reply.json()
+    assert body["status"] == status and body["title"] and body["code"]
+    assert all(word in body["detail"] for word in words), body["detail"]
+    assert len(reply.content) < 4096

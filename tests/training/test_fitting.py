@@ -1,0 +1,102 @@
+import math
+
+import numpy as np
+import pytest
+import torch
+
+from cave.photos.framing import IMAGENET_DEVIATION, IMAGENET_MEAN
+from cave_training.concepts import cluster, concept_vectors, often_seen
+from cave_training.data.reader import read_dataset
+from cave_training.data.volumes import make_volumes
+from cave_training.fitting import losses
+from cave_training.fitting.banks import Banks
+from cave_training.fitting.baseline import GAIN, Baseline
+from cave_training.fitting.views import ViewSampler
+from cave_training.network import Backbone, Network
+from cave_training.recipes import load_recipe
+from tests.support.rendered import SMALL
+
+
+def test_the_contrastive_loss_is_equation_f1():
+    torch.manual_seed(0)
+    banks, features = Banks(2, 4, 3, 5), torch.nn.functional.normalize(torch.randn(3, 5), dim=1)
+    labels, gaussians = [0, 1, 1], [2, 0, 3]
+    neighbours = torch.tensor([[0, 1, 1, 0], [1, 0, 0, 0], [1, 1, 1, 1]]).bool()
+    total = 0
+    for f, y, k, near in zip(features, labels, gaussians, neighbours, strict=True):
+        odds = (banks.gaussians @ f / 0.07).exp()
+        own = sum(odds[y, j] for j in range(4) if j == k or not near[j])
+        background = 0.005 * (banks.queue @ f / 0.07).exp().sum()
+        total -= math.log(odds[y, k] / (own + odds[1 - y].sum() + background))
+    found = losses.contrastive(
+        features, torch.tensor(labels), torch.tensor(gaussians), neighbours, banks, 0.07, 0.005
+    )
+    assert found.item() == pytest.approx(total / 3, rel=1e-5)
+
+
+def test_a_gaussian_moves_by_momentum_and_only_when_seen():
+    banks = Banks(2, 2, 3, 2)
+    banks.averages[:] = torch.tensor([1.0, 0])
+    banks.blend(
+        torch.tensor([1]), torch.tensor([[[0, 1.0], [0, 1.0]]]), torch.tensor([[0.5, 0]]), 0.9
+    )
+    moved = np.array([0.9, 0.05]) / math.hypot(0.9, 0.05)
+    assert banks.gaussians.flatten().tolist() == pytest.approx([1, 0, 1, 0, *moved, 1, 0])
+    newest = banks.queue[0].clone()
+    banks.enqueue(torch.ones(2, 2))
+    assert torch.equal(banks.queue, torch.stack([torch.ones(2), torch.ones(2), newest]))
+
+
+def test_a_point_samples_the_cell_that_it_lies_in():
+    features = torch.eye(6).reshape(1, 6, 2, 3)
+    assert losses.sample_features(features, torch.tensor([[[20.0, 12.0]]]), (24, 16))[
+        0, 0, 5
+    ] == pytest.approx(1)
+
+
+def test_rare_gaussians_are_left_out_of_concepts():
+    features = np.array([[1, 0.1], [1, -0.1], [0.1, 1], [-0.1, 1], [-1, 0]])
+    members = cluster(features, often_seen(np.array([0.5, 0.1, 0.9, 0.3, 0.09]), 0.1, 2), 2, 0)
+    assert members[4] == -1
+    assert np.sort(concept_vectors(features, members, 2), axis=0) == pytest.approx(
+        np.array([[0, 0], [1, 1]])
+    )
+    assert often_seen(np.array([0.01, 0.03, 0.02]), 0.1, 2).tolist() == [False, True, True]
+
+
+def test_gaussians_fall_on_their_own_part_of_the_object_even_when_flipped(rendered):
+    """The rendered cars are coloured by position: greener to the rear, and bluer higher up."""
+    recipe = load_recipe("quick", [*SMALL, "views.occluded=0", "views.grey=0", "views.scenes=0"])
+    dataset = read_dataset(rendered)
+    volumes = make_volumes(dataset, recipe)
+    views, car, agreements = ViewSampler(dataset, volumes, recipe), dataset.classes.index("car"), []
+    for view in (views[index] for index in range(150)):
+        seen = view.facing > 0.3
+        if view.label == car and seen.any() and np.ptp(volumes[car].positions[seen, 1]) > 0.5:
+            x, y = view.points[seen].astype(int).T
+            pixels = view.image[:, y, x].T * IMAGENET_DEVIATION + IMAGENET_MEAN
+            agreements.append(np.corrcoef(pixels[:, 1], volumes[car].positions[seen, 1])[0, 1])
+            assert view.allowed[y // 8, x // 8, car].mean() > 0.8
+    assert len(agreements) > 15 and np.quantile(agreements, 0.2) > 0.3
+
+
+def test_folding_changes_neither_the_backbone_nor_the_baseline():
+    torch.manual_seed(0)
+    backbone, baseline, images = Backbone().eval(), Baseline(3), torch.randn(4, 3, 64, 64)
+    backbone.load_pretrained("timm/resnet50.a1_in1k")
+    with torch.no_grad():
+        coarse = backbone(images)[2]
+        assert torch.allclose(backbone.folded()(images)[2], coarse, atol=1e-3)
+        baseline.loss(coarse, torch.tensor([0, 1, 2, 0]), torch.ones(4))
+        pooled, folded = coarse.mean(dim=(2, 3)), baseline.eval().folded()
+        expected = GAIN * baseline.linear(baseline.norm(pooled))
+    assert pooled.numpy() @ folded["weight"].T + folded["bias"] == pytest.approx(
+        expected.numpy(), abs=1e-5
+    )
+
+
+def test_the_decoders_have_their_documented_sizes():
+    with torch.device("meta"):
+        paper, quick = Network("paper"), Network("quick")
+    assert round(sum(p.numel() for p in paper.parameters()) / 1e6) == 81
+    assert round(sum(p.numel() for p in quick.decoder.parameters()) / 1e6) == 2

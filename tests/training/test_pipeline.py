@@ -1,0 +1,150 @@
+import numpy as np
+import pytest
+import torch
+
+import cave
+from cave.terminal import progress_bars
+from cave_training import pipeline
+from cave_training.calibration import fit_probabilities, fit_threshold
+from cave_training.data.dataset import HELD_OUT, TRAIN
+from cave_training.data.reader import read_dataset
+from cave_training.data.volumes import make_volumes
+from cave_training.errors import CheckpointError
+from cave_training.fitting import loop
+from cave_training.fitting.views import ViewSampler
+from cave_training.recipes import load_recipe
+from tests.support.photos import blobs
+from tests.support.rendered import SMALL
+from tests.support.servers import assert_one_line_error, command
+
+QUIET = progress_bars(show=False)
+
+
+def test_a_run_gives_a_model_that_has_learnt(trained, rendered):
+    model = cave.load(trained)
+    figures = model.bundle.manifest.figures
+    assert figures["accuracy.boxed"]["value"] > 0.9 and figures["accuracy.boxed"]["n"] == 24
+    assert (
+        figures["baseline.boxed"]["value"] > 0.7 and figures["conservation_worst"]["value"] < 1e-3
+    )
+    assert model.explain(rendered / "photos/car35.png").label == "car"
+    assert model.classify(blobs(5000, (128, 112))).label is None
+    assert "CC0" in (trained / "MODEL_CARD.md").read_text("utf-8")
+
+
+def test_the_atlas_uses_the_right_meshes_and_concepts_sit_apart_on_them(trained):
+    pages = cave.load(trained).bundle.atlas
+    assert [page.measured_on.mesh for page in pages] == ["seat.ply", "built-in", "volume"]
+    for page in pages:
+        importance = [concept.importance for concept in page.concepts]
+        assert importance == sorted(importance, reverse=True) and 0 < page.consistency < 1
+        assert len({concept.name for concept in page.concepts}) == 6
+        assert page.concepts[0].on_mesh > 0.15  # so the seat was scaled down from millimetres
+        found = page.relevance[page.relevance.any(axis=1)]
+        centres = found @ page.mesh.centres / found.sum(axis=1, keepdims=True)
+        assert np.ptp(centres, axis=0).max() > 0.1
+
+
+def test_a_bundle_holds_no_path_of_this_machine(trained, rendered):
+    for name in ("manifest.json", "network.onnx", "MODEL_CARD.md"):
+        content = (trained / name).read_bytes()
+        assert str(rendered.parent).encode() not in content and b".py" not in content
+
+
+def test_fitting_sees_only_training_photos(rendered):
+    recipe = load_recipe("quick", SMALL)
+    dataset = read_dataset(rendered).set_aside(0.1, HELD_OUT, 0)
+    views = ViewSampler(dataset, make_volumes(dataset, recipe), recipe)
+    assert {scene.split for scene in [o.scene for o in views.objects] + views.backgrounds} == {
+        TRAIN
+    }
+    assert (len(views.objects), len(views.occluders.photos)) == (81, 18)
+
+
+def test_an_interrupted_run_ends_where_an_unbroken_one_does(rendered, tmp_path, monkeypatch):
+    recipe = load_recipe(
+        "quick", [*SMALL, "epochs=3", "framing.height=32", "framing.width=32", "batch_size=30"]
+    )
+    dataset = read_dataset(rendered)
+    volumes = make_volumes(dataset, recipe)
+    unbroken = loop.fit(dataset, volumes, recipe, tmp_path / "a.pt", QUIET).state_dict()
+    save = loop.save_checkpoint
+
+    def save_and_die(*arguments):
+        save(*arguments)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(loop, "save_checkpoint", save_and_die)
+        loop.fit(dataset, volumes, recipe, tmp_path / "b.pt", QUIET)
+    resumed = loop.fit(dataset, volumes, recipe, tmp_path / "b.pt", QUIET).state_dict()
+    assert all(torch.equal(unbroken[name], resumed[name]) for name in unbroken)
+
+    torch.save({"version": 2}, tmp_path / "newer.pt")
+    (tmp_path / "damaged.pt").write_text("oops")
+    for name, words in (("newer.pt", "upgrade"), ("damaged.pt", "delete it")):
+        with pytest.raises(CheckpointError, match=words):
+            loop.fit(dataset, volumes, recipe, tmp_path / name, QUIET)
+
+
+def test_the_paper_recipe_runs_from_viewpoints_alone(rendered, tmp_path):
+    """No split, distance, centre or background photos; a trained backbone, at a reduced size."""
+    lines = [line.split(",") for line in (rendered / "objects.csv").read_text().splitlines()]
+    kept = [[*cells[:2], *cells[3:9]] for cells in lines[:1] + lines[1::6]]
+    (tmp_path / "photos").symlink_to(rendered / "photos")
+    (tmp_path / "few.csv").write_text("\n".join(map(",".join, kept)))
+    recipe = load_recipe("paper", [*SMALL, "epochs=1", "framing.height=32", "framing.width=64"])
+    manifest = pipeline.run(tmp_path / "few.csv", tmp_path / "out", recipe, QUIET, tmp_path)
+    model = cave.load(tmp_path / "out")
+    assert manifest.backbone is None and not len(model.bundle.dictionary.background)
+    answer = model.explain(rendered / "photos/car0.png")
+    assert sum(answer.logits.values()) > 0.5 and answer.conservation.error < 1e-3
+    assert "no background photos" in (tmp_path / "out/MODEL_CARD.md").read_text("utf-8")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["--set", "epoch=1"], "epoch"),
+        (["--set", "epochs=0"], "epochs"),
+        (["--set", "epochs"], "KEY=VALUE"),
+        (["--set", "concepts=500"], "gaussians"),
+        (["--set", "meshes.zebra=z.obj"], "zebra"),
+        (["--recipe", "slow"], "quick, paper"),
+    ],
+)
+def test_a_mistake_gives_one_line(rendered, tmp_path, arguments, words):
+    assert_one_line_error(
+        command("cave-train", "run", rendered, "--out", tmp_path / "m", *arguments), words
+    )
+
+
+def test_a_bundle_is_not_replaced_without_force(rendered, trained):
+    assert_one_line_error(command("cave-train", "run", rendered, "--out", trained), "--force")
+
+
+def test_a_recipe_file_changes_its_base_and_carries_a_version(tmp_path):
+    path = tmp_path / "mine.toml"
+    path.write_text('\ufeffversion = 1\nbase = "paper"\n[framing]\nwidth = 640\n', "utf-8")
+    recipe = load_recipe(str(path), ["framing.height=320", "terms=free for all"])
+    assert (recipe.decoder, recipe.framing.width, recipe.framing.height) == ("paper", 640, 320)
+    assert recipe.terms == "free for all"
+    path.write_text("version = 2")
+    with pytest.raises(cave.CaveError, match="upgrade"):
+        load_recipe(str(path))
+
+
+def test_calibration_recovers_a_planted_law():
+    random = np.random.default_rng(0)
+    logits = random.random((20_000, 3)) ** 4
+    odds = (logits + 0.05) ** 2
+    truth = (
+        random.random((20_000, 1)) > (odds / odds.sum(axis=1, keepdims=True)).cumsum(axis=1)
+    ).sum(axis=1)
+    assert fit_probabilities(logits, truth) == pytest.approx((2, 0.05), rel=0.15)
+
+
+def test_the_threshold_keeps_97_percent_and_takes_the_middle_of_a_gap():
+    known = np.linspace(0.4, 0.6, 101)
+    assert fit_threshold(known, np.array([0.1, 0.5])) == pytest.approx(0.406)
+    assert fit_threshold(known, np.array([0.1])) == pytest.approx(0.253)
