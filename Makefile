@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 SERVE_EXTRA := $(shell nvidia-smi -L >/dev/null 2>&1 && echo gpu || echo cpu)
 
-.PHONY: serve install train test lint lock
+.PHONY: serve install train test lint bench lock
 
 serve: install
 	exec $(BIN)/cave serve $(ARGS)
@@ -23,6 +23,9 @@ lint: $(VENV)/.has-test $(VENV)/.has-lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/hadolint Dockerfile docker/training.Dockerfile
+
+bench: $(VENV)/.has-bench
+	$(BIN)/python -m benchmarks $(ARGS)
 
 # Pins the image's dependencies afresh.
 lock: $(BIN)/pip

@@ -17,6 +17,7 @@ services:
       # These come from the shell or from .env, when they are set there.
       CAVE_MODEL:
       CAVE_THREADS:
+      CAVE_BATCH:
       CAVE_API_KEYS:
       CAVE_CORS_ORIGINS:
       CAVE_LOG_LEVEL:

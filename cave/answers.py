@@ -3,6 +3,7 @@
 import base64
 import io
 import os
+import zlib
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
@@ -157,8 +158,9 @@ def _encode_map(values: Floats, encoding: HeatmapEncoding) -> dict[str, Any] | N
         np.save(encoded, values)
     elif encoding == "png":
         scale = float(values.max())
-        pixels = (values / (scale or 1) * 255).round().astype(np.uint8)
-        Image.fromarray(pixels).save(encoded, "PNG", compress_level=2)
+        pixels = (values / (scale or 1) * 255 + 0.5).astype(np.uint8)
+        # Once PNG has filtered a smooth map, run lengths are both faster and smaller.
+        Image.fromarray(pixels).save(encoded, "PNG", compress_level=1, compress_type=zlib.Z_RLE)
     else:
         raise OptionError(f"heatmap must be png, npy or none, not {quoted(encoding)}")
     height, width = values.shape

@@ -7,11 +7,13 @@ is served.
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property, partial
 
 import numpy as np
 from PIL import Image
 
 from cave.arrays import Floats
+from cave.batching import Batcher
 from cave.graph.runtime import ForwardPass, Runtime
 from cave.matching import Dictionary, Match
 from cave.photos.box import Box
@@ -22,7 +24,8 @@ from cave.photos.framing import Frame, Framing, network_input
 @dataclass(frozen=True)
 class Reading:
     frame: Frame
-    view: Image.Image  # the frame's region, at its `view_size`
+    image: Floats  # what the network read
+    view: Image.Image  # the frame's region; at its `view_size`, if the reading is traceable
     forward: ForwardPass
     match: Match
     seconds: dict[str, float]  # by stage
@@ -34,24 +37,46 @@ class Engine:
     dictionary: Dictionary
     framing: Framing
 
-    def read(self, photo: Photo, box: Box) -> Reading:
+    def read(self, photo: Photo, box: Box, traceable: bool = True) -> Reading:
+        """A reading that need not be `traceable` is faster, and may share a batch."""
         start = time.perf_counter()
         frame = self.framing.frame(photo.size, box)
-        view = photo.crop(frame.region, frame.view_size)
+        view = photo.crop(frame.region, frame.draft_size if photo.drafts else frame.view_size)
+        image = network_input(frame.canvas(view))
+        if traceable and view.size != frame.view_size:
+            view = photo.crop(frame.region, frame.view_size)
         decoded = time.perf_counter()
-        forward = self.runtime.forward(network_input(frame.canvas(view)))
-        match = self.dictionary.match(forward.features, frame.counted())
+        if traceable:
+            forward = self.runtime.forward(image, self.dictionary.vectors)
+        else:
+            forward = self._batcher(image)
+        match = self.dictionary.pay(forward.nearest, forward.cosines, frame.counted())
         seconds = {"decode": decoded - start, "forward": time.perf_counter() - decoded}
-        return Reading(frame, view, forward, match, seconds)
+        return Reading(frame, image, view, forward, match, seconds)
 
-    def maps(self, reading: Reading, label: int, concepts: Sequence[int]) -> Floats:
-        """Each concept's relevance on the canvas: (n, H, W)."""
+    def maps(
+        self, reading: Reading, label: int, concepts: Sequence[int], exact: bool = False
+    ) -> Floats:
+        """Each concept's relevance on the canvas: (n, H, W).
+
+        They follow their class's routes, unless `exact`: then each takes a pass of its own.
+        """
         match = reading.match
-        payments = [match.payments * match.cells(label, concept) for concept in concepts]
-        return self.trace(reading, np.reshape(payments, (-1, *match.payments.shape)))
+        parts = [match.payments * match.cells(label, concept) for concept in concepts]
+        if exact and parts:
+            return np.array([self.trace(reading, part) for part in parts])
+        payments = np.reshape(parts, (-1, *match.payments.shape))
+        return self._relevance(reading, match.paid_to(label), payments)
 
     def trace(self, reading: Reading, payments: Floats) -> Floats:
-        """Relevance on the canvas for any (n, h, w) selection of the match's payments."""
-        vectors = self.dictionary.concepts.reshape(-1, self.dictionary.concepts.shape[2])
-        directions = vectors[reading.match.winners].transpose(2, 0, 1)  # unpaid cells carry none
-        return self.runtime.relevance(reading.forward, directions, payments)
+        """The exact relevance (H, W) of any (h, w) selection of the match's payments."""
+        return self._relevance(reading, payments, payments[None])[0]
+
+    def _relevance(self, reading: Reading, whole: Floats, payments: Floats) -> Floats:
+        directions = self.dictionary.vectors[reading.forward.nearest]
+        return self.runtime.relevance(reading.forward, directions, whole, payments)
+
+    @cached_property
+    def _batcher(self) -> Batcher[Floats, ForwardPass]:
+        match = partial(self.runtime.match, vectors=self.dictionary.vectors)
+        return Batcher(match, self.runtime.batch)

@@ -1,6 +1,7 @@
 """Concept matching (Eq. 2), and turning its logits into probabilities and a label."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
@@ -22,6 +23,9 @@ class Match:
     def recognition(self) -> float:
         return float(self.logits.max())
 
+    def paid_to(self, label: int) -> Floats:
+        return self.payments * (self.winners // self.contributions.shape[1] == label)
+
     def cells(self, label: int, concept: int) -> Bools:
         return self.winners == label * self.contributions.shape[1] + concept
 
@@ -33,18 +37,24 @@ class Dictionary:
     concepts: Floats  # classes, D, C
     background: Floats  # B, C
 
-    def match(self, features: Floats, counted: Bools) -> Match:
-        """Give each counted cell of `features` (C, h, w) to its one best concept.
+    @cached_property
+    def vectors(self) -> Floats:
+        """Every class's concepts in turn, and then the background's."""
+        return np.concatenate([self.concepts.reshape(-1, self.concepts.shape[2]), self.background])
 
-        The cell pays (cosine + 1) / 2, over the number of cells counted, to that concept's
-        class. Background concepts win cells and pay nobody.
+    def match(self, features: Floats, counted: Bools) -> Match:
+        """Give each counted cell of `features` (C, h, w) to its one best concept."""
+        cosines = np.einsum("kc,chw->hwk", self.vectors, unit(features, axis=0), optimize=True)
+        return self.pay(cosines.argmax(axis=-1), cosines.max(axis=-1), counted)
+
+    def pay(self, best: Ints, cosines: Floats, counted: Bools) -> Match:
+        """Each cell pays (cosine + 1) / 2, over the number counted, to its `best` vector's class.
+
+        Background concepts win cells and pay nobody.
         """
-        classes, size, channels = self.concepts.shape
-        vectors = np.concatenate([self.concepts.reshape(-1, channels), self.background])
-        cosines = np.einsum("kc,chw->hwk", vectors, unit(features, axis=0), optimize=True)
-        best = cosines.argmax(axis=-1)
+        classes, size, _ = self.concepts.shape
         paid = counted & (best < classes * size)
-        payments = paid * (cosines.max(axis=-1).clip(-1, 1).astype(float) + 1) / 2 / counted.sum()
+        payments = paid * (cosines.clip(-1, 1).astype(float) + 1) / 2 / counted.sum()
         contributions = np.bincount(best[paid], payments[paid], classes * size).astype(float)
         return Match(np.where(paid, best, -1), payments, contributions.reshape(classes, size))
 

@@ -16,7 +16,8 @@ from cave.engine import Engine, Reading
 from cave.errors import NotFoundError, OptionError, quoted
 from cave.geometry.camera import Pose
 from cave.geometry.pose import estimate_pose
-from cave.graph.runtime import Device, Runtime
+from cave.graph.runtime import Runtime
+from cave.graph.sessions import Device
 from cave.photos.box import BoxLike, resolve_box
 from cave.photos.decoding import Limits, Photo, PhotoSource
 from cave.pictures.palette import colour
@@ -31,12 +32,14 @@ def load(
     *,
     limits: Limits | None = None,
     threads: int = 0,
+    batch: int = 0,
 ) -> "Model":
     """Load the built-in model, a name in the model store, or a bundle's folder.
 
-    `threads` is how many CPU threads one photo uses; 0 is one for each core.
+    `threads` is how many CPU threads one photo uses; 0 is one for each core. `batch` is how many
+    concurrent `classify` calls may share a forward pass; 0 is 8 on a GPU, and 1 on a CPU.
     """
-    return Model(Bundle(locate(model)), device, limits=limits, threads=threads)
+    return Model(Bundle(locate(model)), device, limits=limits, threads=threads, batch=batch)
 
 
 class Model:
@@ -49,12 +52,13 @@ class Model:
         *,
         limits: Limits | None = None,
         threads: int = 0,
+        batch: int = 0,
     ) -> None:
         manifest = bundle.manifest
         self.bundle, self.limits = bundle, limits or Limits()
         self.name, self.version, self.classes = manifest.name, manifest.version, manifest.classes
         self.concepts_per_class: int = bundle.dictionary.concepts.shape[1]
-        runtime = Runtime(bundle.network(), device, threads)
+        runtime = Runtime(bundle.network(), device, threads, batch)
         self.engine = Engine(runtime, bundle.dictionary, manifest.framing)
 
     def classify(
@@ -67,7 +71,7 @@ class Model:
         pose: bool = False,
     ) -> Classification:
         """Classify `photo`, or its `box`, and list the strongest `concepts` (5) of `target`."""
-        return self._classify(photo, box, concepts, target, pose)[0]
+        return self._classify(photo, box, concepts, target, pose, traceable=False)[0]
 
     def explain(
         self,
@@ -77,12 +81,16 @@ class Model:
         concepts: int | None = None,
         target: str | None = None,
         pose: bool = False,
+        exact: bool = False,
     ) -> Explanation:
-        """As `classify`, with a heatmap for each concept listed."""
-        answer, reading = self._classify(photo, box, concepts, target, pose)
+        """As `classify`, with a heatmap for each concept listed.
+
+        `exact` gives each concept a backward pass of its own, instead of sharing its class's.
+        """
+        answer, reading = self._classify(photo, box, concepts, target, pose, traceable=True)
         start = time.perf_counter()
         indices = [concept.index for concept in answer.concepts]
-        maps = self.engine.maps(reading, self.classes.index(answer.target), indices)
+        maps = self.engine.maps(reading, self.classes.index(answer.target), indices, exact)
         explained = []
         for concept, canvas_map in zip(answer.concepts, maps, strict=True):
             heatmap, padding = reading.frame.to_view(canvas_map)
@@ -138,23 +146,24 @@ class Model:
         concepts: int | None,
         target: str | None,
         pose: bool,
+        traceable: bool,
     ) -> tuple[Classification, Reading]:
         count, label = self.check_options(concepts, target)
         start = time.perf_counter()
         photo = Photo(source, self.limits)
         opening = time.perf_counter() - start
-        reading = self.engine.read(photo, resolve_box(box, photo.size))
+        reading = self.engine.read(photo, resolve_box(box, photo.size), traceable)
 
         manifest, logits = self.bundle.manifest, reading.match.logits
         probabilities = manifest.calibration.probabilities(logits)
         best = int(logits.argmax())
         label = best if label is None else label
-        score, threshold = float(logits[best]), manifest.calibration.threshold
+        score, threshold = reading.match.recognition, manifest.calibration.threshold
         answer = Classification(
             model=answers.ModelInfo(self.name, self.version, manifest.terms),
             engine=answers.EngineInfo(__version__, self.engine.runtime.provider, "fp32"),
             image=answers.ImageInfo(*photo.size, photo.sha256),
-            label=self.classes[best] if score > 0 and score >= threshold else None,
+            label=self.classes[best] if manifest.calibration.recognises(np.array(score)) else None,
             confidence=float(probabilities[best]),
             recognition=answers.Recognition(score, threshold),
             logits=dict(zip(self.classes, logits.tolist(), strict=True)),

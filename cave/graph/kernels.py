@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from cave.arrays import Floats
+from cave.arrays import Floats, Ints
 from cave.errors import BundleError
 from cave.graph.network import Layer
 
@@ -36,9 +36,6 @@ class Window:
             given.get("group", 1),
         )
 
-    def attributes(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("strides", "dilations", "pads", "group")}
-
     @property
     def skips_pixels(self) -> bool:
         return self.kernel == (1, 1) and self.strides != (1, 1) and not any(self.pads)
@@ -48,12 +45,20 @@ class Window:
         reach = tuple(stride - 1 for stride in self.strides)
         return replace(self, kernel=tuple(2 * r + 1 for r in reach), pads=reach * 2)
 
-    def unstrided(self) -> "Window":
-        return replace(self, strides=(1, 1))
+    def links(self, before: Sequence[int], after: Sequence[int]) -> tuple[Ints, Ints]:
+        """For each tap: the input that each output reads, and the output that reads each input.
 
-    def reversed(self) -> "Window":
-        """At stride 1, the window of the transpose, as a convolution with flipped weights."""
-        return replace(self, pads=tuple((np.tile(self._reach, 2) - self.pads).tolist()))
+        Positions are flat. One past the last stands for none, and the first list ends with that.
+        """
+        inputs, outputs = int(np.prod(before)), int(np.prod(after))
+        taps = np.indices(self.kernel).reshape(2, -1, 1) * np.reshape(self.dilations, (2, 1, 1))
+        corners = np.indices(after).reshape(2, 1, -1) * np.reshape(self.strides, (2, 1, 1))
+        y, x = corners + taps - np.reshape(self.pads[:2], (2, 1, 1))
+        inside = (y >= 0) & (y < before[0]) & (x >= 0) & (x < before[1])
+        reads = np.where(inside, y * before[1] + x, inputs)
+        writes = np.full((len(reads), inputs + 1), outputs)
+        np.put_along_axis(writes, reads, np.arange(outputs)[None], axis=1)
+        return np.pad(reads, [(0, 0), (0, 1)], constant_values=inputs), writes[:, :-1]
 
     def left_over(self, size: Sequence[int]) -> list[int]:
         """The rows and columns of the padded input that lie past the last window."""
@@ -91,6 +96,16 @@ def balanced(weight: Floats, strides: Sequence[int]) -> Floats:
             phase = result[:, :, row :: strides[0], column :: strides[1]]
             phase /= phase.sum(axis=(1, 2, 3), keepdims=True)
     return result
+
+
+def by_tap(weight: Floats, groups: int) -> Floats:
+    """A kernel as one (inputs, outputs) matrix for each tap."""
+    outputs, inputs = weight.shape[:2]
+    taps = weight.reshape(outputs, inputs, -1).T
+    if groups == 1:
+        return taps
+    own = np.arange(inputs * groups)[:, None] // inputs == np.arange(outputs) // (outputs // groups)
+    return np.tile(taps, (1, groups, 1)) * own
 
 
 def interpolations(

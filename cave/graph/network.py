@@ -1,8 +1,9 @@
 """A bundle's forward graph as a plain list of layers, with batch norm folded in."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,14 @@ class Network:
     constants: dict[str, NDArray[Any]]
     shapes: dict[str, tuple[int, ...]]
     opset: int
+
+    @cached_property
+    def readers(self) -> dict[str, list[Layer]]:
+        found = defaultdict(list)
+        for layer in self.layers:
+            for name in layer.inputs:
+                found[name].append(layer)
+        return dict(found)
 
 
 def read_network(graph: bytes, weights: Mapping[str, NDArray[Any]]) -> Network:
@@ -62,10 +71,9 @@ def _fold_batch_norm(network: Network) -> Network:
     """Relevance needs the folded weights: a negative scale turns every weight's sign."""
     constants = dict(network.constants)
     layers: dict[str, Layer] = {}
-    readers = Counter(name for layer in network.layers for name in layer.inputs)
     for layer in network.layers:
         source = layers.get(layer.inputs[0]) if layer.op == "BatchNormalization" else None
-        if source is None or source.op != "Conv" or readers[source.output] > 1:
+        if source is None or source.op != "Conv" or len(network.readers[source.output]) > 1:
             layers[layer.output] = layer
             continue
         scale, shift, mean, variance = (constants[name] for name in layer.inputs[1:])

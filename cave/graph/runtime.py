@@ -1,56 +1,56 @@
-"""Run the forward and relevance graphs in ONNX Runtime, on CUDA or on the CPU."""
+"""A network, ready to match cells to concepts and to trace them back."""
 
-import ctypes
 import logging
-import re
-import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import onnxruntime
 
-from cave.arrays import Floats
-from cave.errors import DeviceError, OptionError, OutOfMemoryError, quoted
-from cave.graph.builder import Builder
+from cave.arrays import Floats, Ints
+from cave.errors import BundleError, DeviceError, OptionError, quoted
+from cave.graph.forward import COSINES, NEAREST, VECTORS, forward_graph
 from cave.graph.network import FEATURES, IMAGE, Network
-from cave.graph.relevance import DIRECTIONS, MAPS, PAYMENTS, derive
+from cave.graph.relevance import DIRECTIONS, WHOLE, derive
+from cave.graph.routing import MAPS, PAYMENTS
+from cave.graph.sessions import PROVIDERS, Device, Session, choose_device
 
-Device = Literal["auto", "cpu", "cuda"]
-CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
-CHUNK = 5  # concepts that travel back together; bounds the memory of a request for 20
-
-_CUDA_OPTIONS = {
-    "cudnn_conv_algo_search": "HEURISTIC",
-    "use_tf32": "0",  # TF32 can change which concept wins a cell
-    "arena_extend_strategy": "kSameAsRequested",
-}
-# ONNX Runtime has no exception type for this. These are its arena's, CUDA's and cuDNN's words.
-_OUT_OF_MEMORY = re.compile(
-    "Failed to allocate|smaller than requested bytes|out of memory|bad.alloc|ALLOC(ATION)?_FAILED"
-)
+CHUNK = 5  # concepts that are routed together; bounds the memory of a request for 20
+GPU_BATCH = 8
 
 log = logging.getLogger("cave")
 
 
 @dataclass(frozen=True)
 class ForwardPass:
-    features: Floats  # C, h, w
-    activations: dict[str, Any]  # left on the device, for `Runtime.relevance`
+    nearest: Ints  # h, w: each cell's best vector
+    cosines: Floats  # h, w: how well it fits
+    activations: dict[str, Any]  # (1, h, w, C), from the last layer back; left on the device
+    _batch: Any
+    _row: int
+
+    @cached_property
+    def features(self) -> Floats:
+        """(C, h, w), copied from the device only if they are asked for."""
+        return self._batch.numpy()[self._row].copy()
 
 
 class Runtime:
     """Safe to share between threads: a request's state lives in its `ForwardPass`."""
 
-    def __init__(self, network: Network, device: Device = "auto", threads: int = 0) -> None:
-        self.device = _choose(device)
-        self.input_shape, self._threads = network.shapes[IMAGE], threads
-        backward, self._taps = derive(network)
-        forward = _forward_graph(network, self._taps)
+    def __init__(
+        self, network: Network, device: Device = "auto", threads: int = 0, batch: int = 1
+    ) -> None:
+        """`batch` is the most photos that `match` takes at once; 0 suits it to the device."""
+        if batch < 0:
+            raise OptionError(f"batch must be 0 or more, not {batch}")
+        self.device = choose_device(device)
         try:
-            self._start(forward, backward)
+            self._start(network, threads, batch)
         except Exception as error:  # ONNX Runtime's errors share no base class
-            if self.device == "cpu":
+            if self.device == "cpu" or isinstance(error, BundleError):
                 raise
             failure = (
                 f"the GPU does not work ({quoted(error, 300)}). It needs the gpu extra "
@@ -60,102 +60,66 @@ class Runtime:
                 raise DeviceError(f"{failure}; or use --device cpu") from error
             log.warning("Running on the CPU, because %s", failure)
             self.device = "cpu"
-            self._start(forward, backward)
+            self._start(network, threads, batch)
 
     @property
     def provider(self) -> str:
-        return CUDA if self.device == "cuda" else CPU
+        return PROVIDERS[self.device]
 
-    def forward(self, image: Floats) -> ForwardPass:
-        """`image` is (3, H, W)."""
-        binding = self._forward.io_binding()
-        batch = np.ascontiguousarray(image[None], np.float32)
-        binding.bind_cpu_input(IMAGE, batch)
-        binding.bind_output(FEATURES, "cpu")
-        for name in self._taps:
-            binding.bind_output(name, self.device)
-        _run(self._forward, binding)
-        features, *activations = binding.get_outputs()
-        return ForwardPass(
-            features.numpy()[0].copy(), dict(zip(self._taps, activations, strict=True))
-        )
+    def match(self, images: Sequence[Floats], vectors: Floats) -> list[ForwardPass]:
+        """Each cell's nearest of `vectors` (k, C), for up to `batch` images (3, H, W)."""
+        size = next(size for size in self._sizes if size >= len(images))
+        batch = np.stack([*images, *[images[0]] * (size - len(images))])
+        return _passes(self._lean, batch, vectors)[: len(images)]
 
-    def relevance(self, forward: ForwardPass, directions: Floats, payments: Floats) -> Floats:
-        """Maps (n, H, W) for `payments` (n, h, w), given each cell's winner (C, h, w)."""
-        maps = np.empty((len(payments), *self.input_shape[2:]), np.float32)
-        winners = np.ascontiguousarray(directions[None], np.float32)
-        for start in range(0, len(payments), CHUNK):
-            chunk = np.ascontiguousarray(payments[start : start + CHUNK, None], np.float32)
-            binding = self._backward.io_binding()
-            for name, value in forward.activations.items():
-                binding.bind_ortvalue_input(name, value)
-            binding.bind_cpu_input(DIRECTIONS, winners)
-            binding.bind_cpu_input(PAYMENTS, chunk)
-            binding.bind_output(MAPS, "cpu")
-            _run(self._backward, binding)
-            maps[start : start + CHUNK] = binding.copy_outputs_to_cpu()[0][:, 0]
+    def forward(self, image: Floats, vectors: Floats) -> ForwardPass:
+        """As `match` for one image, keeping the activations that `relevance` needs."""
+        return _passes(self._tapped, image[None], vectors)[0]
+
+    def relevance(
+        self, forward: ForwardPass, directions: Floats, whole: Floats, payments: Floats
+    ) -> Floats:
+        """Maps (n, H, W) for `payments` (n, h, w), given each cell's winner (h, w, C).
+
+        `whole` (h, w) is traced through every channel, and sets the routes that they follow. So
+        they should be parts of it, and `whole`'s own map is exact.
+        """
+        maps = np.empty((len(payments), *self._image[1:]), np.float32)
+        if len(payments):
+            starts = {WHOLE: whole.reshape(-1, 1), DIRECTIONS: directions.reshape(whole.size, -1)}
+            routes = self._relevance.run(forward.activations | starts)
+            for start in range(0, len(payments), CHUNK):
+                inputs = routes | {PAYMENTS: payments[start : start + CHUNK, None]}
+                maps[start : start + CHUNK] = self._routing.run(inputs, [MAPS])[MAPS][:, 0]
         return maps
 
-    def _start(self, forward: bytes, backward: bytes) -> None:
+    def _start(self, network: Network, threads: int, batch: int) -> None:
         if self.device == "cuda":
             onnxruntime.preload_dlls()
-        self._forward, self._backward = self._session(forward), self._session(backward)
+        self.batch = batch or (GPU_BATCH if self.device == "cuda" else 1)
+        # cuDNN plans afresh for each new shape, so batches are padded to a few that are warm.
+        self._sizes = [*(2**power for power in range((self.batch - 1).bit_length())), self.batch]
+        self._image = network.shapes[IMAGE][1:]
+        relevance, routing, taps = derive(network)
+        self._relevance = Session(relevance, self.device, threads, as_written=True)
+        self._routing = Session(routing, self.device, threads, as_written=True)
+        del relevance
+        self._tapped = Session(forward_graph(network, taps), self.device, threads)
+        self._lean = Session(forward_graph(network), self.device, threads)
+
         # A missing cuDNN may show only at the first convolution.
-        trial = self.forward(np.zeros(self.input_shape[1:], np.float32))
-        self.relevance(trial, trial.features, np.ones_like(trial.features[:1]))
-
-    def _session(self, graph: bytes) -> onnxruntime.InferenceSession:
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = self._threads
-        options.log_severity_level = 3
-        # Or one session's idle threads spin on the cores that the other needs.
-        options.add_session_config_entry("session.force_spinning_stop", "1")
-        providers = [(CUDA, _CUDA_OPTIONS)] if self.device == "cuda" else [CPU]
-        session = onnxruntime.InferenceSession(graph, options, providers, enable_fallback=0)
-        if self.provider not in session.get_providers():  # it falls back without raising
-            raise DeviceError(f"ONNX Runtime could not load its {self.provider}")
-        return session
+        image, vectors = np.zeros(self._image), np.ones((1, network.shapes[FEATURES][1]))
+        for size in self._sizes:
+            self.match([image] * size, vectors)
+        trial = self.forward(image, vectors)
+        payments = np.ones((CHUNK, *trial.nearest.shape))
+        self.relevance(trial, vectors[trial.nearest], payments[0], payments)
 
 
-def _run(session: onnxruntime.InferenceSession, binding: onnxruntime.IOBinding) -> None:
-    try:
-        session.run_with_iobinding(binding)
-    except Exception as error:
-        if not _OUT_OF_MEMORY.search(str(error)):
-            raise
-        raise OutOfMemoryError(
-            "the device ran out of memory for this photo: try again, or run fewer at once"
-        ) from error
-
-
-def _forward_graph(network: Network, taps: list[str]) -> bytes:
-    add = Builder(network.opset)
-    for layer in network.layers:
-        inputs = (network.constants.get(name, name) for name in layer.inputs)
-        add(layer.op, *inputs, output=layer.output, **layer.attributes)
-    outputs = {name: network.shapes[name] for name in (FEATURES, *taps)}
-    return add.finish({IMAGE: network.shapes[IMAGE]}, outputs)
-
-
-def _choose(device: str) -> Literal["cpu", "cuda"]:
-    if device not in ("auto", "cpu", "cuda"):
-        raise OptionError(f"device must be auto, cpu or cuda, not {quoted(device)}")
-    if device != "cpu" and _has_gpu():
-        return "cuda"
-    if device == "cuda":
-        raise DeviceError(
-            "the device is cuda, but no NVIDIA GPU was found: check that nvidia-smi lists one "
-            "(in a container, that the GPU is passed in), or use --device cpu"
-        )
-    return "cpu"
-
-
-def _has_gpu() -> bool:
-    """Ask the driver. ONNX Runtime lists CUDA as available even where there is no GPU."""
-    try:
-        driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
-    except OSError:
-        return False
-    count = ctypes.c_int()
-    started = driver.cuInit(0) == 0 and driver.cuDeviceGetCount(ctypes.byref(count)) == 0
-    return started and count.value > 0
+def _passes(session: Session, images: Floats, vectors: Floats) -> list[ForwardPass]:
+    outputs = session.run({IMAGE: images, VECTORS: vectors}, [NEAREST, COSINES])
+    nearest, cosines, features = (outputs.pop(name) for name in (NEAREST, COSINES, FEATURES))
+    return [
+        ForwardPass(nearest[row], cosines[row], outputs, features, row)
+        for row in range(len(images))
+    ]

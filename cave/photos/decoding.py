@@ -84,6 +84,7 @@ class Photo:
             content = self._source if isinstance(self._source, bytes) else image.tobytes()
         # A PNG may keep its EXIF last, so that reading it decoded the pixels. Don't do so twice.
         self._image = None if _is_jpeg(image) else image
+        self.drafts = _is_jpeg(image) and isinstance(self._source, bytes)  # smaller is faster
         self.size = (image.height, image.width) if self._turn[0] else image.size
         self.sha256 = hashlib.sha256(content).hexdigest()
 
@@ -100,7 +101,7 @@ class Photo:
 
         with _decoding():
             image, shrink = self._image or self._open(), 1.0
-            if isinstance(self._source, bytes) and _is_jpeg(image):
+            if self.drafts:
                 shrink = _draft(image, max(size[0] / (x1 - x0), size[1] / (y1 - y0)))
             image.load()
             profile = image.info.get("icc_profile")

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -86,6 +87,15 @@ class Frame:
         return width, height
 
     @property
+    def draft_size(self) -> tuple[int, int]:
+        """Enough to draw the canvas from. It is the view's size, unless the region is large."""
+        shrink = 1.5 * self.scale.max()
+        if shrink * max(self.region.size) >= MAX_VIEW_SIDE or self.view_size == self.region.size:
+            return self.view_size
+        width, height = (max(1, round(side * shrink)) for side in self.region.size)
+        return width, height
+
+    @property
     def scale(self) -> Floats:
         return np.divide(self.placed.size, self.region.size)
 
@@ -130,11 +140,15 @@ class Frame:
     def to_view(self, values: Floats) -> tuple[Floats, float]:
         """A canvas map as a map of the region with the same sum, and the sum on the padding."""
         x0, y0, x1, y1 = self.placed
-        width, height = self.view_size
+        rows, columns = self._spreads
         beyond = values.copy()
         beyond[y0:y1, x0:x1] = 0
-        resized = _spread(y1 - y0, height) @ values[y0:y1, x0:x1] @ _spread(x1 - x0, width).T
-        return resized, float(beyond.sum(dtype=np.float64))
+        return rows @ values[y0:y1, x0:x1] @ columns.T, float(beyond.sum(dtype=np.float64))
+
+    @cached_property
+    def _spreads(self) -> tuple[Floats, Floats]:
+        width, height = self.view_size
+        return _spread(self.placed.height, height), _spread(self.placed.width, width)
 
 
 def _spread(source: int, target: int) -> Floats:

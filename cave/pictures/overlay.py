@@ -1,13 +1,14 @@
 """Concept heatmaps drawn over the photo, and the legend that goes under them."""
 
+import functools
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 from PIL import Image, ImageDraw
 
-from cave.arrays import Floats
+from cave.arrays import Bools, Floats
 from cave.pictures.lettering import FAINT_INK, badge, write
-from cave.pictures.palette import colour, rgb
+from cave.pictures.palette import colour
 
 MIN_PICTURE_WIDTH, MAX_PICTURE_HEIGHT = 480, 720
 
@@ -18,16 +19,16 @@ def draw_overlay(view: Image.Image, maps: Mapping[int, Floats], notice: str = ""
     places: list[tuple[int, tuple[float, float]]] = []
     radius = max(7.0, min(max(view.size) / 45, min(view.size) / 8))
     if maps:
-        indices = list(maps)
-        levels = np.stack([_levels(values) for values in maps.values()])  # n, H, W
-        strongest, level = levels.argmax(axis=0), levels.max(axis=0)
-        tint = Image.fromarray(np.array([rgb(i) for i in indices], np.uint8)[strongest])
+        levels = [_levels(values) for values in maps.values()]
+        level = functools.reduce(np.maximum, levels)
+        tint = Image.new("RGB", view.size)
+        for index, own in zip(maps, levels, strict=True):
+            leads = own == level
+            tint.paste(colour(index), mask=Image.fromarray(leads))
+            places.append((index, _peak(own, leads, radius, [place for _, place in places])))
         opacity = Image.fromarray((((level - 0.15) / 0.65).clip(0, 1) * 190).astype(np.uint8))
         faded = Image.blend(view, view.convert("L").convert("RGB"), 0.75)
         picture = Image.composite(tint, faded, opacity)
-        for rank, index in enumerate(indices):
-            own = levels[rank] * np.where(strongest == rank, 1, 0.01).astype(np.float32)
-            places.append((index, _peak(own, radius, [place for _, place in places])))
     draw = ImageDraw.Draw(picture)
     for index, place in reversed(places):
         badge(draw, place, index, radius)
@@ -65,14 +66,18 @@ def add_legend(
 
 def _levels(values: Floats) -> Floats:
     """A map scaled to 0..1 by a high percentile, so that one hot pixel cannot dim the rest."""
-    top = float(np.percentile(values[::2, ::2], 99.5)) or float(values.max()) or 1.0
+    step = max(1, max(values.shape) // 128)
+    top = float(np.percentile(values[::step, ::step], 99.5)) or float(values.max()) or 1.0
     return values / np.float32(top)
 
 
-def _peak(values: Floats, radius: float, taken: list[tuple[float, float]]) -> tuple[float, float]:
+def _peak(
+    values: Floats, leads: Bools, radius: float, taken: list[tuple[float, float]]
+) -> tuple[float, float]:
     """The strongest place for a badge that is inside the picture and clear of the others."""
     step = max(1, int(radius))
-    coarse = np.array(Image.fromarray(values).reduce(step))
+    ahead, overall = (np.array(Image.fromarray(v).reduce(step)) for v in (values * leads, values))
+    coarse = ahead + overall / 100
     height, width = values.shape
     y, x = (np.indices(coarse.shape) + 0.5) * step
     x, y = x.clip(radius, width - radius), y.clip(radius, height - radius)

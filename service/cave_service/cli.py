@@ -69,6 +69,9 @@ def explain(
     concepts: Count = None,
     target: Target = None,
     pose: WithPose = False,
+    exact: Annotated[
+        bool, Option("--exact", help="Give each concept a backward pass of its own: slower.")
+    ] = False,
     as_json: AsJson = False,
 ) -> int:
     """Draw each photo's concept heatmaps, with a legend."""
@@ -79,7 +82,7 @@ def explain(
     loaded, options = _prepare(model, device, box, concepts, target, pose)
 
     def work(job: Job) -> tuple[cave.Explanation, Path | None]:
-        answer = loaded.explain(job.photo, **options)
+        answer = loaded.explain(job.photo, exact=exact, **options)
         if picture := pictures.get(job):
             picture.parent.mkdir(parents=True, exist_ok=True)
             answer.save(picture)

@@ -7,7 +7,7 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 from redis.asyncio.connection import parse_url
 
 from cave import Limits, Model, OptionError, load
-from cave.graph.runtime import Device
+from cave.graph.sessions import Device
 
 
 class Settings(BaseSettings):
@@ -20,6 +20,7 @@ class Settings(BaseSettings):
     model: str | None = None
     device: Device = "auto"
     threads: int = Field(0, ge=0)
+    batch: int = Field(0, ge=0, le=64)
 
     max_bytes: int = Field(Limits.max_bytes, gt=0)
     max_jpeg_megapixels: float = Field(Limits.max_jpeg_megapixels, gt=0)
@@ -27,7 +28,7 @@ class Settings(BaseSettings):
     upload_memory: int = Field(256_000_000, gt=0)
     upload_seconds: float = Field(120, gt=0)
 
-    classify_workers: int = Field(1, ge=1)
+    classify_workers: int | None = Field(None, ge=1)
     explain_workers: int = Field(1, ge=1)
     queue_length: int = Field(32, ge=0)
     queue_seconds: float = Field(20, gt=0)
@@ -46,7 +47,9 @@ class Settings(BaseSettings):
         return Limits(self.max_bytes, self.max_jpeg_megapixels, self.max_megapixels)
 
     def load_model(self) -> Model:
-        return load(self.model, self.device, limits=self.limits, threads=self.threads)
+        return load(
+            self.model, self.device, limits=self.limits, threads=self.threads, batch=self.batch
+        )
 
     @field_validator("api_keys", "cors_origins", mode="before")
     @classmethod

@@ -24,15 +24,7 @@ class Service:
     def __init__(self, settings: Settings, model: Future[Model]) -> None:
         self.settings, self.metrics, self._model = settings, Metrics(), model
         self.uploads = UploadBudget(settings.upload_memory)
-        workers = {
-            "classify": settings.classify_workers,
-            "explain": settings.explain_workers,
-            "mesh": 1,
-        }
-        self.lanes = {
-            name: Lane(name, count, settings.queue_length, settings.queue_seconds, self.metrics)
-            for name, count in workers.items()
-        }
+        self.lanes: dict[str, Lane] = {}
         self.loaded: Loaded | None = None
         self._ready = asyncio.Event()
 
@@ -43,6 +35,7 @@ class Service:
             if self._model.exception():  # whoever loads the model reports that, and stops us
                 return
             model = self._model.result()
+            self._open_lanes(model.engine.runtime.batch)
             renders = Renders(model.bundle, self.settings, self.lanes["mesh"], self.metrics)
             await renders.load()
             self.loaded = Loaded(model, renders)
@@ -67,6 +60,18 @@ class Service:
     def close(self) -> None:
         for lane in self.lanes.values():
             lane.close()
+
+    def _open_lanes(self, batch: int) -> None:
+        settings = self.settings
+        workers = {
+            # Twice a batch, so that the next one is decoded while this one runs.
+            "classify": settings.classify_workers or (2 * batch if batch > 1 else 1),
+            "explain": settings.explain_workers,
+            "mesh": 1,
+        }
+        for name, count in workers.items():
+            limits = settings.queue_length, settings.queue_seconds
+            self.lanes[name] = Lane(name, count, *limits, self.metrics)
 
 
 def not_ready() -> Problem:

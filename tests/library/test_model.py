@@ -9,13 +9,13 @@ from PIL import Image
 
 import cave
 from cave.errors import OutOfMemoryError
-from cave.graph import runtime
+from cave.graph import sessions
 from cave.photos.box import Box
 from cave.photos.decoding import Photo
 from cave.pictures.palette import colour, rgb
 from tests.support.photos import MOTORBIKE_BOX, TINY, blobs, decode, encode, motorbike
 
-needs_no_gpu = pytest.mark.skipif(runtime._has_gpu(), reason="this host has a GPU")
+needs_no_gpu = pytest.mark.skipif(sessions._has_gpu(), reason="this host has a GPU")
 
 
 def assert_conserved(answer):
@@ -69,7 +69,7 @@ def test_blank_photos_get_no_label_and_stay_finite(model, kind):
 
     # Background wins these cells, so make them all pay, to put the rules to work.
     reading = model.engine.read(Photo(pixels), Box(0, 0, 700, 200))
-    payments = np.ones((1, *reading.match.payments.shape))
+    payments = np.ones(reading.match.payments.shape)
     assert model.engine.trace(reading, payments).sum(dtype=float) == pytest.approx(
         payments.sum(), rel=1e-3
     )
@@ -79,11 +79,31 @@ def test_concept_maps_add_up_to_the_class_map(model):
     engine, label = model.engine, model.classes.index("motorbike")
     reading = engine.read(Photo(motorbike()), Box(*MOTORBIKE_BOX))
     own = reading.match.winners // 20 == label
-    (whole,) = engine.trace(reading, (reading.match.payments * own)[None])
+    whole = engine.trace(reading, reading.match.payments * own)
     assert (
         np.abs(engine.maps(reading, label, range(20)).sum(axis=0) - whole).sum()
         < 1e-4 * whole.sum()
     )
+
+
+def test_shared_routes_stay_within_1_percent_of_a_pass_for_each_concept(model, voc):
+    photos = sorted(voc.glob("*/*.jpg"))[::300]
+    errors = []
+    for photo in photos:
+        fast, exact = (model.explain(photo, concepts=3, exact=e).concepts for e in (False, True))
+        pairs = zip(fast, exact, strict=True)
+        errors += [np.abs(a.heatmap - b.heatmap).sum() / b.relevance for a, b in pairs]
+    assert len(errors) > 10 and 0 < max(errors) < 0.01
+
+
+def test_a_map_does_not_depend_on_which_others_were_asked_for(model):
+    one, many = (model.explain(motorbike(), concepts=n).concepts[0].heatmap for n in (1, 20))
+    assert np.abs(one - many).sum() < 1e-6 * one.sum()
+
+
+def test_classify_and_explain_give_the_same_logits_for_a_large_photo(model):
+    photo = encode(motorbike().resize((3000, 2000)), "JPEG")
+    assert model.classify(photo).logits == model.explain(photo).logits
 
 
 def test_calls_repeat_exactly_even_from_threads(tiny):
@@ -133,7 +153,7 @@ def test_cuda_without_a_gpu_fails_at_load():
 @needs_no_gpu
 @pytest.mark.filterwarnings("ignore")
 def test_a_gpu_that_onnx_runtime_cannot_use_is_never_passed_off_as_working(monkeypatch, caplog):
-    monkeypatch.setattr(runtime, "_has_gpu", lambda: True)
+    monkeypatch.setattr(sessions, "_has_gpu", lambda: True)
     with pytest.raises(cave.DeviceError, match="does not work"):
         cave.load(TINY, "cuda")
     assert cave.load(TINY, "auto").classify(blobs(0)).engine.provider == "CPUExecutionProvider"

@@ -19,8 +19,10 @@ def runtime_of(network, height, width):
 
 def trace(network, image, payments, direction=1.0):
     runtime = runtime_of(network, *image.shape[1:])
-    forward = runtime.forward(image)
-    return runtime.relevance(forward, np.full_like(forward.features, direction), payments[None])[0]
+    channels = network(torch.tensor(image)[None]).shape[1]
+    forward = runtime.forward(image, np.ones((1, channels)))
+    directions = np.full((*payments.shape, channels), direction)
+    return runtime.relevance(forward, directions, payments, payments[None])[0]
 
 
 def convolution(weight, bias=0.0, **options):
@@ -43,7 +45,7 @@ def test_the_graph_agrees_with_the_oracle(decoder):
             norm.running_var.uniform_(0.05, 0.5)
     image = network_input(motorbike().resize((104, 72)))  # odd at strides 8 and 16
     runtime = runtime_of(network, 72, 104)
-    forward = runtime.forward(image)
+    forward = runtime.forward(image, np.ones((1, 128)))
     with torch.no_grad():
         expected = network(torch.tensor(image)[None])[0].numpy()
     assert np.abs(forward.features - expected).max() < 1e-4 * np.abs(expected).max()
@@ -52,14 +54,16 @@ def test_the_graph_agrees_with_the_oracle(decoder):
     concepts = random.normal(size=(7, 128))  # more than one chunk
     winners = random.integers(7, size=(9, 13))
     payments = random.random((9, 13)) * (winners == np.arange(7)[:, None, None])
-    maps = runtime.relevance(forward, concepts[winners].transpose(2, 0, 1), payments)
+    maps = runtime.relevance(forward, concepts[winners], payments.sum(axis=0), payments)
 
     assert maps.sum(axis=(1, 2)) == pytest.approx(payments.sum(axis=(1, 2)), rel=1e-4)
     network.double()
     for index in (0, 6):
         arguments = map(torch.tensor, (image[None].astype(float), concepts[index], payments[index]))
         slow = oracle(network, *arguments).numpy()
-        assert np.abs(maps[index] - slow).sum() < 1e-3 * slow.sum()
+        own = runtime.relevance(forward, concepts[winners], payments[index], payments[[index]])
+        assert np.abs(own[0] - slow).sum() < 1e-4 * slow.sum()
+        assert np.abs(maps[index] - slow).sum() < 1e-2 * slow.sum()
 
 
 def test_z_plus_by_hand():

@@ -20,7 +20,7 @@ def calibrate(engine: Engine, dataset: Dataset, progress: Progress) -> Calibrati
     cases = [(o.scene, o.box) for o in boxed] + [(o.scene, o.scene.whole) for o in whole]
     cases += [(scene, scene.whole) for scene in dataset.backgrounds_in(split)]
     matches = [
-        engine.read(Photo(scene.path), box).match
+        engine.read(Photo(scene.path), box, traceable=False).match
         for scene, box in progress.track(cases, description="Calibrating")
     ]
     truth = np.array([dataset.classes.index(item.label) for item in boxed + whole])

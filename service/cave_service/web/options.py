@@ -45,6 +45,9 @@ class ExplainOptions(ClassifyOptions):
     format: Literal["json", "png"] = Field(
         "json", description="`png` returns only the overlay, with its legend."
     )
+    exact: bool = Field(
+        False, description="Give each concept a backward pass of its own, which is slower."
+    )
 
 
 class MeshOptions(_Options):

@@ -49,7 +49,7 @@ async def explain(request: Request) -> Response:
     service: Service = request.app.state.service
 
     def work(model: Model, image: bytes, options: ExplainOptions) -> Response:
-        answer = model.explain(image, **_arguments(options))
+        answer = model.explain(image, exact=options.exact, **_arguments(options))
         _record(service, "explain", answer)
         service.metrics.conservation_error.observe(answer.conservation.error)
         with service.metrics.timed("explain", "encode"):

@@ -34,7 +34,7 @@ def survey(engine: Engine, dataset: Dataset, meshes: list[Mesh], progress: Progr
         rasteriser, landings = best_rasteriser(mesh), np.zeros((size, len(mesh.faces)))
         contributions = []
         for item in dataset.objects_in(TRAIN, name):
-            reading = engine.read(Photo(item.scene.path), item.box)
+            reading = engine.read(Photo(item.scene.path), item.box, traceable=False)
             contributions.append(reading.match.contributions[label])
             if item.camera:
                 faces = rasteriser.pixel_to_face(item.camera, reading.frame.cell_centres())

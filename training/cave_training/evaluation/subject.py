@@ -48,9 +48,9 @@ class Subject:
             weight = self.baseline["weight"]
             # Activations are listed from the end, so this finds the backbone's last.
             wide = [
-                a for a in reading.forward.activations.values() if a.shape()[1] == weight.shape[1]
+                a for a in reading.forward.activations.values() if a.shape()[3] == weight.shape[1]
             ]
-            pooled = min(wide, key=lambda a: a.shape()[2]).numpy()[0].mean(axis=(1, 2))
+            pooled = min(wide, key=lambda a: a.shape()[2]).numpy()[0].mean(axis=(0, 1))
             logits[BASELINE] = weight @ pooled + self.baseline["bias"]
         return logits
 
@@ -83,4 +83,4 @@ class Trial:
     def stranger_scores(self) -> Floats:
         scenes = self.progress.track(self.strangers, description="Scoring: no known class")
         read = self.subject.engine.read
-        return np.array([read(Photo(s.path), s.whole).match.recognition for s in scenes])
+        return np.array([read(Photo(s.path), s.whole, False).match.recognition for s in scenes])

@@ -14,7 +14,6 @@ from cave.arrays import Floats
 from cave.engine import Engine, Reading
 from cave.errors import OptionError, quoted
 from cave.graph.network import Network
-from cave.photos.framing import network_input
 from cave_training.evaluation.attribution.torch_model import ConceptModel, TorchNetwork
 
 Method = Callable[[Reading, int, list[int]], Floats]  # (reading, class, concepts) to (n, H, W)
@@ -51,7 +50,7 @@ def make_method(name: str, engine: Engine, network: Callable[[], Network]) -> Me
     layers = TorchNetwork(network()).to(device).eval()
 
     def method(reading: Reading, label: int, concepts: list[int]) -> Floats:
-        image = torch.tensor(network_input(reading.frame.canvas(reading.view)), device=device)[None]
+        image = torch.tensor(reading.image, device=device)[None]
         counted = torch.tensor(reading.frame.counted(), device=device)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Setting backward hooks")  # Captum says so each call

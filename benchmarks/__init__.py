@@ -1,0 +1,1 @@
+"""Time CAVE against its rivals. `make bench` runs it; docs/performance.md explains it."""

@@ -1,0 +1,81 @@
+"""The same model in eager torch, and its heatmaps by zennit and by Captum."""
+
+import io
+
+import numpy as np
+import torch
+from captum.attr import IntegratedGradients
+from PIL import Image
+from torch import Tensor
+from torch.nn.functional import normalize
+from zennit.composites import EpsilonPlusFlat
+from zennit.torchvision import ResNetCanonizer
+
+from benchmarks.subjects import HEATMAPS, LABEL, Subject
+from cave.arrays import Floats
+from cave.bundle.reading import Bundle
+from cave.matching import Match
+from cave.photos.box import Box
+from cave.photos.framing import network_input
+from cave_training.network import Network
+
+STEPS = 15
+
+
+class Eager:
+    def __init__(self, subject: Subject) -> None:
+        self.bundle, self.device = Bundle(subject.bundle), subject.device
+        self.label = self.bundle.manifest.classes.index(LABEL)
+        self.network = Network(self.bundle.manifest.architecture["decoder"]).eval()
+        state = self.network.state_dict()
+        weights = {k: torch.tensor(v) for k, v in self.bundle.weights().items() if k in state}
+        self.network.load_state_dict(state | weights)
+        self.network.requires_grad_(False).to(self.device)
+        torch.backends.cudnn.allow_tf32 = False  # as in ours
+
+    def frame(self, photo: bytes) -> tuple[Tensor, Floats]:
+        picture = Image.open(io.BytesIO(photo)).convert("RGB")
+        frame = self.bundle.manifest.framing.frame(picture.size, Box(0, 0, *picture.size))
+        image = network_input(frame.canvas(picture.crop(frame.region)))
+        return torch.tensor(image, device=self.device)[None], frame.counted()
+
+    def forward(self, image: Tensor) -> Floats:
+        with torch.inference_mode():
+            return self.network(image)[0].cpu().numpy()
+
+    def match(self, features: Floats, counted: Floats) -> Match:
+        return self.bundle.dictionary.match(features, counted)
+
+    def zennit(self, image: Tensor, counted: Floats) -> Floats:
+        """One forward pass, and a backward pass for each concept."""
+        image = image.clone().requires_grad_()
+        with EpsilonPlusFlat(canonizers=[ResNetCanonizer()]).context(self.network) as network:
+            features = network(image)
+            starts = self._starts(self.match(features[0].detach().cpu().numpy(), counted))
+            maps = [
+                torch.autograd.grad(features, image, features.detach() * start, True)[0]
+                for start in starts
+            ]
+        return torch.cat(maps).sum(dim=1).cpu().numpy()
+
+    def integrated_gradients(self, image: Tensor, counted: Floats) -> Floats:
+        starts = torch.cat(self._starts(self.match(self.forward(image), counted)))
+        method = IntegratedGradients(
+            lambda x: torch.einsum("bchw,nchw->bn", normalize(self.network(x), dim=1), starts)
+        )
+        at_once = max(1, min(STEPS, 800_000 // image[0, 0].numel()))  # or memory runs out
+        maps = [
+            method.attribute(image, target=index, n_steps=STEPS, internal_batch_size=at_once)
+            for index in range(len(starts))
+        ]
+        return torch.cat(maps).sum(dim=1).detach().cpu().numpy()
+
+    def _starts(self, match: Match) -> list[Tensor]:
+        """For each of the strongest concepts, its vector on the cells that it won."""
+        vectors = self.bundle.dictionary.concepts[self.label]
+        return [
+            torch.tensor(vectors[c][None, :, None, None] * match.cells(self.label, c)).to(
+                self.device
+            )
+            for c in np.argsort(-match.contributions[self.label])[:HEATMAPS]
+        ]

@@ -1,0 +1,36 @@
+"""The forward graph: the network, and then each cell's nearest concept."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from cave.graph.builder import Builder, Graph, Shape
+from cave.graph.network import FEATURES, IMAGE, Network
+
+VECTORS, NEAREST, COSINES = "cave/vectors", "cave/nearest", "cave/cosines"
+
+
+def tapped(name: str) -> str:
+    """The output that holds the activation `name`, as (1, h, w, C)."""
+    return f"cave/tap/{name}"
+
+
+def forward_graph(network: Network, taps: Sequence[str] = ()) -> Graph:
+    """From IMAGE (n, 3, H, W) and unit VECTORS (k, C) to FEATURES, NEAREST and COSINES."""
+    add = Builder(network.opset)
+    for layer in network.layers:
+        inputs = (network.constants.get(name, name) for name in layer.inputs)
+        add(layer.op, *inputs, output=layer.output, **layer.attributes)
+        if layer.output in taps:
+            add("Transpose", layer.output, perm=(0, 2, 3, 1), output=tapped(layer.output))
+
+    cells, last = add("Transpose", FEATURES, perm=(0, 2, 3, 1)), np.array([3])
+    products = add("MatMul", cells, add("Transpose", VECTORS))  # n, h, w, k
+    lengths = add("Clip", add("ReduceL2", cells, last, keepdims=0), 1e-12)
+    add("ArgMax", products, axis=3, keepdims=0, output=NEAREST)
+    add("Div", add("ReduceMax", products, last, keepdims=0), lengths, output=COSINES)
+    shapes: dict[str, Shape] = {
+        IMAGE: ("n", *network.shapes[IMAGE][1:]),
+        VECTORS: ("k", network.shapes[FEATURES][1]),
+    }
+    return add.finish(shapes, [NEAREST, COSINES, FEATURES, *map(tapped, taps)])

@@ -1,0 +1,99 @@
+"""Choose the device, and run a graph on it in ONNX Runtime."""
+
+import ctypes
+import re
+import sys
+from collections.abc import Collection, Mapping
+from typing import Any, Literal
+
+import numpy as np
+import onnxruntime
+
+from cave.errors import DeviceError, OptionError, OutOfMemoryError, quoted
+from cave.graph.builder import Graph
+
+Device = Literal["auto", "cpu", "cuda"]
+PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
+
+_CUDA_OPTIONS = {
+    "cudnn_conv_algo_search": "HEURISTIC",
+    "use_tf32": "0",  # TF32 can change which concept wins a cell
+    "arena_extend_strategy": "kSameAsRequested",
+}
+# ONNX Runtime has no exception type for this. These are its arena's, CUDA's and cuDNN's words.
+_OUT_OF_MEMORY = re.compile(
+    "Failed to allocate|smaller than requested bytes|out of memory|bad.alloc|ALLOC(ATION)?_FAILED"
+)
+
+
+class Session:
+    def __init__(self, graph: Graph, device: str, threads: int, as_written: bool = False) -> None:
+        """`as_written` runs the nodes in the order that they were added."""
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads
+        options.log_severity_level = 3
+        # Or one session's idle threads spin on the cores that the next one needs.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        if as_written:
+            options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
+        values = list(map(onnxruntime.OrtValue.ortvalue_from_numpy, graph.weights.values()))
+        options.add_external_initializers(list(graph.weights), values)
+        provider = PROVIDERS[device]
+        providers = [(provider, _CUDA_OPTIONS if device == "cuda" else {})]
+        self._session = onnxruntime.InferenceSession(
+            graph.model, options, providers, enable_fallback=0
+        )
+        if provider not in self._session.get_providers():  # it falls back without raising
+            raise DeviceError(f"ONNX Runtime could not load its {provider}")
+        self._device = device
+        self._outputs = [output.name for output in self._session.get_outputs()]
+
+    def run(self, inputs: Mapping[str, Any], fetch: Collection[str] = ()) -> dict[str, Any]:
+        """The outputs in `fetch` come back as arrays. The rest stay on the device, as OrtValues."""
+        binding = self._session.io_binding()
+        arrays = {
+            name: np.ascontiguousarray(value, np.float32)
+            for name, value in inputs.items()
+            if isinstance(value, np.ndarray)
+        }
+        try:
+            for name, value in inputs.items():
+                if name in arrays:
+                    binding.bind_cpu_input(name, arrays[name])
+                else:
+                    binding.bind_ortvalue_input(name, value)
+            for name in self._outputs:
+                binding.bind_output(name, "cpu" if name in fetch else self._device)
+            self._session.run_with_iobinding(binding)
+        except Exception as error:
+            if not _OUT_OF_MEMORY.search(str(error)):
+                raise
+            raise OutOfMemoryError(
+                "the device ran out of memory for this photo: try again, or run fewer at once"
+            ) from error
+        outputs = zip(self._outputs, binding.get_outputs(), strict=True)
+        return {name: value.numpy().copy() if name in fetch else value for name, value in outputs}
+
+
+def choose_device(device: str) -> Literal["cpu", "cuda"]:
+    if device not in ("auto", "cpu", "cuda"):
+        raise OptionError(f"device must be auto, cpu or cuda, not {quoted(device)}")
+    if device != "cpu" and _has_gpu():
+        return "cuda"
+    if device == "cuda":
+        raise DeviceError(
+            "the device is cuda, but no NVIDIA GPU was found: check that nvidia-smi lists one "
+            "(in a container, that the GPU is passed in), or use --device cpu"
+        )
+    return "cpu"
+
+
+def _has_gpu() -> bool:
+    """Ask the driver. ONNX Runtime lists CUDA as available even where there is no GPU."""
+    try:
+        driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError:
+        return False
+    count = ctypes.c_int()
+    started = driver.cuInit(0) == 0 and driver.cuDeviceGetCount(ctypes.byref(count)) == 0
+    return started and count.value > 0
