@@ -26,6 +26,8 @@ from cave.terminal import new_app, run_app
 EXPLAIN = f"/explain?target={LABEL}"
 REST = 0.05  # seconds in which the last contender's threads stop spinning
 
+Routes = list[tuple[str, str, bytes | None]]
+
 app = new_app("Time CAVE against its rivals.")
 
 
@@ -106,14 +108,17 @@ def _race(
 
 def _size(subject: Subject, seconds: float, rivals: bool) -> None:
     small = photo()
-    ours = [
+    ours: Routes = [
         ("`/classify`", "/classify", small),
         ("`/explain`", EXPLAIN, small),
         ("`/explain?heatmap=none`", f"{EXPLAIN}&heatmap=none", small),
         ("`/concepts/car/mesh`", "/concepts/car/mesh", None),
         ("`/classify`, 12 MP", "/classify", photo(4032)),
     ]
-    plain = [("plain `/classify`", "/classify", small), ("plain `/explain`", "/explain", small)]
+    plain: Routes = [
+        ("plain `/classify`", "/classify", small),
+        ("plain `/explain`", "/explain", small),
+    ]
     rows = []
     for is_plain, routes in [(False, ours), (True, plain)][: 1 + rivals]:
         with serving(subject, is_plain) as server:

@@ -5,6 +5,7 @@ import platform
 import time
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 
 def describe(device: str) -> str:
@@ -33,7 +34,8 @@ def matrix_rate(device: str) -> float:
     side = 2048 if device == "cpu" else 8192
     matrix = torch.rand(side, side, device=device)
     times = []
-    for operand in [matrix, matrix.numpy()] if device == "cpu" else [matrix]:
+    operands: list[Any] = [matrix, matrix.numpy()] if device == "cpu" else [matrix]
+    for operand in operands:
         for _ in range(6):
             start = time.perf_counter()
             float((operand @ operand)[0, 0])

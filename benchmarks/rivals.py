@@ -12,7 +12,7 @@ from zennit.composites import EpsilonPlusFlat
 from zennit.torchvision import ResNetCanonizer
 
 from benchmarks.subjects import HEATMAPS, LABEL, Subject
-from cave.arrays import Floats
+from cave.arrays import Bools, Floats
 from cave.bundle.reading import Bundle
 from cave.matching import Match
 from cave.photos.box import Box
@@ -33,7 +33,7 @@ class Eager:
         self.network.requires_grad_(False).to(self.device)
         torch.backends.cudnn.allow_tf32 = False  # as in ours
 
-    def frame(self, photo: bytes) -> tuple[Tensor, Floats]:
+    def frame(self, photo: bytes) -> tuple[Tensor, Bools]:
         picture = Image.open(io.BytesIO(photo)).convert("RGB")
         frame = self.bundle.manifest.framing.frame(picture.size, Box(0, 0, *picture.size))
         image = network_input(frame.canvas(picture.crop(frame.region)))
@@ -43,10 +43,10 @@ class Eager:
         with torch.inference_mode():
             return self.network(image)[0].cpu().numpy()
 
-    def match(self, features: Floats, counted: Floats) -> Match:
+    def match(self, features: Floats, counted: Bools) -> Match:
         return self.bundle.dictionary.match(features, counted)
 
-    def zennit(self, image: Tensor, counted: Floats) -> Floats:
+    def zennit(self, image: Tensor, counted: Bools) -> Floats:
         """One forward pass, and a backward pass for each concept."""
         image = image.clone().requires_grad_()
         with EpsilonPlusFlat(canonizers=[ResNetCanonizer()]).context(self.network) as network:
@@ -58,7 +58,7 @@ class Eager:
             ]
         return torch.cat(maps).sum(dim=1).cpu().numpy()
 
-    def integrated_gradients(self, image: Tensor, counted: Floats) -> Floats:
+    def integrated_gradients(self, image: Tensor, counted: Bools) -> Floats:
         starts = torch.cat(self._starts(self.match(self.forward(image), counted)))
         method = IntegratedGradients(
             lambda x: torch.einsum("bchw,nchw->bn", normalize(self.network(x), dim=1), starts)

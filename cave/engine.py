@@ -37,10 +37,10 @@ class Engine:
     dictionary: Dictionary
     framing: Framing
 
-    def read(self, photo: Photo, box: Box, traceable: bool = True) -> Reading:
+    def read(self, photo: Photo, place: Box | Frame, traceable: bool = True) -> Reading:
         """A reading that need not be `traceable` is faster, and may share a batch."""
         start = time.perf_counter()
-        frame = self.framing.frame(photo.size, box)
+        frame = place if isinstance(place, Frame) else self.framing.frame(photo.size, place)
         view = photo.crop(frame.region, frame.draft_size if photo.drafts else frame.view_size)
         image = network_input(frame.canvas(view))
         if traceable and view.size != frame.view_size:

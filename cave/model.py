@@ -192,11 +192,13 @@ class Model:
         )
 
     def _pose(self, reading: Reading, label: int, boxed: bool) -> Pose | None:
-        """None when there is no box and nothing matched the class: there is nothing to look at."""
+        """None for a flat model, or when there is no box and nothing matched the class."""
         frame, bundle = reading.frame, self.bundle
         won = reading.match.winners // self.concepts_per_class == label
-        if not (boxed or won.any()):
+        if bundle.manifest.poses == "none" or not (boxed or won.any()):
             return None
         box = frame.box if boxed else frame.bounds(won)
         features = reading.forward.features
-        return estimate_pose(features, frame, box, bundle.volumes[label], bundle.gaussians[label])
+        return estimate_pose(features, frame, box, bundle.volumes[label], bundle.gaussians[label])[
+            0
+        ]

@@ -22,6 +22,8 @@ VOLUMES = "volumes.safetensors"
 CONCEPTS = "concepts.safetensors"
 CARD = "MODEL_CARD.md"
 
+Poses = Literal["labelled", "estimated", "none"]  # where training's viewpoints came from
+
 
 class Manifest(BaseModel):
     model_config = ConfigDict(frozen=True)
@@ -34,6 +36,7 @@ class Manifest(BaseModel):
     backbone: HubWeights | None
     framing: Framing
     calibration: Calibration
+    poses: Poses = "labelled"  # with none, the volumes are flat
     recipe: dict[str, Any]
     data: dict[str, Any]
     figures: dict[str, Any]

@@ -67,6 +67,23 @@ class Camera:
         return replace(self, pose=pose, px=width - self.px)
 
 
+@dataclass(frozen=True)
+class BoxCamera(Camera):
+    """For a flat layout: it shows the unit square in x and z over a box of any proportions."""
+
+    aspect: float = 1.0  # height over width
+
+    @classmethod
+    def over(cls, box: Box) -> "BoxCamera":
+        return cls(Pose(0, 0), 100, *box.centre, 100 * box.width, box.height / box.width)
+
+    def project(self, points: Floats) -> Floats:
+        return (super().project(points) - (0, self.py)) * (1, self.aspect) + (0, self.py)
+
+    def rays(self, pixels: Floats) -> Floats:
+        return super().rays((pixels - (0, self.py)) / (1, self.aspect) + (0, self.py))
+
+
 def fit_camera(pose: Pose, points: Floats, box: Box) -> Camera:
     """The camera at `pose` under which `points` span `box`, as nearly as their shape allows."""
     nearest = 1.2 * float(np.linalg.norm(points, axis=1).max())

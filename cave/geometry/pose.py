@@ -19,8 +19,11 @@ _MOVES = np.concatenate([np.zeros((1, 6)), np.eye(6), -np.eye(6)])
 
 def estimate_pose(
     features: Floats, frame: Frame, box: Box, volume: Volume, gaussians: Floats
-) -> Pose:
-    """Score a grid of viewpoints with the volume fitted to `box`, then climb from the best."""
+) -> tuple[Pose, float]:
+    """Score a grid of viewpoints with the volume fitted to `box`, then climb from the best.
+
+    The number is a confidence: the share of its score by which it leads all over 45° from it.
+    """
     # Each cell in the box says where on the volume it lies, as a distribution over Gaussians.
     cells = frame.cells_in(box)
     step = max(1, round((cells.sum() / 200) ** 0.5))
@@ -49,8 +52,13 @@ def estimate_pose(
         return (belief * facing[:, likely] * np.exp(-gaps / (2 * tolerance**2))).sum(axis=(1, 2))
 
     trials = np.pad(_GRID.astype(float), ((0, 0), (0, 3)))
-    found = trials[scores(trials, 0.1).argmax()]
+    coarse = scores(trials, 0.1)
+    found = trials[coarse.argmax()]
+    traces = (rotations(_GRID) * rotations(found[:3])).sum(axis=(1, 2))
+    lead = (
+        1 - coarse[traces < 1 + 2 * np.cos(np.pi / 4)].max() / coarse.max() if coarse.any() else 0
+    )
     for shrink in np.repeat([1, 0.5, 0.25], 6):
         trials = found + _MOVES * _STEPS * shrink
         found = trials[scores(trials, 0.06).argmax()]
-    return Pose(float(found[0] % 360), float(found[1]), float(found[2]))
+    return Pose(float(found[0] % 360), float(found[1]), float(found[2])), float(lead)

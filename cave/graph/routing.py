@@ -65,7 +65,7 @@ class Router:
     def finish(self, maps: str, cells: Sequence[int]) -> Graph:
         """From PAYMENTS (n, 1, h, w) and the routes to MAPS (n, 1, H, W)."""
         self.add("Identity", maps, output=MAPS)
-        return self.add.finish({PAYMENTS: ("n", 1, *cells)} | self.routes, [MAPS])
+        return self.add.finish({PAYMENTS: ("n", 1, *cells), **self.routes}, [MAPS])
 
     def _shares(self, amounts: str, axis: int) -> str:
         other = self._relevance

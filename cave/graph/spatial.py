@@ -16,13 +16,15 @@ def from_window(walk: Walk, layer: Layer, flow: Flow, window: kernels.Window, ta
     reads, writes = window.links(before, after)
     zero_row, count = np.array([0, 0, 1, 0]), after[0] * after[1]
     padded = add("Pad", walk.activation(layer.inputs[0]), zero_row)
-    matrices, shifted, sums = list(map(add.constant, taps)), [], []
+    matrices, shifted = list(map(add.constant, taps)), []
+    sums: list[str] = []  # the running sum, once there is one
     for read, matrix in zip(reads, matrices, strict=True):
         shifted.append(add("Gather", padded, read))
         sums = [add("Gemm", shifted[-1], matrix, *sums)]
     shares = add("Pad", add("Div", walk.value(flow), add.cut(sums[0], 0, 0, count)), zero_row)
 
-    amounts, back = [], []
+    amounts = []
+    back: list[str] = []
     for inputs, matrix, write in zip(shifted, matrices, writes, strict=True):
         passed = add("Mul", add("Gemm", shares, matrix, transB=1), inputs)
         amounts.append(add.total(passed, 1, keep=False))

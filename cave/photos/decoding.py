@@ -32,6 +32,10 @@ Image.init()
 PhotoSource = str | os.PathLike[str] | bytes | Image.Image | NDArray[Any]
 
 FORMATS = ("JPEG", "PNG", "WebP", "AVIF", "HEIC", "TIFF", "BMP", "GIF")
+PHOTO_SUFFIXES = {
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".webp", ".avif"),
+    *(".heic", ".heif", ".hif", ".tif", ".tiff", ".bmp", ".gif"),
+}
 _PLUGINS = ("JPEG", "PNG", "WEBP", "AVIF", "HEIF", "TIFF", "BMP", "GIF")
 
 # What makes stored pixels upright, by EXIF orientation: (swap the axes, mirror x, mirror y).

@@ -9,12 +9,9 @@ from pathlib import Path
 
 from cave import CaveError, Classification, OptionError, PhotoError
 from cave.errors import quoted
+from cave.photos.decoding import PHOTO_SUFFIXES
 from cave.terminal import complain, printable, progress_bars
 
-PHOTO_SUFFIXES = {
-    *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".webp", ".avif"),
-    *(".heic", ".heif", ".hif", ".tif", ".tiff", ".bmp", ".gif"),
-}
 PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp")
 
 

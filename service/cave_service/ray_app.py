@@ -9,6 +9,7 @@ from fastapi import FastAPI
 from pydantic import BaseModel, ConfigDict, Field
 from ray import serve
 
+from cave.graph.runtime import GPU_BATCH
 from cave_service.app import create_app
 from cave_service.logs import configure_logs
 from cave_service.settings import Settings, read_settings
@@ -39,7 +40,8 @@ def build(scale: Scale) -> Any:
     # Ray hides the GPUs from a replica that reserved none, but not the other replicas' cores.
     shared = {"threads": settings.threads or max(1, round(scale.cpus))}
     device = {"device": "cuda"} if scale.gpus and settings.device == "auto" else {}
-    places = 3 * settings.queue_length + settings.classify_workers + settings.explain_workers
+    classifiers = settings.classify_workers or 2 * (settings.batch or GPU_BATCH)
+    places = 3 * settings.queue_length + classifiers + settings.explain_workers
     deployment = serve.deployment(
         serve.ingress()(Replica),
         name="cave",

@@ -92,7 +92,7 @@ def test_a_planted_viewpoint_is_found(pose):
     frame, visible = framing.frame((500, 400), box), np.flatnonzero(volume.facing(camera))
     gaps, nearest = KDTree(pixels[visible]).query(frame.cell_centres())
     features = (gaussians[visible[nearest]] * (gaps < 15)[..., None]).transpose(2, 0, 1)
-    found = estimate_pose(features, frame, box, volume, gaussians)
+    found, _ = estimate_pose(features, frame, box, volume, gaussians)
     assert np.degrees(Rotation.from_matrix(found.rotation() @ pose.rotation().T).magnitude()) < 8
 
 

@@ -7,6 +7,7 @@ import pytest
 import cave
 from cave.bundle.reading import Bundle
 from cave.terminal import progress_bars
+from cave_training.data.source import Source
 from cave_training.evaluation.options import Options
 from cave_training.evaluation.report.document import read_report
 from cave_training.evaluation.report.table import merge
@@ -38,7 +39,11 @@ def full(trained, rendered, tmp_path_factory):
 def run(trained, rendered, tmp_path):
     def run(data=rendered, **options):
         return evaluate(
-            Bundle(trained), data, tmp_path / "out", Options(**options), progress_bars(False)
+            Bundle(trained),
+            Source(data),
+            tmp_path / "out",
+            Options(**options),
+            progress_bars(False),
         )
 
     return run

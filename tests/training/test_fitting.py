@@ -1,8 +1,10 @@
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
+import trimesh
 
 from cave.photos.framing import IMAGENET_DEVIATION, IMAGENET_MEAN
 from cave_training.concepts import cluster, concept_vectors, often_seen
@@ -100,3 +102,45 @@ def test_the_decoders_have_their_documented_sizes():
         paper, quick = Network("paper"), Network("quick")
     assert round(sum(p.numel() for p in paper.parameters()) / 1e6) == 81
     assert round(sum(p.numel() for p in quick.decoder.parameters()) / 1e6) == 2
+
+
+def test_chunks_change_neither_the_loss_nor_its_gradient(monkeypatch):
+    torch.manual_seed(0)
+    banks, features = Banks(3, 10, 6, 5), torch.randn(23, 5, requires_grad=True)
+    rest = (
+        torch.randint(3, (23,)),
+        torch.randint(10, (23,)),
+        torch.rand(23, 10) < 0.3,
+        banks,
+        0.5,
+        0.1,
+    )
+    whole = losses.contrastive(features, *rest)
+    monkeypatch.setattr(losses, "MOST_LOGITS", 36 * 4)
+    chunked = losses.contrastive(features, *rest)
+    assert chunked.item() == pytest.approx(whole.item())
+    assert torch.allclose(
+        *(torch.autograd.grad(x, features)[0] for x in (whole, chunked)), atol=1e-7
+    )
+
+
+@pytest.mark.parametrize("shape", ["cuboid", "sphere", "cad"])
+def test_other_volumes_lie_on_their_surface_and_face_outwards(rendered, tmp_path, shape):
+    half = np.array([0.2, 0.4, 0.1])
+    (tmp_path / "cad").mkdir()
+    model = trimesh.creation.box(2 * half) + trimesh.creation.box(half)  # with an inside
+    model.faces[::2] = model.faces[::2, ::-1]
+    model.export(tmp_path / "cad/car.off")
+    dataset = read_dataset(rendered)
+    dataset = replace(dataset, root=tmp_path, objects=tuple(dataset.objects_in("train", "car")))
+    (volume,) = make_volumes(dataset, load_recipe("quick", [f"volume={shape}"]))
+    points = volume.positions
+    level = (
+        np.linalg.norm(points, axis=1) / 0.4
+        if shape == "sphere"
+        else np.abs(points / half).max(axis=1)
+    )
+    assert level == pytest.approx(np.ones(320), abs=1e-4)
+    assert (points * volume.normals).sum(axis=1).min() > 0.09
+    nearest = np.sort(np.linalg.norm(points[:, None] - points, axis=2), axis=1)[:, 1]
+    assert nearest.min() > 0.4 * nearest.max()

@@ -6,6 +6,7 @@ import torch
 from PIL import Image
 from scipy.linalg import sqrtm
 
+from cave.geometry.camera import Pose
 from cave.photos.box import Box
 from cave.photos.decoding import Photo
 from cave.photos.framing import network_input
@@ -18,6 +19,7 @@ from cave_training.evaluation.conditions import CORRUPTIONS, GREY, OCCLUSIONS, C
 from cave_training.evaluation.dictionaries import frechet_distance
 from cave_training.evaluation.findings import calibration_error, proportion
 from cave_training.evaluation.localisation import coverage, localisation, on_canvas
+from cave_training.evaluation.viewpoints import pose_error
 from tests.support.photos import MOTORBIKE_BOX, blobs, motorbike
 
 
@@ -186,3 +188,10 @@ def test_vanilla_lrp_leaks_only_through_biases(tiny, tiny_case):
         )
         errors.append(abs(maps.sum() / twin(image).sum().item() - 1))
     assert errors[0] > 0.05 and errors[1] < 1e-3
+
+
+def test_pose_error_by_hand():
+    assert pose_error("car", Pose(350, 0), Pose(15, 0)) == pytest.approx(25)
+    assert pose_error("car", Pose(40, 10, -5), Pose(40, 10, 7)) == pytest.approx(12)
+    assert pose_error("diningtable", Pose(10, 0), Pose(200, 0)) == pytest.approx(10)
+    assert pose_error("bottle", Pose(0, 20), Pose(123, 5)) == pytest.approx(15)

@@ -148,3 +148,22 @@ def test_the_threshold_keeps_97_percent_and_takes_the_middle_of_a_gap():
     known = np.linspace(0.4, 0.6, 101)
     assert fit_threshold(known, np.array([0.1, 0.5])) == pytest.approx(0.406)
     assert fit_threshold(known, np.array([0.1])) == pytest.approx(0.253)
+
+
+def test_single_stages_start_from_a_bundle(trained, rendered, tmp_path):
+    before = cave.load(trained)
+    stage = command(
+        "cave-train", "atlas", trained, rendered, "--out", tmp_path / "a", "--set", "terms=MIT"
+    )
+    assert stage.returncode == 0, stage.stderr
+    repainted = cave.load(tmp_path / "a")
+    assert (repainted.version, repainted.bundle.manifest.terms) == (before.version, "MIT")
+    assert repainted.bundle.atlas[0].measured_on.mesh == "seat.ply"
+    arguments = ["concepts", trained, rendered, "--out", tmp_path / "c", "--set"]
+    assert command("cave-train", *arguments, "concepts=4").returncode == 0
+    fewer = cave.load(tmp_path / "c")
+    assert (fewer.concepts_per_class, fewer.classify(rendered / "photos/car35.png").label) == (
+        4,
+        "car",
+    )
+    assert_one_line_error(command("cave-train", *arguments, "epochs=4"), "settled in training")

@@ -7,6 +7,13 @@ from cave_training.evaluation.findings import Figure
 from cave_training.evaluation.report.glossary import meaning
 from cave_training.evaluation.report.table import markdown
 
+_POSES = {
+    "labelled": "It was trained with labelled viewpoints.",
+    "estimated": "Some or all of its training viewpoints were estimated by a model.",
+    "none": "It was trained without viewpoints (`--poses none`), so its concepts follow the\n"
+    "object's 2D layout in its box, and it gives no 3D consistency and no pose.",
+}
+
 
 def write_card(manifest: Manifest) -> str:
     data, recipe, framing = manifest.data, manifest.recipe, manifest.framing
@@ -19,18 +26,25 @@ def write_card(manifest: Manifest) -> str:
     backbone = (
         "was trained further" if recipe["train_backbone"] else "is frozen, and has its own licence"
     )
+    imported = (
+        f"Its weights were imported from {_plain(data['imported_from'])}, which may have been\n"
+        "fitted to any of the `train` and `held-out` photos.\n"
+        if "imported_from" in data
+        else ""
+    )
     unchecked = (
         ""
         if any(data["backgrounds"].values())
         else "- There were no background photos, so the recognition threshold was set from the\n"
-        "  objects' scores alone, and photos of other things may well get a label.\n"
+        "  training objects' scores alone, and photos of other things may well get a label.\n"
     )
     return f"""# {_plain(manifest.name)}
 
 A CAVE model of {len(manifest.classes)} classes, with {recipe["concepts"]} concepts each. It reads a
 {framing.width}×{framing.height} canvas with a ResNet-50 and the `{recipe["decoder"]}` decoder.
 The backbone, `{recipe["backbone"]}`, {backbone}.
-`manifest.json` holds the whole recipe.
+{_POSES[manifest.poses]}
+{imported}`manifest.json` holds the whole recipe.
 
 ## Terms
 
@@ -47,7 +61,7 @@ threshold. The `val` ones were used only for the figures and the atlas.
 
 ## Figures
 
-Measured on `val` by `cave-train run`, in the runtime that serves the model
+Measured on `val` by `cave-train`, in the runtime that serves the model
 ({data["measured_with"]}).
 
 {markdown(figures)}

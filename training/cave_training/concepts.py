@@ -5,6 +5,7 @@ from sklearn.cluster import KMeans
 
 from cave.arrays import Bools, Floats, Ints
 from cave.matching import unit
+from cave_training.recipes import Recipe
 
 
 def often_seen(visibility: Floats, least: float, count: int) -> Bools:
@@ -23,3 +24,18 @@ def concept_vectors(features: Floats, members: Ints, count: int) -> Floats:
     """(..., D, C) unit means of `features` (..., K, C) by `members` (..., K)."""
     belongs = (members[..., None, :] == np.arange(count)[:, None]).astype(np.float32)
     return unit(belongs @ features)
+
+
+def extract(gaussians: Floats, visibility: Floats, recipe: Recipe) -> Floats:
+    """Every class's concepts (classes, D, C)."""
+    members = assign(gaussians, visibility, recipe)
+    return concept_vectors(gaussians, members, recipe.concepts)
+
+
+def assign(values: Floats, visibility: Floats, recipe: Recipe) -> Ints:
+    """Each Gaussian's concept (classes, K), by clustering its `values`."""
+    count, least = recipe.concepts, recipe.min_visibility
+    pairs = zip(values, visibility, strict=True)
+    return np.array(
+        [cluster(v, often_seen(seen, least, count), count, recipe.seed) for v, seen in pairs]
+    )

@@ -13,3 +13,7 @@ class RecipeError(CaveError):
 
 class CheckpointError(CaveError):
     code = "bad_checkpoint"
+
+
+class EstimatorError(CaveError):
+    code = "bad_estimator"

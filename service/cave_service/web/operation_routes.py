@@ -31,6 +31,7 @@ async def model(request: Request) -> schemas.ModelDescription:
         classes=loaded.classes,
         concepts=loaded.concepts_per_class,
         input_size=[manifest.framing.height, manifest.framing.width],
+        poses=manifest.poses,
         device=runtime.device,
         provider=runtime.provider,
         figures=manifest.figures,

@@ -6,6 +6,7 @@ from pydantic import BaseModel, Field
 
 from cave import Pose, answers
 from cave.bundle.atlas import ConceptFacts, MeasuredOn
+from cave.bundle.manifest import Poses
 from cave_service.problems import PROBLEM_JSON
 
 Corners = Annotated[list[int], Field(min_length=4, max_length=4)]
@@ -85,6 +86,10 @@ class ModelDescription(BaseModel):
     classes: list[str]
     concepts: int = Field(description="For each class.")
     input_size: list[int] = Field(description="Height and width.")
+    poses: Poses = Field(
+        description="Where training's viewpoints came from. With `none`, the concepts follow the "
+        "object's 2D layout, and 3D consistency and pose are null."
+    )
     device: str
     provider: str
     figures: dict[str, Any] = Field(description="As measured for the model's card.")

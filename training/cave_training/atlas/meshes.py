@@ -14,12 +14,16 @@ from cave_training.data.mesh_files import find_mesh, read_mesh
 from cave_training.recipes import Recipe
 from cave_training.shapes import SHAPES, built_in_mesh
 
+FLAT = "2D layout"
+
 
 def atlas_mesh(name: str, volume: Volume, dataset: Dataset, recipe: Recipe) -> tuple[Mesh, str]:
     """The recipe's mesh, else a built-in one, else the volume; and a word on which it is.
 
     The data's CAD models are never used unasked, since a bundle ships its meshes.
     """
+    if recipe.poses == "none":
+        return flat_mesh(), FLAT
     if name in recipe.meshes:
         path = Path(recipe.meshes[name])
         mesh, source = read_mesh(path), path.name
@@ -27,7 +31,7 @@ def atlas_mesh(name: str, volume: Volume, dataset: Dataset, recipe: Recipe) -> t
         mesh, source = built_in_mesh(name.lower()), "built-in"
     else:
         return volume_mesh(volume), "volume"
-    cad = None if name in recipe.extents else find_mesh(dataset.root / "cad", name)
+    cad = None if name in recipe.extents else find_mesh(dataset.cad, name)
     return fitted(mesh, read_mesh(cad).vertices if cad else volume.positions), source
 
 
@@ -39,6 +43,14 @@ def fitted(mesh: Mesh, points: Floats) -> Mesh:
 
     scale = np.linalg.norm(np.ptp(points, axis=0)) / np.linalg.norm(np.ptp(mesh.vertices, axis=0))
     return replace(mesh, vertices=(mesh.vertices - centre(mesh.vertices)) * scale + centre(points))
+
+
+def flat_mesh(side: int = 32) -> Mesh:
+    """The unit square in x and z, which stands for an object's box."""
+    x, z = np.indices((side + 1, side + 1)).reshape(2, -1) / side - 0.5
+    first = np.arange((side + 1) ** 2).reshape(side + 1, -1)[:-1, :-1].reshape(-1, 1)
+    faces = (first + np.array([0, side + 1, side + 2, 0, side + 2, 1])).reshape(-1, 3)
+    return Mesh(np.column_stack([x, 0 * x, z]), faces, np.zeros(len(faces), int), ("",))
 
 
 def volume_mesh(volume: Volume) -> Mesh:

@@ -35,6 +35,8 @@ def _describe(mesh: Mesh, weights: Floats, on_parts: Floats, usual: Floats) -> s
     low, high = centres.min(axis=0), centres.max(axis=0)
     whole = np.ptp(mesh.vertices, axis=0)
     words = []
+    if not whole[1]:  # a flat layout's left is the picture's
+        centres = (low + high - centres) * (1, 0, 0) + centres * (0, 1, 1)
     for axis, pair in _WORDS.items():
         span = high[axis] - low[axis]
         if span < max(0.4 * whole[axis], 0.15 * whole.max()):  # a roof has no upper and lower

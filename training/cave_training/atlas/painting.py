@@ -5,13 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 from rich.progress import Progress
 
+from cave.arrays import Floats
 from cave.bundle.atlas import ClassAtlas, ConceptFacts, MeasuredOn
 from cave.engine import Engine
 from cave.geometry.mesh import Mesh
 from cave.photos.decoding import Photo
-from cave_training.atlas.consistency import Footprints, faces_on_canvas
+from cave_training.atlas.consistency import Consistency, Footprints, faces_on_canvas
+from cave_training.atlas.meshes import FLAT
 from cave_training.atlas.rasterisers import best_rasteriser
-from cave_training.atlas.survey import Survey
 from cave_training.data.dataset import VAL, Dataset
 
 
@@ -25,7 +26,8 @@ def paint_atlas(
     engine: Engine,
     dataset: Dataset,
     meshes: list[tuple[Mesh, str]],
-    survey: Survey,
+    importance: Floats,
+    names: list[list[str]],
     progress: Progress,
 ) -> Atlas:
     posed = [item for item in dataset.objects_in(VAL) if item.camera]
@@ -33,7 +35,7 @@ def paint_atlas(
     pages, errors = [], []
     for label, (name, (mesh, source)) in enumerate(zip(dataset.classes, meshes, strict=True)):
         rasteriser = best_rasteriser(mesh)
-        footprints = [Footprints() for _ in survey.names[label]]
+        footprints = [Footprints() for _ in names[label]]
         objects = [item for item in posed if item.label == name]
         for item in objects:
             assert item.camera
@@ -49,10 +51,12 @@ def paint_atlas(
         facts = []
         for index, footprint in enumerate(footprints):
             found = footprint.consistency(len(objects))
+            if source == FLAT:
+                found = Consistency(found.presence, None, None, None)
             facts.append(
                 ConceptFacts(
-                    name=survey.names[label][index],
-                    importance=survey.importance[label, index],
+                    name=names[label][index],
+                    importance=importance[label, index],
                     presence=found.presence,
                     consistency=found.score,
                     strict_consistency=found.strict,

@@ -26,7 +26,10 @@ class Survey:
     names: list[list[str]]
 
 
-def survey(engine: Engine, dataset: Dataset, meshes: list[Mesh], progress: Progress) -> Survey:
+def survey(
+    engine: Engine, dataset: Dataset, meshes: list[Mesh], progress: Progress, rank: bool = True
+) -> Survey:
+    """Without `rank`, the concepts keep their order."""
     task = progress.add_task("Ranking concepts", total=len(dataset.objects_in(TRAIN)))
     size = engine.dictionary.concepts.shape[1]
     concepts, importance, names = [], [], []
@@ -48,7 +51,7 @@ def survey(engine: Engine, dataset: Dataset, meshes: list[Mesh], progress: Progr
                 )
             progress.advance(task)
         scores = np.quantile(contributions, IMPORTANCE_QUANTILE, axis=0)
-        order = np.argsort(-scores, kind="stable")
+        order = np.argsort(-scores, kind="stable") if rank else np.arange(size)
         concepts.append(engine.dictionary.concepts[label, order])
         importance.append(scores[order])
         names.append(name_concepts(mesh, landings[order]))

@@ -11,6 +11,11 @@ from cave.photos.box import Box
 
 TRAIN, VAL, TEST = "train", "val", "test"
 HELD_OUT = "held-out"  # photos of `train` that calibrate the model, and so must not fit it
+SPLIT_NAMES = {
+    **dict.fromkeys(["train", "training"], TRAIN),
+    **dict.fromkeys(["val", "valid", "validation"], VAL),
+    **dict.fromkeys(["test", "testing"], TEST),
+}
 
 
 @dataclass(frozen=True)
@@ -40,6 +45,11 @@ class Object:
     masks: tuple[tuple[str, Path], ...] = ()  # (column, file)
 
     @property
+    def key(self) -> tuple[str, str, Box]:
+        """The same for two rows that describe the same object."""
+        return self.scene.sha256, self.label, self.box
+
+    @property
     def outlined(self) -> bool:
         """Whether a box or a mask tells the object from the rest of the photo."""
         return self.box != self.scene.whole or bool({"mask", "parts"} & set(dict(self.masks)))
@@ -51,6 +61,12 @@ class Dataset:
     objects: tuple[Object, ...]
     backgrounds: tuple[Scene, ...]  # photos with none of the classes
     ignored: dict[Path, list[Box]]  # unlabelled objects, which are not background
+    layout: str = "CSV"
+    notes: tuple[str, ...] = ()  # what reading left out or assumed
+
+    @property
+    def cad(self) -> Path:
+        return self.root / ("CAD" if (self.root / "CAD").is_dir() else "cad")
 
     @cached_property
     def classes(self) -> list[str]:

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -11,9 +10,10 @@ from scipy.io import loadmat
 from cave.arrays import Bools, Ints
 from cave.errors import quoted
 from cave_training.data.dataset import Object
+from cave_training.data.layouts.pascal import PART_CLASSES
+from cave_training.data.layouts.records import as_list
 from cave_training.errors import DataError
 
-_PASCAL_PART_NAMES = {"diningtable": "table"}
 MIN_OVERLAP = 0.5
 
 
@@ -39,11 +39,24 @@ def read_masks(item: Object) -> Masks:
         labels = _labels(path, item)
         whole, parts = labels > 0, [labels == value for value in np.unique(labels[labels > 0])]
     if path := files.get("mask"):
-        whole = _labels(path, item) > 0
-    occluder = _labels(files["occluder_mask"], item) > 0 if "occluder_mask" in files else None
+        whole = _mask(path, "mask", item)
+    hidden = files.get("occluder_mask")
+    occluder = _mask(hidden, "occluder_mask", item) if hidden else None
     if whole is None or not whole.any():
         return Masks(box, [box], "box", occluder)
     return Masks(whole, parts or [whole], "parts" if parts else "mask", occluder)
+
+
+def _mask(path: Path, key: str, item: Object) -> Bools:
+    if path.suffix.lower() != ".npz":
+        return _labels(path, item) > 0
+    try:
+        with np.load(path) as stored:
+            values = np.atleast_3d(stored[key]).max(axis=2)
+    except Exception as error:  # NumPy reports a damaged file in many ways
+        raise DataError(f"cannot read {key} from {path}: {quoted(error)}") from error
+    # OccludedPASCAL3D+'s object masks were JPEGs, and some are not of their photo's size.
+    return np.asarray(Image.fromarray(values > values.max() / 2).resize(item.scene.size))
 
 
 def _labels(path: Path, item: Object) -> Ints:
@@ -68,27 +81,22 @@ def _pascal_part(path: Path, item: Object, box: Bools) -> tuple[Bools | None, li
         objects = loadmat(path, simplify_cells=True)["anno"]["objects"]
     except Exception as error:  # SciPy reports a damaged file in many ways
         raise DataError(f"{path} is not a Pascal-Part annotation: {quoted(error)}") from error
-    name, best, most = _PASCAL_PART_NAMES.get(item.label, item.label), None, MIN_OVERLAP
-    for entry in _as_list(objects):
+    best, most = None, MIN_OVERLAP
+    for entry in as_list(objects):
         _check_size(path, entry["mask"], item)
         bounds = np.outer(*(_filled(entry["mask"].any(axis=axis)) for axis in (1, 0)))
         if (
-            entry["class"] == name
+            item.label in (entry["class"], PART_CLASSES.get(entry["class"]))
             and (overlap := (bounds & box).sum() / (bounds | box).sum()) > most
         ):
             best, most = entry, overlap
     if best is None:
         return None, []
-    return best["mask"] > 0, [part["mask"] > 0 for part in _as_list(best["parts"])]
+    return best["mask"] > 0, [part["mask"] > 0 for part in as_list(best["parts"])]
 
 
 def _filled(line: Bools) -> Bools:
     return np.maximum.accumulate(line) & np.maximum.accumulate(line[::-1])[::-1]
-
-
-def _as_list(entries: object) -> list[dict[str, Any]]:
-    """SciPy gives a MATLAB array of one as the thing itself, and one of none as an empty array."""
-    return [entries] if isinstance(entries, dict) else entries if isinstance(entries, list) else []
 
 
 def _check_size(path: Path, mask: Ints, item: Object) -> None:

@@ -13,7 +13,15 @@ MESH_SUFFIXES = (".off", ".obj", ".ply", ".glb")
 
 
 def find_mesh(folder: Path, name: str) -> Path | None:
-    return next((p for suffix in MESH_SUFFIXES if (p := folder / f"{name}{suffix}").exists()), None)
+    return next(iter(find_meshes(folder, name)), None)
+
+
+def find_meshes(folder: Path, name: str) -> list[Path]:
+    """A class's one model, or its folder of several, as in Pascal3D+."""
+    several = sorted(p for p in (folder / name).glob("[!.]*") if p.suffix in MESH_SUFFIXES)
+    return [p for suffix in MESH_SUFFIXES if (p := folder / f"{name}{suffix}").exists()][
+        :1
+    ] or several
 
 
 def read_mesh(path: Path) -> Mesh:

@@ -1,9 +1,10 @@
-"""Read a CSV of objects, with the optional files beside it, into a `Dataset`."""
+"""Read any known layout into a `Dataset`, checking every row and photo."""
 
 import math
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -11,51 +12,61 @@ from cave.errors import CaveError, quoted
 from cave.geometry.camera import Camera, Pose
 from cave.photos.box import Box, parse_box
 from cave.photos.decoding import Photo
-from cave_training.data.dataset import TEST, TRAIN, VAL, Dataset, Object, Scene
-from cave_training.data.table import Row, read_table
+from cave_training.data.dataset import SPLIT_NAMES, TRAIN, Dataset, Object, Scene
+from cave_training.data.layouts import list_rows
+from cave_training.data.layouts.listing import Listing
+from cave_training.data.source import Source
+from cave_training.data.table import Row
 from cave_training.errors import DataError
 
 T = TypeVar("T")
 
 TAG_COLUMNS = ("level", "occlusion_level", "nuisance", "occluded", "truncated")
 MASK_COLUMNS = ("mask", "parts", "occluder_mask")
-_SPLITS = {
-    **dict.fromkeys(["train", "training"], TRAIN),
-    **dict.fromkeys(["val", "valid", "validation"], VAL),
-    **dict.fromkeys(["test", "testing"], TEST),
-}
+_RADIANS = "as if all were radians: give degrees"  # no one row is at fault, so none can be skipped
 
 
-def read_dataset(path: Path, unposed: bool = True) -> Dataset:
-    """`path` is the CSV, or a folder with `objects.csv`. No bad row is skipped: all are listed."""
-    path = path / "objects.csv" if path.is_dir() else path
-    reader = _Reader(path.parent)
+def read_dataset(data: Path | Source, unposed: bool = True) -> Dataset:
+    """A bad row stops it, unless the source says to skip those; then the notes list them."""
+    source = data if isinstance(data, Source) else Source(data)
+    dataset, problems = inspect_dataset(source, unposed)
+    skippable = dataset.objects and not any(p.endswith(_RADIANS) for p in problems)
+    if problems and not (source.skip_bad and skippable):
+        more = f"; and {len(problems) - 5} more" if len(problems) > 5 else ""
+        hint = " (cave-train check lists them all, and --skip-bad leaves them out)"
+        raise DataError("; ".join(problems[:5]) + more + (hint if skippable else ""))
+    return replace(dataset, notes=(*dataset.notes, *(f"Skipped {each}" for each in problems)))
 
-    def beside(name: str, required: list[str], parse: Callable[[Row], T]) -> list[T]:
-        other = path.with_name(name)
-        return reader.read(other, required, parse) if other.exists() and other != path else []
 
-    objects = reader.read(path, ["image", "class"], reader.object)
-    classes = {item.label for item in objects}
-    extra = beside("unposed.csv", ["image", "class"], reader.object) if unposed else []
-    backgrounds = beside("background.csv", ["image"], reader.scene)
+def inspect_dataset(source: Source, unposed: bool = True) -> tuple[Dataset, list[str]]:
+    """All that is good, and a line for each thing that is not."""
+    listing = list_rows(source)
+    reader, rows = _Reader(listing), listing.objects
+    if source.subset:
+        rows = [row for row in rows if row.text("subset") == source.subset]
+        if not rows:
+            raise DataError(
+                f"{source.path} has no subset {quoted(source.subset)}: see docs/data.md"
+            )
+    if not (rows or listing.problems):
+        raise DataError(f"{source.path} has no rows of objects")
+    objects = reader.read(rows, reader.object)
+    reader.check_angles()
+    backgrounds = reader.read(listing.backgrounds, reader.background)
     ignored = defaultdict(list)
-    for photo, box in beside("ignore.csv", ["image", "x0", "y0", "x1", "y1"], reader.ignored):
+    for photo, box in reader.read(listing.ignored, reader.ignored):
         ignored[photo].append(box)
 
-    if reader.problems:
-        more = len(reader.problems) - 5
-        raise DataError("; ".join(reader.problems[:5]) + (f"; and {more} more" if more > 0 else ""))
-    if not objects:
-        raise DataError(f"{path} has a header but no rows")
-    _check_angles(path, objects)
     # Companion files may serve several CSVs, so their other classes are not this model's.
-    for item in extra:
-        if item.label in classes:
-            objects.append(item)
-        else:
+    classes, listed = {item.label for item in objects}, {item.key for item in objects}
+    for item in reader.read(listing.extra if unposed else [], reader.object):
+        if item.label not in classes:
             ignored[item.scene.path].append(item.box)
-    return Dataset(path.parent, tuple(objects), tuple(backgrounds), dict(ignored))
+        elif item.key not in listed:
+            objects.append(item)
+    notes = tuple(f"{count} {what}" for what, count in listing.notes.items())
+    found = Dataset(listing.root, tuple(objects), tuple(backgrounds), dict(ignored))
+    return replace(found, layout=listing.layout, notes=notes), listing.problems
 
 
 def short_name(path: Path) -> str:
@@ -64,16 +75,17 @@ def short_name(path: Path) -> str:
 
 
 class _Reader:
-    def __init__(self, root: Path) -> None:
-        self.root = root
-        self.problems: list[str] = []
+    def __init__(self, listing: Listing) -> None:
+        self.root, self.problems = listing.root, listing.problems
         self._scenes: dict[Path, Scene] = {}
-        self._splits: dict[str, str] = {}
+        self._splits: dict[str, Scene] = {}
         self._labels: dict[str, str] = {}
+        self._seen: dict[tuple[str, Box], Object] = {}
+        self._azimuths: list[tuple[float, Row]] = []
 
-    def read(self, path: Path, required: list[str], parse: Callable[[Row], T]) -> list[T]:
+    def read(self, rows: list[Row], parse: Callable[[Row], T]) -> list[T]:
         parsed = []
-        for row in read_table(path, required):
+        for row in rows:
             try:
                 parsed.append(parse(row))
             except CaveError as error:
@@ -83,7 +95,7 @@ class _Reader:
 
     def scene(self, row: Row) -> Scene:
         path = self._path(row)
-        split = _SPLITS.get(row.cells.get("split", TRAIN).lower())
+        split = SPLIT_NAMES.get(row.cells.get("split", TRAIN).lower())
         if split is None:
             raise row.error(f"split is {quoted(row.text('split'))}, not train, val or test")
         if path not in self._scenes:
@@ -91,8 +103,26 @@ class _Reader:
             photo.crop(Box(0, 0, *photo.size), (16, 16))  # find damage now, not an hour in
             self._scenes[path] = Scene(path, photo.size, photo.sha256, split)
         scene = self._scenes[path]
-        if (first := self._splits.setdefault(scene.sha256, split)) != split:
-            raise row.error(f"this photo is in both {first} and {split}: keep it in one split")
+        if (first := self._splits.setdefault(scene.sha256, scene)).split != split:
+            twin = "" if first.path == path else f" (as {first.path})"
+            raise row.error(
+                f"this photo is in both {first.split}{twin} and {split}: keep it in one"
+            )
+        if (
+            (size := row.numbers("photo_width", "photo_height"))
+            and all(size)
+            and size != scene.size
+        ):
+            sizes = "{:g}×{:g} px, but upright it is {}×{}".format(*size, *scene.size)
+            raise row.error(f"{path.name} was labelled at {sizes}")
+        return scene
+
+    def background(self, row: Row) -> Scene:
+        scene = self.scene(row)
+        if twin := self._seen.get((scene.sha256, scene.whole)):
+            raise row.error(
+                f"this is background, but also {quoted(twin.label)} ({twin.scene.path})"
+            )
         return scene
 
     def object(self, row: Row) -> Object:
@@ -112,6 +142,8 @@ class _Reader:
 
         pose = camera = None
         if angles := row.numbers("azimuth", "elevation"):
+            if abs(angles[1]) > 180:
+                raise row.error(f"elevation is {angles[1]:g}: give degrees above the horizon")
             pose = Pose(angles[0] % 360, angles[1], *row.numbers("theta") or ())
             if place := row.numbers("distance", "px", "py"):
                 if place[0] < 0:
@@ -124,7 +156,23 @@ class _Reader:
         masks = {column: self._path(row, column) for column in MASK_COLUMNS if row.text(column)}
         if (annotation := self.root / "pascal-part" / f"{scene.path.stem}.mat").exists():
             masks.setdefault("parts", annotation)
-        return Object(scene, label, box, pose, camera, truncated, rough, tags, tuple(masks.items()))
+        item = Object(scene, label, box, pose, camera, truncated, rough, tags, tuple(masks.items()))
+        twin = self._seen.setdefault((scene.sha256, box), item)
+        if twin.label != label and box == scene.whole and twin.scene.path != scene.path:
+            raise row.error(
+                f"this photo is also {quoted(twin.label)} ({twin.scene.path}): keep one"
+            )
+        if pose:
+            self._azimuths.append((abs((pose.azimuth + 180) % 360 - 180), row))
+        return item
+
+    def check_angles(self) -> None:
+        if len(self._azimuths) >= 10:
+            largest, row = max(self._azimuths, key=lambda each: each[0])
+            if 0 < largest <= 2 * math.pi:
+                self.problems.append(
+                    str(row.error(f"the largest azimuth is {row.text('azimuth')}, {_RADIANS}"))
+                )
 
     def ignored(self, row: Row) -> tuple[Path, Box]:
         return self._path(row), parse_box(row.numbers("x0", "y0", "x1", "y1") or ())
@@ -133,9 +181,3 @@ class _Reader:
         if not row.text(column) or "\0" in row.text(column):
             raise row.error(f"{column} must be a file's path, relative to this CSV")
         return (self.root / row.text(column).replace("\\", "/")).resolve()
-
-
-def _check_angles(path: Path, objects: list[Object]) -> None:
-    turns = [abs((item.pose.azimuth + 180) % 360 - 180) for item in objects if item.pose]
-    if len(turns) >= 10 and 0 < max(turns) <= 2 * math.pi:
-        raise DataError(f"{path}: every azimuth is within 2π of 0, as radians are: give degrees")

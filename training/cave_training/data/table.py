@@ -8,6 +8,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from cave.errors import quoted
 from cave_training.errors import DataError
@@ -19,14 +20,15 @@ _EMPTY = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-"}
 @dataclass(frozen=True)
 class Row:
     file: Path
-    line: int
+    place: str  # such as "line 3"; empty if the file is one object
     cells: dict[str, str]
 
     def error(self, cause: str) -> DataError:
-        return DataError(f"{self.file}, line {self.line}: {cause}")
+        return DataError(f"{self.file}{self.place and ', '}{self.place}: {cause}")
 
     def text(self, column: str) -> str:
-        return self.cells.get(column, "")
+        text = self.cells.get(column, "")
+        return text[1:] if text and inert(text[1:]) == text else text
 
     def numbers(self, *columns: str) -> tuple[float, ...] | None:
         """Columns that belong together: all their values, or None if all are empty."""
@@ -62,8 +64,11 @@ class Row:
 _NEVER_THOUSANDS = ("azimuth", "elevation", "theta", "distance")
 
 
-def read_table(path: Path, required: Sequence[str]) -> list[Row]:
-    """The rows under the first line that names all the `required` columns."""
+def read_table(path: Path, required: Sequence[str], problems: list[str]) -> list[Row]:
+    """The rows under the first line that names all the `required` columns.
+
+    A row that is too long goes to `problems`.
+    """
     text = _read_text(path)
     for delimiter in _DELIMITERS:
         reader = csv.reader(
@@ -75,21 +80,30 @@ def read_table(path: Path, required: Sequence[str]) -> list[Row]:
             raise DataError(f"{path}, line {reader.line_num}: {error}") from None
         for index, (_, cells) in enumerate(lines):
             if set(required) <= set(header := _column_names(cells)):
-                return _rows(path, header, lines[index + 1 :])
+                return _rows(path, header, lines[index + 1 :], problems)
     raise DataError(f"{path} needs a header line with the columns {', '.join(required)}")
 
 
-def _rows(path: Path, header: list[str], lines: list[tuple[int, list[str]]]) -> list[Row]:
+def inert(value: Any) -> Any:
+    """A spreadsheet would run a name that starts like a formula. `Row.text` undoes this."""
+    return f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) else value
+
+
+def _rows(
+    path: Path, header: list[str], lines: list[tuple[int, list[str]]], problems: list[str]
+) -> list[Row]:
     if repeated := [name for name in header if name and header.count(name) > 1]:
         raise DataError(f"{path} has two columns called {quoted(repeated[0])}: remove one")
     rows = []
     for number, cells in lines:
         if not any(cells) or _column_names(cells) == header:  # joined files repeat the header
             continue
-        row = Row(path, number, dict(zip(header, cells, strict=False)))
+        row = Row(path, f"line {number}", dict(zip(header, cells, strict=False)))
         if any(cells[len(header) :]):
-            raise row.error(f"it has {len(cells)} cells, and the header has {len(header)}")
-        rows.append(row)
+            cause = f"it has {len(cells)} cells, and the header has {len(header)}"
+            problems.append(str(row.error(cause)))
+        else:
+            rows.append(row)
     return rows
 
 

@@ -8,12 +8,16 @@ from scipy.optimize import least_squares
 
 from cave.arrays import Floats
 from cave.errors import quoted
-from cave.geometry.camera import fit_camera
+from cave.geometry.camera import BoxCamera, fit_camera
 from cave.geometry.volume import Volume, ellipsoid
+from cave.photos.framing import Frame, Framing
+from cave_training.data import surfaces
 from cave_training.data.dataset import TRAIN, Dataset, Object
-from cave_training.data.mesh_files import find_mesh, read_mesh
+from cave_training.data.mesh_files import find_meshes, read_mesh
 from cave_training.errors import DataError, RecipeError
 from cave_training.recipes import Recipe
+
+PAPER_DISTANCE, PAPER_HEIGHT = 5, 640
 
 
 def make_volumes(dataset: Dataset, recipe: Recipe) -> list[Volume]:
@@ -23,23 +27,13 @@ def make_volumes(dataset: Dataset, recipe: Recipe) -> list[Volume]:
             f"the recipe names the class {quoted(unknown[0])}, "
             f"but the data has only {', '.join(dataset.classes)}"
         )
-    volumes = []
-    for name in dataset.classes:
-        posed = [item for item in dataset.objects_in(TRAIN, name) if item.pose]
-        if not posed:
-            raise DataError(
-                f"the class {quoted(name)} has no training object with a viewpoint: "
-                "add rows with azimuth and elevation"
+    if recipe.poses == "none":
+        if recipe.meshes or recipe.views.placement == "camera":
+            raise RecipeError(
+                "--poses none has no 3D, so no meshes: drop those, and set views.placement=box"
             )
-        cad = find_mesh(dataset.root / "cad", name)
-        if cad and name not in recipe.extents:
-            low, high = narrowest_range(read_mesh(cad).vertices)
-        else:
-            high = np.array(recipe.extents.get(name) or estimate_extents(posed)) / 2
-            low = -high
-        thickness = 0.01 * np.linalg.norm(high - low) * (high == low)  # a flat model has none
-        volumes.append(ellipsoid(low - thickness, high + thickness, recipe.gaussians))
-    return volumes
+        return [surfaces.disc(recipe.gaussians)] * len(dataset.classes)
+    return [_volume(name, dataset, recipe) for name in dataset.classes]
 
 
 def place_cameras(dataset: Dataset, volumes: Mapping[str, Volume]) -> Dataset:
@@ -52,6 +46,52 @@ def place_cameras(dataset: Dataset, volumes: Mapping[str, Volume]) -> Dataset:
         return replace(item, camera=fit_camera(item.pose, positions, item.box))
 
     return replace(dataset, objects=tuple(map(placed, dataset.objects)))
+
+
+def frame_by_camera(framing: Framing, item: Object) -> Frame:
+    """The paper's framing: centred on the object, and scaled as if it stood at distance 5."""
+    assert item.camera
+    scale = item.camera.distance / PAPER_DISTANCE * framing.height / PAPER_HEIGHT
+    return framing.window(
+        item.scene.size, item.box, (item.camera.px, item.camera.py), (scale, scale)
+    )
+
+
+def flatten(dataset: Dataset) -> Dataset:
+    """Drop the viewpoints, and lay the flat volume over each box."""
+    flat = (
+        replace(o, pose=None, camera=BoxCamera.over(o.box), rough=False) for o in dataset.objects
+    )
+    return replace(dataset, objects=tuple(flat))
+
+
+def _volume(name: str, dataset: Dataset, recipe: Recipe) -> Volume:
+    posed = [item for item in dataset.objects_in(TRAIN, name) if item.pose]
+    if not posed:
+        raise DataError(
+            f"the class {quoted(name)} has no training object with a viewpoint: "
+            "add rows with azimuth and elevation, or use --poses none"
+        )
+    models = [read_mesh(path) for path in find_meshes(dataset.cad, name)]
+    if models and name not in recipe.extents:
+        low, high = narrowest_range(np.concatenate([model.vertices for model in models]))
+    else:
+        high = np.array(recipe.extents.get(name) or estimate_extents(posed)) / 2
+        low = -high
+    thickness = 0.01 * np.linalg.norm(high - low) * (high == low)  # a flat model has none
+    low, high = low - thickness, high + thickness
+    if recipe.volume == "sphere":
+        centre, radius = (low + high) / 2, (high - low).max() / 2
+        return ellipsoid(centre - radius, centre + radius, recipe.gaussians)
+    if recipe.volume == "cuboid":
+        return surfaces.cuboid(low, high, recipe.gaussians)
+    if recipe.volume == "cad":
+        if not models or name in recipe.extents:
+            raise RecipeError(
+                f"volume=cad needs a model of {quoted(name)} in {dataset.cad}, and no extents"
+            )
+        return surfaces.outside(models[0], recipe.gaussians)
+    return ellipsoid(low, high, recipe.gaussians)
 
 
 def narrowest_range(vertices: Floats, share: float = 0.99) -> tuple[Floats, Floats]:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
-from cave_training.evaluation.conditions import CLEAN, WHOLE
+from cave_training.evaluation.conditions import BY_CAMERA, CLEAN, WHOLE
 from cave_training.evaluation.findings import (
     Figure,
     Findings,
@@ -56,6 +56,15 @@ def measure_accuracy(trial: Trial, findings: Findings) -> Scores:
 def measure_conditions(trial: Trial, findings: Findings, conditions: Iterable[str]) -> None:
     for condition in conditions:
         _record(findings, condition, trial.score(trial.objects, condition))
+
+
+def measure_framing(trial: Trial, findings: Findings) -> None:
+    """What is lost by framing from the box, as serving must, and not as the paper does."""
+    if posed := [item for item in trial.objects if item.camera and not item.rough]:
+        _record(findings, BY_CAMERA, trial.score(posed, BY_CAMERA))
+        _record(findings, "box_framed", trial.score(posed, CLEAN))
+    else:
+        findings.skipped["framing"] = "it needs viewpoints"
 
 
 def _measure_without_boxes(trial: Trial, findings: Findings, boxed: Scores) -> None:

@@ -15,7 +15,7 @@ from cave_training.data.masks import read_masks
 
 Random = np.random.Generator
 
-CLEAN, WHOLE = "boxed", "whole"
+CLEAN, WHOLE, BY_CAMERA = "boxed", "whole", "camera_framed"
 OCCLUSIONS = {
     "occluded_20_40": (0.2, 0.4),
     "occluded_40_60": (0.4, 0.6),
@@ -38,8 +38,8 @@ class Conditions:
 
     def case(self, item: Object, name: str) -> Case:
         photo = Photo(item.scene.path)
-        if name in (CLEAN, WHOLE):
-            return Case(photo, item.box if name == CLEAN else item.scene.whole)
+        if name in (CLEAN, WHOLE, BY_CAMERA):
+            return Case(photo, item.scene.whole if name == WHOLE else item.box)
         identity = f"{item.scene.sha256} {item.box} {name}"
         random = np.random.default_rng([self.seed, zlib.crc32(identity.encode())])
         image = photo.crop(item.scene.whole, item.scene.size)

@@ -15,7 +15,7 @@ USUAL = (
     "localisation",
     "conservation",
 )
-MEASURES = (*USUAL, "dictionaries", "clusters")
+MEASURES = (*USUAL, "dictionaries", "clusters", "framing", "pose")
 
 
 class Options(BaseModel):

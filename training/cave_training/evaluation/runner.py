@@ -14,6 +14,7 @@ from cave.geometry.mesh import Mesh
 from cave_training.data.dataset import TRAIN, Dataset
 from cave_training.data.masks import read_masks
 from cave_training.data.reader import read_dataset, short_name
+from cave_training.data.source import Source
 from cave_training.evaluation import accuracy, attribution, dictionaries, selection
 from cave_training.evaluation.clusters import measure_clusters
 from cave_training.evaluation.conditions import CLEAN, CORRUPTIONS, REMOVALS
@@ -24,13 +25,14 @@ from cave_training.evaluation.options import Options
 from cave_training.evaluation.report import audit
 from cave_training.evaluation.report.document import Report, write_report
 from cave_training.evaluation.subject import BASELINE, BASELINE_FILE, Subject, Trial
+from cave_training.evaluation.viewpoints import measure_pose
 
 NEED_CONCEPTS = ("consistency", "localisation", "conservation", "clusters")
 
 
 def evaluate(
     bundle: Bundle,
-    data: Path,
+    data: Source,
     out: Path,
     options: Options,
     progress: Progress,
@@ -43,13 +45,13 @@ def evaluate(
     if cad and not cad.is_dir():
         raise OptionError(f"--cad {cad} is not a folder")
     dataset = selection.align(read_dataset(data, unposed=False), bundle)
-    findings = Findings()
+    findings = Findings(notes=list(dataset.notes))
     subject = _subject(Model(bundle), options, findings)
     trial = selection.make_trial(subject, dataset, options, findings, progress)
     for item in trial.objects:
         if item.masks:
             read_masks(item)
-    meshes = selection.surfaces(bundle, cad or dataset.root / "cad", trial.objects)
+    meshes = selection.surfaces(bundle, cad or dataset.cad, trial.objects)
     out.mkdir(parents=True, exist_ok=True)
     torch.manual_seed(options.seed)
 
@@ -66,6 +68,10 @@ def evaluate(
     trial = replace(trial, subject=replace(subject, variants={}))
     if "corruption" in wanted:
         accuracy.measure_conditions(trial, findings, CORRUPTIONS)
+    if "framing" in wanted:
+        accuracy.measure_framing(trial, findings)
+    if "pose" in wanted:
+        measure_pose(trial, findings, bundle)
     if "context" in wanted:
         _measure_context(trial, findings)
 
@@ -137,7 +143,10 @@ def _measure_heatmaps(
     bundle: Bundle,
     meshes: dict[str, tuple[Mesh, str]],
 ) -> None:
-    engine, wanted = trial.subject.engine, options.measure
+    engine, wanted = trial.subject.engine, set(options.measure)
+    if bundle.manifest.poses == "none" and "consistency" in wanted:
+        findings.skipped["consistency"] = "the model was trained without viewpoints"
+        wanted.remove("consistency")
     sampled = selection.sample(trial.objects, options.sample, options.seed)
     method = functools.partial(attribution.make_method, engine=engine, network=bundle.network)
     if "consistency" in wanted or "localisation" in wanted:
@@ -173,9 +182,11 @@ def _measure_clusters(
     )
 
 
-def _describe(data: Path, dataset: Dataset, trial: Trial, options: Options) -> dict[str, str | int]:
+def _describe(
+    data: Source, dataset: Dataset, trial: Trial, options: Options
+) -> dict[str, str | int]:
     return {
-        "name": short_name(data),
+        "name": short_name(data.path) + (f", {data.subset}" if data.subset else ""),
         "fingerprint": dataset.fingerprint()[:16],
         "split": selection.choose_split(dataset, options.split),
         "objects": len(trial.objects),

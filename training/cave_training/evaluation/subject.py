@@ -11,7 +11,8 @@ from cave.engine import Engine, Reading
 from cave.matching import Calibration, Dictionary
 from cave.photos.decoding import Photo
 from cave_training.data.dataset import Object, Scene
-from cave_training.evaluation.conditions import Case, Conditions
+from cave_training.data.volumes import frame_by_camera
+from cave_training.evaluation.conditions import BY_CAMERA, Case, Conditions
 
 BASELINE_FILE = "baseline.safetensors"
 CAVE, BASELINE = "accuracy", "baseline"
@@ -69,7 +70,9 @@ class Trial:
     ) -> Iterator[tuple[Object, Case, Reading]]:
         for item in self.progress.track(objects, description=f"{doing}: {condition}"):
             case = self.conditions.case(item, condition)
-            yield item, case, self.subject.engine.read(case.photo, case.box)
+            engine = self.subject.engine
+            place = frame_by_camera(engine.framing, item) if condition == BY_CAMERA else case.box
+            yield item, case, engine.read(case.photo, place)
 
     def score(self, objects: Sequence[Object], condition: str) -> Scores:
         rows, recognition = [], []

@@ -4,6 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
+from cave_training.fitting import ranks
+
 
 class Banks(nn.Module):
     averages: Tensor  # classes, K, C: each Gaussian's feature, before it is given unit length
@@ -27,9 +29,10 @@ class Banks(nn.Module):
         views = torch.zeros_like(total[..., 0]).index_add(0, labels, (facing > 0).float())[
             ..., None
         ]
+        ranks.add_up([total, views])
         blended = momentum * self.averages + (1 - momentum) * total / views.clamp(min=1)
         self.averages = torch.where(views > 0, blended, self.averages)
 
     @torch.no_grad()
     def enqueue(self, cells: Tensor) -> None:
-        self.queue = torch.cat([cells, self.queue])[: len(self.queue)]
+        self.queue = torch.cat([ranks.joined(cells), self.queue])[: len(self.queue)]

@@ -1,11 +1,13 @@
 """The state of a run between epochs, so that the same command can resume it."""
 
+import io
 import os
 from pathlib import Path
 
 import torch
 
 from cave_training.errors import CheckpointError
+from cave_training.fitting import ranks
 from cave_training.fitting.learner import Learner
 
 CHECKPOINT_VERSION = 1
@@ -33,10 +35,11 @@ def save_checkpoint(
 
 def load_checkpoint(path: Path, learner: Learner, optimiser: torch.optim.Optimizer) -> int:
     """Restore a run if there is one, and return how many epochs it has finished."""
-    if not path.exists():
+    # Only the first machine has the file.
+    if (stored := ranks.from_first(lambda: path.read_bytes() if path.exists() else None)) is None:
         return 0
     try:
-        content = torch.load(path, map_location="cpu", weights_only=True)
+        content = torch.load(io.BytesIO(stored), map_location="cpu", weights_only=True)
         version = content["version"]
         if version == CHECKPOINT_VERSION:
             learner.load_state_dict(learner.state_dict() | content["learner"])

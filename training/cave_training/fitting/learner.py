@@ -8,8 +8,8 @@ from torch.nn.functional import normalize
 from cave.arrays import Floats
 from cave.geometry.volume import Volume
 from cave.matching import Dictionary
-from cave_training.concepts import cluster, concept_vectors, often_seen
-from cave_training.fitting import losses
+from cave_training.concepts import assign, concept_vectors
+from cave_training.fitting import losses, ranks
 from cave_training.fitting.banks import Banks
 from cave_training.fitting.baseline import Baseline
 from cave_training.fitting.views import View
@@ -75,7 +75,8 @@ class Learner(nn.Module):
             ),
             "repulsion": recipe.repulsion_weight * losses.repulsion(clutter, banks),
         }
-        concepts = torch.from_numpy(self.dictionary().concepts).to(self.device)
+        ours = recipe.concept_weight or recipe.cell_weight or recipe.vote_weight
+        concepts = self._concepts() if ours else torch.empty(0)
         if recipe.concept_weight:
             labels = batch.label[view]
             terms["concept"] = recipe.concept_weight * losses.concept_loss(
@@ -100,19 +101,20 @@ class Learner(nn.Module):
 
     def recluster(self) -> None:
         """Find the concepts again, from the Gaussians' present features."""
-        self._cluster(self.banks.gaussians.cpu().numpy())
+        if ranks.is_first():
+            self._cluster(self.banks.gaussians.cpu().numpy())
+        ranks.copy_first([self.members])
 
     def dictionary(self) -> Dictionary:
         features, members = self.banks.gaussians.cpu().numpy(), self.members.cpu().numpy()
         background = normalize(self.background.detach(), dim=1).cpu().numpy()
         return Dictionary(concept_vectors(features, members, self.recipe.concepts), background)
 
+    def _concepts(self) -> Tensor:
+        return torch.from_numpy(self.dictionary().concepts).to(self.device)
+
     def _cluster(self, values: Floats) -> None:
-        recipe = self.recipe
-        for label, seen in enumerate(self.visibility):
-            kept = often_seen(seen, recipe.min_visibility, recipe.concepts)
-            found = cluster(values[label], kept, recipe.concepts, recipe.seed)
-            self.members[label] = torch.from_numpy(found)
+        self.members.copy_(torch.from_numpy(assign(values, self.visibility, self.recipe)))
 
 
 def _choose(candidates: Tensor, most: int) -> tuple[Tensor, Tensor]:

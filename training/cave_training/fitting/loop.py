@@ -2,6 +2,7 @@
 
 import ctypes
 import math
+import os
 import platform
 from collections import defaultdict
 from pathlib import Path
@@ -13,8 +14,10 @@ from torch.utils.data import DataLoader
 from cave.geometry.volume import Volume
 from cave_training.data.dataset import Dataset
 from cave_training.errors import RecipeError
+from cave_training.fitting import ranks
 from cave_training.fitting.checkpoint import load_checkpoint, save_checkpoint
 from cave_training.fitting.learner import Learner
+from cave_training.fitting.monitor import log_epoch
 from cave_training.fitting.views import View, ViewSampler
 from cave_training.recipes import Recipe
 
@@ -23,7 +26,9 @@ def fit(
     dataset: Dataset, volumes: list[Volume], recipe: Recipe, checkpoint: Path, progress: Progress
 ) -> Learner:
     """Train, or finish the run that `checkpoint` holds."""
-    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    device, rank, count = ranks.device(), ranks.rank(), ranks.count()
+    if recipe.batch_size < 2 * count:
+        raise RecipeError(f"{count} processes share each batch: set batch_size={2 * count} or more")
     _keep_freed_memory()
     torch.manual_seed(recipe.seed)
     views = ViewSampler(dataset, volumes, recipe)
@@ -35,6 +40,7 @@ def fit(
         fused=True,
     )
     finished = load_checkpoint(checkpoint, learner, optimiser)
+    ranks.copy_first([*learner.parameters(), *learner.buffers()])
     if finished:
         progress.console.print(f"Resuming after epoch {finished}, from {checkpoint}")
 
@@ -42,13 +48,15 @@ def fit(
     task = progress.add_task("Fitting", total=recipe.epochs * steps, completed=finished * steps)
     learner.train()
     for epoch in range(finished, recipe.epochs):
-        torch.manual_seed(recipe.seed * 100_003 + epoch)
-        first = epoch * steps * recipe.batch_size
+        torch.manual_seed(recipe.seed * 100_003 + epoch + rank * 2**50)
+        size = recipe.batch_size
+        starts = range(epoch * steps * size, (epoch + 1) * steps * size, size)
         batches: DataLoader[View] = DataLoader(
             views,  # type: ignore[arg-type]
-            recipe.batch_size,
-            sampler=range(first, first + steps * recipe.batch_size),
-            num_workers=min(8, torch.get_num_threads()) if device.type == "cuda" else 0,
+            batch_sampler=[list(range(start + rank, start + size, count)) for start in starts],
+            num_workers=min(8, max(1, (os.cpu_count() or 1) // count))
+            if device.type == "cuda"
+            else 0,
         )
         settling = epoch >= max(1, round(recipe.epochs * (1 - recipe.settle)))
         means: dict[str, float] = defaultdict(float)
@@ -57,18 +65,23 @@ def fit(
             (torch.stack(list(terms.values())).sum() / recipe.accumulate).backward()
             if (step + 1) % recipe.accumulate == 0 or step + 1 == steps:
                 optimiser.param_groups[0]["lr"] = learning_rate(recipe, epoch + step / steps)
+                ranks.average_gradients(optimiser.param_groups[0]["params"])
                 optimiser.step()
                 optimiser.zero_grad()
             for name, value in terms.items():
                 means[name] += value.item() / steps
             progress.advance(task)
+        means = ranks.mean(means)
         if not math.isfinite(sum(means.values())):
             raise RecipeError(f"the loss diverged in epoch {epoch + 1}: lower learning_rate")
         if not settling:
             learner.recluster()
-        save_checkpoint(checkpoint, epoch + 1, learner, optimiser)
-        summary = ", ".join(f"{name} {value:.3f}" for name, value in means.items())
-        progress.console.print(f"Epoch {epoch + 1}/{recipe.epochs}: {summary}")
+        # Each process has its own batch norm statistics, and only the first one's are saved.
+        ranks.copy_first([b for name, b in learner.named_buffers() if "banks" not in name])
+        if ranks.is_first():
+            summary = log_epoch(checkpoint.with_suffix(""), epoch + 1, means, learner, dataset)
+            save_checkpoint(checkpoint, epoch + 1, learner, optimiser)
+            progress.console.print(f"Epoch {epoch + 1}/{recipe.epochs}: {summary}")
     return learner.eval()
 
 

@@ -5,10 +5,12 @@ import math
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
 
 from cave_training.fitting.banks import Banks
 
 VOTE_POWER, VOTE_FLOOR = 1.5, 0.005
+MOST_LOGITS = 2**26  # held at once: 268 MB, where a batch of ImageNet3D has 3.6 billion
 
 
 def sample_features(features: Tensor, points: Tensor, size: tuple[int, int]) -> Tensor:
@@ -30,14 +32,24 @@ def contrastive(
     """Eq. F.1: a cell must pick its Gaussian from all but its neighbours, and from background."""
     count = banks.gaussians.shape[1]
     keys = torch.cat([banks.gaussians.flatten(0, 1), banks.queue])
-    rows = torch.arange(len(features), device=features.device)[:, None]
-    own = labels[:, None] * count + torch.arange(count, device=features.device)
-    bias = features.new_zeros(len(features), len(keys))
-    bias[:, -len(banks.queue) :] = math.log(queue_weight)
-    bias[rows, own] = torch.where(neighbours & (own % count != gaussians[:, None]), -1e4, 0.0)
-    logits = torch.addmm(bias, features / temperature, keys.T)
-    total = functional.cross_entropy(logits, labels * count + gaussians, reduction="sum")
-    return total / max(len(features), 1)
+    queued = len(banks.queue)
+
+    def part(features: Tensor, labels: Tensor, gaussians: Tensor, neighbours: Tensor) -> Tensor:
+        rows = torch.arange(len(features), device=features.device)[:, None]
+        own = labels[:, None] * count + torch.arange(count, device=features.device)
+        bias = features.new_zeros(len(features), len(keys))
+        bias[:, -queued:] = math.log(queue_weight)
+        bias[rows, own] = torch.where(neighbours & (own % count != gaussians[:, None]), -1e4, 0.0)
+        logits = torch.addmm(bias, features / temperature, keys.T)
+        return functional.cross_entropy(logits, labels * count + gaussians, reduction="sum")
+
+    inputs, size = (features, labels, gaussians, neighbours), max(1, MOST_LOGITS // len(keys))
+    if len(features) <= size:
+        return part(*inputs) / max(len(features), 1)
+    # Each chunk's logits are dropped, and computed again for its gradient.
+    chunks = zip(*(tensor.split(size) for tensor in inputs), strict=True)
+    totals = [checkpoint(part, *chunk, use_reentrant=False) for chunk in chunks]
+    return torch.stack(totals).sum() / len(features)
 
 
 def repulsion(cells: Tensor, banks: Banks) -> Tensor:

@@ -15,10 +15,10 @@ from cave.photos.box import Box
 from cave.photos.decoding import Photo
 from cave.photos.framing import STRIDE, Frame, network_input
 from cave_training.data.dataset import TRAIN, Dataset, Object, Scene
+from cave_training.data.volumes import frame_by_camera
 from cave_training.fitting.occluders import Occluders
 from cave_training.recipes import Recipe
 
-PAPER_DISTANCE, PAPER_HEIGHT = 5, 640
 SMALLEST_POSED = 6 * STRIDE  # a smaller object has too few cells to tell its parts apart
 
 
@@ -106,9 +106,8 @@ class ViewSampler:
 
     def _place(self, item: Object, random: np.random.Generator) -> Frame:
         framing, settings, scene = self.recipe.framing, self.recipe.views, item.scene
-        if settings.placement == "camera" and (camera := item.camera):
-            scale = camera.distance / PAPER_DISTANCE * framing.height / PAPER_HEIGHT
-            return framing.window(scene.size, item.box, (camera.px, camera.py), (scale, scale))
+        if settings.placement == "camera" and item.camera:
+            return frame_by_camera(framing, item)
         box = item.box
         if random.random() < settings.scenes:  # as a user without a box would send it
             reach = random.uniform(0.2, 2, 4).clip(max=1)

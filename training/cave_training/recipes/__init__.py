@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
+from cave.bundle.manifest import Poses
 from cave.errors import describe, quoted
 from cave.photos.framing import Framing
 from cave_training.errors import RecipeError
@@ -47,6 +48,8 @@ class Recipe(_Strict):
     dropout: float = Field(ge=0, lt=1)
     half_weights: bool
 
+    poses: Poses = "labelled"
+    volume: Literal["ellipsoid", "cuboid", "sphere", "cad"] = "ellipsoid"
     gaussians: Count
     concepts: Count
     background_concepts: int = Field(ge=0)
@@ -105,6 +108,10 @@ def load_recipe(name: str = "quick", overrides: Sequence[str] = ()) -> Recipe:
         if isinstance(meshes := changes.get("meshes"), dict):
             changes["meshes"] = {key: str(Path(name).parent / str(m)) for key, m in meshes.items()}
         values = _merge(load_recipe(base).model_dump(), changes)
+    return change_recipe(values, overrides)
+
+
+def change_recipe(values: dict[str, Any], overrides: Sequence[str]) -> Recipe:
     for override in overrides:
         values = _merge(values, _parse_override(override))
     try:

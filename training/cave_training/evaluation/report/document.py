@@ -13,6 +13,7 @@ from PIL import Image
 from pydantic import BaseModel, ValidationError
 
 from cave.errors import OptionError
+from cave_training.data.table import inert
 from cave_training.evaluation.findings import Figure
 from cave_training.evaluation.report.audit import Mistake
 from cave_training.evaluation.report.glossary import meaning, sections
@@ -54,7 +55,7 @@ def write_report(
         with (out / "predictions.csv").open("w", newline="", encoding="utf-8") as file:
             writer = csv.DictWriter(file, list(predictions[0]))
             writer.writeheader()
-            writer.writerows({key: _inert(v) for key, v in row.items()} for row in predictions)
+            writer.writerows({key: inert(v) for key, v in row.items()} for row in predictions)
     templates = Environment(
         loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined
     )
@@ -70,11 +71,6 @@ def write_report(
         gallery=[(mistake.caption, _data_uri(mistake.picture, "JPEG")) for mistake in gallery],
     )
     (out / "report.html").write_text(page, "utf-8")
-
-
-def _inert(value: Any) -> Any:
-    """A spreadsheet would run a name that starts like a formula."""
-    return f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) else value
 
 
 def _data_uri(picture: Image.Image, kind: str) -> str:

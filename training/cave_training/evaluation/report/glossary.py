@@ -10,6 +10,7 @@ _MEASURES = {
         "accuracy": "Accuracy",
         "baseline": "Accuracy of a linear classifier on the same backbone",
         "calibration_error": "Expected calibration error, in 10 bins",
+        "pose": "Viewpoints within 30°, on whole objects, given the box and the class",
     },
     "Photos of no known class": {
         "rejection": "Photos of no known class that get no label",
@@ -44,6 +45,8 @@ _MEASURES = {
 _CONDITIONS = {
     "boxed": "with the object's box",
     "whole": "whole photos of one object, no box",
+    "camera_framed": "framed by the labelled camera",
+    "box_framed": "the same objects, framed by their boxes",
     "occluded_20_40": "20-40% hidden",
     "occluded_40_60": "40-60% hidden",
     "occluded_60_80": "60-80% hidden",

@@ -1,0 +1,78 @@
+import json
+import subprocess
+import sys
+
+import pytest
+import torch
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from cave.terminal import progress_bars
+from cave_training import pipeline
+from cave_training.recipes import load_recipe
+from tests.support.photos import ROOT
+from tests.support.rendered import SMALL
+from tests.support.servers import BIN, command, free_port, wait_for
+
+BRIEF = [*SMALL, "framing.height=32", "framing.width=32", "batch_size=30"]
+LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
+
+
+def settings(*more):
+    return [word for setting in (*BRIEF, *more) for word in ("--set", setting)]
+
+
+def scalars(work, tag):
+    (folder,) = [path for path in work.iterdir() if path.is_dir()]
+    return {
+        event.step: event.value for event in EventAccumulator(str(folder)).Reload().Scalars(tag)
+    }
+
+
+def test_after_kill_9_the_same_command_ends_where_an_unbroken_run_does(rendered, tmp_path):
+    broken, unbroken = tmp_path / "broken", tmp_path / "unbroken"
+    arguments = ["fit", rendered, *settings("epochs=4"), "--work"]
+    with subprocess.Popen(
+        [BIN / "cave-train", *arguments, broken], stderr=subprocess.DEVNULL
+    ) as run:
+        wait_for(lambda: list(broken.glob("*.pt")), 180)
+        run.kill()
+    assert "Resuming after epoch" in command("cave-train", *arguments, broken).stderr
+    assert command("cave-train", *arguments, unbroken).returncode == 0
+    a, b = (torch.load(next(work.glob("*.pt"))) for work in (broken, unbroken))
+    assert a["epochs"] == 4 and all(
+        torch.equal(v, b["learner"][k]) for k, v in a["learner"].items()
+    )
+    for tag in ("loss/contrastive", "accuracy/val"):
+        assert scalars(broken, tag) == scalars(unbroken, tag) and len(scalars(broken, tag)) == 4
+
+
+def test_two_processes_keep_the_same_weights_and_banks(rendered, tmp_path):
+    launch = ["--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={free_port()}"]
+    script = [
+        ROOT / "tests/support/each_rank.py",
+        rendered,
+        tmp_path,
+        json.dumps([*BRIEF, "epochs=2"]),
+    ]
+    result = command("torchrun", *launch, *script, GLOO_SOCKET_IFNAME=LOOPBACK)
+    assert result.returncode == 0, result.stderr
+    first, second = (torch.load(tmp_path / f"rank{rank}") for rank in (0, 1))
+    assert all(torch.equal(value, second["state"][name]) for name, value in first["state"].items())
+    assert not torch.equal(first["images"], second["images"]) and len(first["images"]) == 15
+    assert first["state"]["banks.averages"].norm(dim=2).median() > 0.01
+
+    # Both resume from the first one's checkpoint, and only it writes the bundle.
+    run = ["-m", "cave_training", "run", rendered, *settings("epochs=2"), "--work", tmp_path]
+    result = command(
+        "torchrun", *launch, *run, "--out", tmp_path / "m", GLOO_SOCKET_IFNAME=LOOPBACK
+    )
+    assert result.returncode == 0, result.stderr
+    assert result.stderr.count("Resuming after epoch 2") == result.stdout.count("Wrote") == 1
+
+
+def test_the_paper_recipes_loss_falls(rendered, tmp_path):
+    small = ["framing.height=32", "framing.width=32", "gaussians=40", "batch_size=15"]
+    recipe = load_recipe("paper", [*small, "epochs=3", "accumulate=2", "views.placement=box"])
+    pipeline.train(rendered, recipe, progress_bars(show=False), tmp_path, "")
+    losses = scalars(tmp_path, "loss/contrastive")
+    assert losses[3] < losses[2] < losses[1] and losses[3] != pytest.approx(losses[1], rel=0.05)

@@ -1,0 +1,159 @@
+import csv
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from huggingface_hub import hf_hub_download
+from safetensors.torch import load_file
+
+import cave
+from cave.geometry.camera import BoxCamera, Pose
+from cave.photos.box import Box
+from cave.photos.framing import network_input
+from cave.terminal import progress_bars
+from cave_training import pipeline
+from cave_training.data.reader import read_dataset
+from cave_training.errors import EstimatorError
+from cave_training.poses.estimators import estimate
+from cave_training.poses.orient_anything import OrientAnything, square
+from cave_training.recipes import load_recipe
+from tests.support.photos import TINY
+from tests.support.rendered import SMALL, write_csv
+from tests.support.servers import assert_one_line_error, command, serving
+
+QUIET = progress_bars(show=False)
+
+
+@pytest.fixture(scope="module")
+def folders(rendered, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("folders")
+    for name in ("car", "chair", "bottle"):
+        (folder / name).mkdir()
+        for index in range(30):
+            shutil.copy(rendered / f"photos/{name}{index}.png", folder / name)
+    return folder
+
+
+def checkpoint(path, outputs, peaks):
+    """DINOv2-small, and a head that is random but for a strong bias towards `peaks`."""
+    torch.manual_seed(0)
+    body = load_file(hf_hub_download("facebook/dinov2-small", "model.safetensors"))
+    state = {f"dinov2.{key}": value for key, value in body.items()}
+    for name, inputs in (("net1", 384), ("net2", outputs)):
+        layers = torch.nn.Sequential(
+            torch.nn.Linear(inputs, outputs), torch.nn.BatchNorm1d(outputs)
+        )
+        state |= {f"down_sampler.{name}.{key}": v for key, v in layers.state_dict().items()}
+    state["down_sampler.net2.1.bias"][peaks] = 50
+    torch.save(state, path)
+    return state
+
+
+@pytest.mark.parametrize(("outputs", "theta"), [(722, 10), (902, -80)])
+def test_orient_anything_reads_both_heads(rendered, tmp_path, outputs, theta):
+    checkpoint(tmp_path / "w.pt", outputs, [300, 360 + 110, 540 + 100, outputs - 2])
+    found = estimate(read_dataset(rendered).objects[:2], str(tmp_path / "w.pt"), QUIET)
+    assert list(found.values()) == [(Pose(300, 20, theta), pytest.approx(1))] * 2
+
+
+def test_orient_anything_computes_what_dinov2_and_its_head_do(rendered, tmp_path):
+    from transformers import AutoModel
+
+    state, item = checkpoint(tmp_path / "w.pt", 902, []), read_dataset(rendered).objects[0]
+    picture = square(item)
+    inside = np.argwhere((np.asarray(picture) != 255).any(axis=2))
+    assert np.ptp(inside, axis=0).max() + 1 == 190  # 85% of 224
+    with torch.no_grad():
+        body = AutoModel.from_pretrained("facebook/dinov2-small")
+        x = body(torch.tensor(network_input(picture))[None]).pooler_output[0]
+    weight, bias = (
+        [state[f"down_sampler.net{n}.0.{k}"] for n in (1, 2)] for k in ("weight", "bias")
+    )
+    x = weight[1] @ (weight[0] @ x + bias[0]).relu() + bias[1]
+    ((pose, confidence),) = OrientAnything(tmp_path / "w.pt")([item])
+    assert (pose.azimuth, pose.elevation) == (x[:360].argmax(), x[360:540].argmax() - 90)
+    assert confidence == pytest.approx(torch.sigmoid(x[-2] - x[-1]).item(), abs=1e-3)
+
+    del state["dinov2.layernorm.weight"]
+    torch.save(state, tmp_path / "w.pt")
+    with pytest.raises(EstimatorError, match=r"layernorm\.weight is missing"):
+        OrientAnything(tmp_path / "w.pt")
+
+
+def test_a_model_fills_in_viewpoints_that_a_person_can_then_correct(trained, rendered, tmp_path):
+    with (rendered / "objects.csv").open(encoding="utf-8") as file:
+        truth = [
+            row | {"image": rendered / row["image"], "parts": ""} for row in csv.DictReader(file)
+        ]
+    blank = dict.fromkeys(["azimuth", "elevation", "theta", "distance", "px", "py"], "")
+    write_csv(tmp_path / "in.csv", [row | blank if row["class"] == "car" else row for row in truth])
+    out = tmp_path / "elsewhere/poses.csv"
+    result = command(
+        "cave-train", "poses", tmp_path / "in.csv", "--estimator", trained, "--out", out
+    )
+    assert result.returncode == 0, result.stderr
+    with out.open(encoding="utf-8-sig") as file:
+        rows = list(csv.DictReader(file))
+    assert [row["pose_source"] for row in rows] == ["estimated"] * 38 + ["labelled"] * 76
+    assert all(0 <= float(row["confidence"]) <= 1 for row in rows[:38])
+    assert not any(row["class"].startswith("=") for row in rows)  # a spreadsheet would run it
+    gaps = [float(a["azimuth"]) - float(b["azimuth"]) for a, b in zip(rows, truth, strict=True)]
+    assert np.mean(np.cos(np.radians(gaps[:38])) > 0.7) > 0.5 and not any(gaps[38:])
+
+    rows[0]["azimuth"] = "123"
+    write_csv(out, rows)
+    material = pipeline.prepare(tmp_path / "in.csv", load_recipe(), QUIET, tmp_path, str(out))
+    assert material.dataset.objects[0].camera.pose.azimuth == 123
+    assert material.recipe.poses == "estimated"
+    ignoring = load_recipe("quick", ["poses=estimated"])
+    first, again = (
+        pipeline.prepare(rendered, ignoring, QUIET, tmp_path, str(trained)) for _ in "ab"
+    )
+    assert first.dataset == again.dataset
+    assert all(
+        o.pose.azimuth != float(t["azimuth"])
+        for o, t in zip(first.dataset.objects, truth, strict=True)
+    )
+
+
+def test_an_estimator_that_cannot_run_stops_the_run_and_offers_none(folders, tmp_path):
+    where = ["--out", tmp_path / "m", "--work", tmp_path / "work"]
+    offline = {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path / "hub")}
+    result = command("cave-train", "run", folders, *where, **offline)
+    assert_one_line_error(result, "Orient-Anything", "--poses none")
+    with pytest.raises(EstimatorError, match=r"no class 'bottle'.*--poses none"):
+        pipeline.run(folders, tmp_path / "m", load_recipe(), QUIET, tmp_path, estimator=str(TINY))
+    assert not list(tmp_path.rglob("*.pt"))
+
+
+def test_the_flat_layout_spans_any_box():
+    camera = BoxCamera.over(Box(10, 20, 110, 50))
+    corners = np.array([[-0.5, 0, 0.5], [0.5, 0, -0.5]])
+    assert camera.project(corners) == pytest.approx(np.array([[10, 20], [110, 50]]))
+    assert camera.position + 100 * camera.rays(camera.project(corners)) == pytest.approx(corners)
+
+
+def test_class_folders_alone_give_a_model_that_says_it_has_no_poses(folders, rendered, tmp_path):
+    recipe = load_recipe("quick", [*SMALL, "poses=none"])
+    manifest = pipeline.run(folders, tmp_path / "flat", recipe, QUIET, tmp_path)
+    assert manifest.figures["accuracy.boxed"]["value"] > 0.9
+    card = (tmp_path / "flat/MODEL_CARD.md").read_text("utf-8")
+    assert "without viewpoints" in card and "no background photos" in card
+    with serving(cave.load(tmp_path / "flat")) as client:
+        photo = (rendered / "photos/chair35.png").read_bytes()
+        answer = client.post("/explain?pose=true", content=photo).json()
+        assert (answer["label"], answer["pose"]) == ("chair", None)
+        assert client.get("/model").json()["poses"] == "none"
+        assert {c["consistency"] for c in client.get("/concepts").json()["classes"]} == {None}
+        names = [c["name"] for c in client.get("/concepts/car").json()["concepts"]]
+        values = client.get("/concepts/car/mesh?format=json").json()
+    centres = np.array(values["vertices"])[values["faces"]].mean(axis=1)
+    places = [
+        np.average(centres[:, 0], weights=np.add(c["values"], 1e-9)) for c in values["concepts"]
+    ]
+    sides = {
+        side: [x for x, n in zip(places, names, strict=True) if side in n]
+        for side in ("left", "right")
+    }
+    assert max(sides["left"]) < min(sides["right"])  # as in the picture

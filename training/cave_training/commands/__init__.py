@@ -1,0 +1,1 @@
+"""The commands of `cave-train`. Torch is imported only once one runs, so help is quick."""

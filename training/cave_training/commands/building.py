@@ -1,0 +1,169 @@
+"""The commands that make a checkpoint or a bundle."""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+from rich.progress import Progress
+from typer import Argument, Option
+
+from cave import OptionError
+from cave.bundle.manifest import Manifest
+from cave.bundle.reading import Bundle, locate
+from cave.bundle.writing import check_target
+from cave.terminal import printable, progress_bars
+from cave_training.commands import common
+from cave_training.commands.common import need_extra, print_figures
+from cave_training.data.source import Source
+from cave_training.poses import DEFAULT_ESTIMATOR
+from cave_training.recipes import Recipe, change_recipe, load_recipe
+
+_FOR_THE_CARD = ("terms", "credit", "meshes")
+
+
+def run(
+    data: common.Data,
+    out: common.NewBundle,
+    recipe: common.RecipeName = "quick",
+    poses: common.PoseSource = None,
+    estimator: common.EstimatorName = DEFAULT_ESTIMATOR,
+    seed: common.Seed = None,
+    overrides: common.Overrides = None,
+    work: common.Work = None,
+    subset: common.Subset = None,
+    skip_bad: common.SkipBad = False,
+    force: common.Force = False,
+) -> None:
+    """Train a model and write its bundle. The same command resumes an interrupted run."""
+    chosen = _recipe(recipe, overrides, seed=seed, poses=poses)
+    check_target(out, force)
+    need_extra()
+    from cave_training import pipeline
+
+    source = Source(data, subset, None, skip_bad)
+    with _bars() as progress:
+        manifest = pipeline.run(source, out, chosen, progress, work, force, estimator)
+    _report(manifest, out)
+
+
+def fit(
+    data: common.Data,
+    recipe: common.RecipeName = "quick",
+    poses: common.PoseSource = None,
+    estimator: common.EstimatorName = DEFAULT_ESTIMATOR,
+    seed: common.Seed = None,
+    overrides: common.Overrides = None,
+    work: common.Work = None,
+    subset: common.Subset = None,
+    skip_bad: common.SkipBad = False,
+) -> None:
+    """Only train, to a checkpoint. `run` with the same options then makes the bundle."""
+    chosen = _recipe(recipe, overrides, seed=seed, poses=poses)
+    need_extra()
+    from cave_training import pipeline
+
+    with _bars() as progress:
+        pipeline.train(Source(data, subset, None, skip_bad), chosen, progress, work, estimator)
+
+
+def concepts(
+    model: common.ModelName,
+    data: common.Data,
+    out: common.NewBundle,
+    estimator: common.EstimatorName = DEFAULT_ESTIMATOR,
+    overrides: common.Overrides = None,
+    subset: common.Subset = None,
+    skip_bad: common.SkipBad = False,
+    force: common.Force = False,
+) -> None:
+    """Extract a model's concepts afresh, such as with --set concepts=10, into a new bundle."""
+    _rebuild(model, Source(data, subset, None, skip_bad), out, estimator, overrides, force, True)
+
+
+def atlas(
+    model: common.ModelName,
+    data: common.Data,
+    out: common.NewBundle,
+    estimator: common.EstimatorName = DEFAULT_ESTIMATOR,
+    overrides: common.Overrides = None,
+    subset: common.Subset = None,
+    skip_bad: common.SkipBad = False,
+    force: common.Force = False,
+) -> None:
+    """Name, paint and measure a model again, such as with --set meshes.car=car.obj."""
+    _rebuild(model, Source(data, subset, None, skip_bad), out, estimator, overrides, force, False)
+
+
+def import_novum(
+    checkpoint: Annotated[Path, Argument(help="A checkpoint from the authors' release.")],
+    data: common.Data,
+    volumes: Annotated[Path, Option(help="The folder with its <class>/01.off volumes.")],
+    out: common.NewBundle,
+    estimator: common.EstimatorName = DEFAULT_ESTIMATOR,
+    overrides: common.Overrides = None,
+    subset: common.Subset = None,
+    skip_bad: common.SkipBad = False,
+    force: common.Force = False,
+) -> None:
+    """Turn one of the authors' checkpoints into a bundle."""
+    _only(overrides, "concepts", "min_visibility", "seed", "held_out", "framing", *_FOR_THE_CARD)
+    chosen = _recipe("paper", overrides)
+    check_target(out, force)
+    need_extra()
+    from cave_training import novum
+
+    source = Source(data, subset, None, skip_bad)
+    with _bars() as progress:
+        made = novum.import_novum(
+            checkpoint, source, volumes, out, chosen, progress, force, estimator
+        )
+    _report(made, out)
+
+
+def _rebuild(
+    model: str,
+    source: Source,
+    out: Path,
+    estimator: str,
+    overrides: list[str] | None,
+    force: bool,
+    new_concepts: bool,
+) -> None:
+    _only(overrides, *(["concepts", "min_visibility"] if new_concepts else []), *_FOR_THE_CARD)
+    bundle = Bundle(locate(model))
+    # The bundle has the names of its meshes' files, but not their places.
+    recipe = change_recipe(bundle.manifest.recipe | {"meshes": {}}, overrides or [])
+    check_target(out, force)
+    need_extra()
+    from cave_training import pipeline
+
+    with _bars() as progress:
+        made = pipeline.rebuild(
+            bundle, source, out, recipe, progress, force, estimator, new_concepts
+        )
+    _report(made, out)
+
+
+def _recipe(name: str, overrides: list[str] | None, **options: object) -> Recipe:
+    given = [f"{key}={value}" for key, value in options.items() if value is not None]
+    return load_recipe(name, [*(overrides or []), *given])
+
+
+def _only(overrides: list[str] | None, *keys: str) -> None:
+    for override in overrides or []:
+        if (key := override.partition("=")[0].partition(".")[0].strip()) not in keys:
+            raise OptionError(f"{key} was settled in training: --set can change {', '.join(keys)}")
+
+
+def _bars() -> Progress:
+    """Of several processes, only the first speaks."""
+    first = os.environ.get("RANK", "0") == "0"
+    progress = progress_bars(show=first)
+    progress.console.quiet = not first
+    return progress
+
+
+def _report(manifest: Manifest | None, out: Path) -> None:
+    if manifest:
+        print_figures(manifest.figures)
+        print(printable(f"Wrote {out}. Serve it with: cave serve --model {out}"))

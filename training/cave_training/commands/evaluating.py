@@ -1,0 +1,114 @@
+"""`evaluate` and `table`."""
+
+import csv
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import ValidationError
+from typer import Argument, Option
+
+from cave import OptionError
+from cave.bundle.reading import Bundle, locate
+from cave.errors import describe
+from cave.terminal import printable, progress_bars
+from cave_training.commands.common import (
+    Data,
+    Force,
+    ModelName,
+    Pascal3d,
+    SkipBad,
+    Subset,
+    items,
+    need_extra,
+    print_figures,
+)
+from cave_training.data.source import Source
+
+
+def evaluate(
+    model: ModelName,
+    data: Data,
+    out: Annotated[
+        Path, Option(help="The folder for report.html, report.json and predictions.csv.")
+    ],
+    measure: Annotated[
+        str | None,
+        Option(
+            help="Some of accuracy, occlusion, corruption, context, consistency, localisation and "
+            "conservation (the default), dictionaries, clusters, framing and pose; or all."
+        ),
+    ] = None,
+    split: Annotated[str | None, Option(help="By default val, else test, else all rows.")] = None,
+    classes: Annotated[str | None, Option(help="Score only objects of these classes.")] = None,
+    sample: Annotated[int, Option(help="Objects of each class for slow measures; 0 is all.")] = 10,
+    top: Annotated[int | None, Option(help="Trace only each class's first N concepts.")] = None,
+    levels: Annotated[str, Option(help="The occlusion levels; 0 for none.")] = "1,2,3",
+    seed: Annotated[int, Option(help="For occluders, weather, samples and clustering.")] = 0,
+    attribution: Annotated[
+        str,
+        Option(
+            help="nov-lrp, vanilla-lrp, guided-backprop, smoothgrad, grad-cam, "
+            "integrated-gradients, or your own module:function."
+        ),
+    ] = "nov-lrp",
+    concepts: Annotated[
+        int | None, Option(help="Extract this many concepts a class afresh.")
+    ] = None,
+    extraction: Annotated[str | None, Option(help="Extract them by kmeans, pca or nmf.")] = None,
+    dense: Annotated[
+        bool, Option("--dense", help="Match against all Gaussians, as NOVUM does.")
+    ] = False,
+    cad: Annotated[
+        Path | None, Option(help="The meshes for 3D-C; cad/ beside the CSV by default.")
+    ] = None,
+    subset: Subset = None,
+    pascal3d: Pascal3d = None,
+    skip_bad: SkipBad = False,
+    force: Force = False,
+) -> None:
+    """Measure a model on labelled photos. Lists are separated by commas."""
+    bundle = Bundle(locate(model))
+    if (out / "report.json").exists() and not force:
+        raise OptionError(f"{out} already holds a report: add --force to replace it")
+    need_extra()
+    from cave_training.evaluation import runner
+    from cave_training.evaluation.options import Options
+
+    source = Source(data, subset, pascal3d, skip_bad)
+    lists = {"measure": measure, "classes": classes, "levels": levels}
+    given: dict[str, Any] = {name: items(text) for name, text in lists.items() if text}
+    given |= {"split": split, "sample": sample, "top": top, "seed": seed, "dense": dense}
+    given |= {"attribution": attribution, "concepts": concepts, "extraction": extraction}
+    try:
+        options = Options(**given)
+    except ValidationError as error:
+        raise OptionError(describe(error)) from None
+    with progress_bars() as progress:
+        report = runner.evaluate(bundle, source, out, options, progress, cad)
+    print_figures(report.model_dump()["figures"])
+    for line in (
+        *report.notes,
+        *(f"Skipped {name}: {why}." for name, why in report.skipped.items()),
+    ):
+        print(printable(line))
+    print(printable(f"Wrote {out / 'report.html'}"))
+
+
+def table(
+    reports: Annotated[
+        list[Path], Argument(metavar="REPORT...", help="report.json files, or their folders.")
+    ],
+    figures: Annotated[str | None, Option(help="Only these, such as 'accuracy.*,inside'.")] = None,
+    as_csv: Annotated[bool, Option("--csv", help="Print CSV instead of Markdown.")] = False,
+) -> None:
+    """Merge reports into one table. Runs that differ only by seed give a mean ± deviation."""
+    need_extra()
+    from cave_training.evaluation.report.document import read_report
+    from cave_training.evaluation.report.table import markdown, merge
+
+    rows = merge([read_report(path) for path in reports], items(figures or ""))
+    if as_csv:
+        csv.writer(sys.stdout, lineterminator="\n").writerows(rows)
+    else:
+        print(markdown(rows))

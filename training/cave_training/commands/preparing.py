@@ -1,0 +1,89 @@
+"""`check` and `poses`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from cave import OptionError
+from cave.terminal import complain, printable, progress_bars
+from cave_training.commands import common
+from cave_training.commands.common import need_extra
+from cave_training.data.source import Source
+from cave_training.poses import DEFAULT_ESTIMATOR
+from cave_training.recipes import load_recipe
+
+
+def check(
+    data: common.Data,
+    out: Annotated[Path, Option(help="The contact sheet.")] = Path("contact-sheet.jpg"),
+    recipe: common.RecipeName = "quick",
+    overrides: common.Overrides = None,
+    subset: common.Subset = None,
+    pascal3d: common.Pascal3d = None,
+) -> int:
+    """Count what was read, list every problem, and draw the volumes on sample photos."""
+    chosen = load_recipe(recipe, overrides or [])
+    if out.suffix.lower() not in (".jpg", ".jpeg", ".png"):
+        raise OptionError("--out must end with .jpg or .png")
+    need_extra()
+    from cave_training import checking
+    from cave_training.data.reader import inspect_dataset
+    from cave_training.poses.estimates import needing
+
+    dataset, problems = inspect_dataset(Source(data, subset, pascal3d))
+    problems += checking.mask_problems(dataset)
+    print(f"Read as {dataset.layout}.")
+    rows = checking.census(dataset)
+    widest = max(len(row[0]) for row in rows)
+    for name, *counts in rows:
+        cells = (
+            count.rjust(max(len(title), 6))
+            for count, title in zip(counts, rows[0][1:], strict=True)
+        )
+        print(printable(f"{name:<{widest}}  {'  '.join(cells)}".rstrip()))
+    for note in dataset.notes:
+        print(printable(note))
+    if dataset.objects_in("train") and (wanted := needing(dataset, "labelled")):
+        names = ", ".join(sorted({item.label for item in wanted}))
+        print(printable(f"No viewpoints for {names}: run will estimate them, or add --poses none."))
+    for problem in problems:
+        complain(problem)
+    if dataset.objects:
+        if out.resolve() in dataset.by_photo:
+            raise OptionError(f"{out} is one of the photos: choose another --out")
+        out.parent.mkdir(parents=True, exist_ok=True)
+        checking.contact_sheet(dataset, chosen).save(out, quality=90)
+        print(printable(f"Wrote {out}."))
+    print(f"Problems: {len(problems) or 'none'}.")
+    return int(bool(problems))
+
+
+def poses(
+    data: common.Data,
+    out: Annotated[Path, Option(help="The CSV to write.")] = Path("poses.csv"),
+    estimator: common.EstimatorName = DEFAULT_ESTIMATOR,
+    every: Annotated[bool, Option("--all", help="Ignore any labelled viewpoints.")] = False,
+    subset: common.Subset = None,
+    skip_bad: common.SkipBad = False,
+    force: common.Force = False,
+) -> None:
+    """Estimate the missing viewpoints, into a CSV with a confidence for each."""
+    if out.exists() and not force:
+        raise OptionError(f"{out} exists: add --force to replace it")
+    if out.suffix.lower() != ".csv" or out.resolve() == data.resolve():
+        raise OptionError("--out must end with .csv, and must not be the data's own file")
+    need_extra()
+    from cave_training.data.reader import read_dataset
+    from cave_training.poses.estimates import write_estimates
+    from cave_training.poses.estimators import estimate
+
+    dataset = read_dataset(Source(data, subset, None, skip_bad))
+    for note in dataset.notes:
+        print(printable(note))
+    wanted = [item for item in dataset.objects if every or not item.pose]
+    with progress_bars() as progress:
+        write_estimates(out, dataset, estimate(wanted, estimator, progress) if wanted else {})
+    print(
+        printable(f"Wrote {out}: {len(wanted)} of {len(dataset.objects)} viewpoints are estimates.")
+    )

@@ -1,0 +1,54 @@
+"""OOD-CV: the release with Pascal3D+'s records, and the challenge's with `labels.csv`."""
+
+import math
+from dataclasses import replace
+from pathlib import Path
+
+from cave_training.data.dataset import TEST, TRAIN
+from cave_training.data.layouts.listing import Listing, lines, photo_named, row, visible
+from cave_training.data.layouts.records import ANGLES, read_record
+from cave_training.data.source import Source
+from cave_training.data.table import read_table
+
+
+def read(root: Path, source: Source) -> Listing | None:
+    if not ((root / "lists").is_dir() and any(root.glob("annotations/*/*.mat"))):
+        return None
+    listing = Listing("OOD-CV", root)
+    for path in (path for path in visible(root / "lists") if path.suffix == ".txt"):
+        name, _, nuisance = path.stem.partition("_")
+        shared = {"class": name, "split": TEST, "nuisance": nuisance, "subset": nuisance}
+        for number, words in enumerate(lines(path), 1):
+            file = root / "annotations" / name / f"{words[0]}.mat"
+            with listing.reading(file, f"for line {number} of {path.name}"):
+                objects, index = read_record(file), int(words[1])
+                if not 0 <= index < len(objects):
+                    cause = f"{file.name} has no object {index}, counting from 0"
+                    raise row(path, f"line {number}", {}).error(cause)
+                photo = {"image": photo_named(root / "images" / name, words[0])}
+                listing.objects.append(row(path, f"line {number}", objects[index] | shared | photo))
+    return listing
+
+
+def read_challenge(root: Path, source: Source) -> Listing | None:
+    parts = [root / "train", root / "iid_test", *visible(root / "nuisances")]
+    parts = [part for part in parts if (part / "labels.csv").is_file()]
+    if not parts:
+        return None
+    listing = Listing("OOD-CV challenge", root)
+    for part in parts:
+        shared = {"split": TRAIN if part.name == TRAIN else TEST, "subset": part.name}
+        for entry in read_table(part / "labels.csv", ["imgs", "labels"], listing.problems):
+            with listing.reading(entry.file, entry.place):
+                name = entry.text("labels")
+                cells = {"image": str(photo_named(part / "Images" / name, entry.text("imgs")))}
+                for angle in ANGLES:
+                    for radians in entry.numbers(angle) or ():
+                        if abs(radians) > 2.01 * math.pi:
+                            raise entry.error(
+                                f"{angle} is {radians:g}, but this release has radians"
+                            )
+                        cells[angle] = str(math.degrees(radians))
+                cells |= shared | {"class": name, "nuisance": part.name}
+                listing.objects.append(replace(entry, cells=cells))
+    return listing

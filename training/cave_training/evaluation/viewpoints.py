@@ -1,0 +1,37 @@
+"""How often the model's own viewpoint, as `pose` gives it, is near the labelled one."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from cave.bundle.reading import Bundle
+from cave.geometry.camera import Pose
+from cave.geometry.pose import estimate_pose
+from cave_training.evaluation.conditions import CLEAN
+from cave_training.evaluation.findings import Findings, proportion
+from cave_training.evaluation.subject import Trial
+
+NEAR = 30  # degrees
+
+
+def measure_pose(trial: Trial, findings: Findings, bundle: Bundle) -> None:
+    whole = [item for item in trial.objects if item.pose and not (item.truncated or item.rough)]
+    if not whole or bundle.manifest.poses == "none":
+        findings.skipped["pose"] = "it needs viewpoints, both in the data and in training"
+        return
+    hits = []
+    for item, _, reading in trial.readings(whole, CLEAN, "Estimating viewpoints"):
+        assert item.pose
+        label, features = trial.subject.classes.index(item.label), reading.forward.features
+        volume = bundle.volumes[label], bundle.gaussians[label]
+        found, _ = estimate_pose(features, reading.frame, item.box, *volume)
+        hits.append(pose_error(item.label, item.pose, found) < NEAR)
+    findings.figures["pose"] = proportion(hits)
+
+
+def pose_error(label: str, truth: Pose, found: Pose) -> float:
+    """The angle of the rotation between them. A bottle has no azimuth, and a table has two."""
+    alike = {"bottle": [found.azimuth], "diningtable": [truth.azimuth, truth.azimuth + 180]}
+    options = [replace(truth, azimuth=azimuth) for azimuth in alike.get(label, [truth.azimuth])]
+    trace = max((option.rotation() * found.rotation()).sum() for option in options)
+    return float(np.degrees(np.arccos(np.clip((trace - 1) / 2, -1, 1))))
