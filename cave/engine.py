@@ -47,10 +47,10 @@ class Engine:
             view = photo.crop(frame.region, frame.view_size)
         decoded = time.perf_counter()
         if traceable:
-            forward = self.runtime.forward(image, self.dictionary.vectors)
+            forward = self.runtime.forward(image, self.dictionary)
         else:
             forward = self._batcher(image)
-        match = self.dictionary.pay(forward.nearest, forward.cosines, frame.counted())
+        match = self.dictionary.pay(forward.nearest, frame.counted())
         seconds = {"decode": decoded - start, "forward": time.perf_counter() - decoded}
         return Reading(frame, image, view, forward, match, seconds)
 
@@ -73,10 +73,10 @@ class Engine:
         return self._relevance(reading, payments, payments[None])[0]
 
     def _relevance(self, reading: Reading, whole: Floats, payments: Floats) -> Floats:
-        directions = self.dictionary.vectors[reading.forward.nearest]
+        directions = self.dictionary.vectors[reading.forward.nearest.best]
         return self.runtime.relevance(reading.forward, directions, whole, payments)
 
     @cached_property
     def _batcher(self) -> Batcher[Floats, ForwardPass]:
-        match = partial(self.runtime.match, vectors=self.dictionary.vectors)
+        match = partial(self.runtime.match, dictionary=self.dictionary)
         return Batcher(match, self.runtime.batch)

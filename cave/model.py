@@ -1,7 +1,9 @@
 """A loaded model: classify a photo, or explain it."""
 
 import os
+import threading
 import time
+from contextlib import ExitStack
 from dataclasses import replace
 from importlib.metadata import version
 from numbers import Integral
@@ -24,6 +26,7 @@ from cave.pictures.palette import colour
 
 __version__ = version("cave-xai")
 DEFAULT_CONCEPTS = 5
+LARGE = 25_000_000  # pixels; such photos are decoded one at a time, however many threads call
 
 
 def load(
@@ -58,8 +61,9 @@ class Model:
         self.bundle, self.limits = bundle, limits or Limits()
         self.name, self.version, self.classes = manifest.name, manifest.version, manifest.classes
         self.concepts_per_class: int = bundle.dictionary.concepts.shape[1]
-        runtime = Runtime(bundle.network(), device, threads, batch)
+        runtime = Runtime(bundle.network, device, threads, batch)
         self.engine = Engine(runtime, bundle.dictionary, manifest.framing)
+        self._large = threading.Lock()
 
     def classify(
         self,
@@ -150,9 +154,14 @@ class Model:
     ) -> tuple[Classification, Reading]:
         count, label = self.check_options(concepts, target)
         start = time.perf_counter()
-        photo = Photo(source, self.limits)
-        opening = time.perf_counter() - start
-        reading = self.engine.read(photo, resolve_box(box, photo.size), traceable)
+        with ExitStack() as turn:
+            photo = Photo(
+                source, self.limits, lambda n: n > LARGE and turn.enter_context(self._large)
+            )
+            opening = time.perf_counter() - start
+            reading = self.engine.read(photo, resolve_box(box, photo.size), traceable)
+            image = answers.ImageInfo(*photo.size, photo.sha256)
+            del photo  # its pixels go before the next large one's come
 
         manifest, logits = self.bundle.manifest, reading.match.logits
         probabilities = manifest.calibration.probabilities(logits)
@@ -162,7 +171,7 @@ class Model:
         answer = Classification(
             model=answers.ModelInfo(self.name, self.version, manifest.terms),
             engine=answers.EngineInfo(__version__, self.engine.runtime.provider, "fp32"),
-            image=answers.ImageInfo(*photo.size, photo.sha256),
+            image=image,
             label=self.classes[best] if manifest.calibration.recognises(np.array(score)) else None,
             confidence=float(probabilities[best]),
             recognition=answers.Recognition(score, threshold),

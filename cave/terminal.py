@@ -44,9 +44,17 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
+class _Bars(Progress):
+    def stop(self) -> None:
+        if self.tasks:
+            super().stop()
+        else:  # or an empty line would come before an error's one
+            self.live.stop()
+
+
 def progress_bars(show: bool = True) -> Progress:
     """On standard error, so that results can be piped."""
-    return Progress(
+    return _Bars(
         TextColumn("{task.description}", markup=False),
         BarColumn(),
         MofNCompleteColumn(),

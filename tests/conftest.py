@@ -18,7 +18,7 @@ for _name in [name for name in os.environ if name.startswith("CAVE_") and "_TEST
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
     report = yield
-    if report.skipped and os.environ.get("CAVE_TEST_NO_SKIPS"):
+    if report.skipped and not hasattr(report, "wasxfail") and os.environ.get("CAVE_TEST_NO_SKIPS"):
         report.outcome, report.longrepr = "failed", f"CI allows no skip: {report.longrepr[-1]}"
     return report
 

@@ -14,6 +14,8 @@ from cave.graph.builder import Graph
 
 Device = Literal["auto", "cpu", "cuda"]
 PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
+# Packing keeps two copies of each relevance weight. It pays only where there are few positions.
+MOST_PACKED = 200_000_000
 
 _CUDA_OPTIONS = {
     "cudnn_conv_algo_search": "HEURISTIC",
@@ -28,7 +30,7 @@ _OUT_OF_MEMORY = re.compile(
 
 class Session:
     def __init__(self, graph: Graph, device: str, threads: int, as_written: bool = False) -> None:
-        """`as_written` runs the nodes in the order that they were added."""
+        """`as_written` runs the nodes in the order of their adding, which frees memory early."""
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
         options.log_severity_level = 3
@@ -36,6 +38,11 @@ class Session:
         options.add_session_config_entry("session.force_spinning_stop", "1")
         if as_written:
             options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
+            # A fused node would go last, behind all else that is ready.
+            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        if as_written and sum(weight.nbytes for weight in graph.weights.values()) > MOST_PACKED:
+            options.add_session_config_entry("session.disable_prepacking", "1")
+        options.enable_mem_pattern = False  # its block would come on top of the first run's
         values = list(map(onnxruntime.OrtValue.ortvalue_from_numpy, graph.weights.values()))
         options.add_external_initializers(list(graph.weights), values)
         provider = PROVIDERS[device]
@@ -73,6 +80,12 @@ class Session:
             ) from error
         outputs = zip(self._outputs, binding.get_outputs(), strict=True)
         return {name: value.numpy().copy() if name in fetch else value for name, value in outputs}
+
+
+def release_memory() -> None:
+    """glibc would keep the copies of the weights that loading has finished with."""
+    if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "malloc_trim"):
+        libc.malloc_trim(0)
 
 
 def choose_device(device: str) -> Literal["cpu", "cuda"]:

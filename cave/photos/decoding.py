@@ -5,7 +5,7 @@ import hashlib
 import io
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -74,7 +74,13 @@ if Image.MAX_IMAGE_PIXELS is not None:
 class Photo:
     """A photo whose header has been read. Its pixels are decoded by `crop`."""
 
-    def __init__(self, source: PhotoSource, limits: Limits | None = None) -> None:
+    def __init__(
+        self,
+        source: PhotoSource,
+        limits: Limits | None = None,
+        admit: Callable[[int], object] | None = None,
+    ) -> None:
+        """`admit` gets the number of pixels before any is decoded, and may block."""
         limits = limits or Limits()
         if isinstance(source, str | os.PathLike):
             source = _read(Path(source), limits)
@@ -84,6 +90,8 @@ class Photo:
         with _decoding():
             image = self._open()
             _check_size(image, limits)
+            if admit:
+                admit(image.width * image.height)
             self._turn = _TURNS.get(_orientation(image), (False, False, False))
             content = self._source if isinstance(self._source, bytes) else image.tobytes()
         # A PNG may keep its EXIF last, so that reading it decoded the pixels. Don't do so twice.

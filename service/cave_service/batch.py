@@ -95,7 +95,7 @@ def run_jobs(
 
 
 def _summary(answer: Classification) -> str:
-    if not answer.label and answer.logits[answer.target] == answer.recognition.score:
+    if not answer.label and answer.logits[answer.target] == max(answer.logits.values()):
         return "none of this model's classes"
     verdict = f"{answer.label} ({answer.confidence:.1%})" if answer.label else "no known class"
     parts = ", ".join(f"{concept.name} {concept.share:.0%}" for concept in answer.concepts)

@@ -2,6 +2,9 @@ import numpy as np
 import pytest
 
 from cave.matching import Calibration, Dictionary
+from cave.photos.box import Box
+from cave.photos.decoding import Photo
+from tests.support.photos import blobs
 
 CONCEPTS = np.array([[[1, 0, 0], [0, 1, 0]], [[-1, 0, 0], [0, -1, 0]]], np.float32)
 # Four cells, not of unit length. Their best cosines are 1, 0.8, 0.8 and (for the last) 0.6.
@@ -39,3 +42,21 @@ def test_probabilities_by_hand():
         [9 / 11, 1 / 11, 1 / 11]
     )
     assert calibration.recognises(np.array([0, 0.19, 0.2])).tolist() == [False, False, True]
+
+
+def test_recognition_is_the_lead_in_the_clearest_cells_whatever_the_objects_size():
+    dictionary = Dictionary(np.eye(3)[:2, None], np.eye(3)[2:])
+    scores = []
+    for cells in (3, 6, 50):
+        features = np.tile([0.0, 0, 1], (100, 1))
+        features[:cells] = 0.8, 0.6, 0
+        scores.append(dictionary.match(features.T[:, None], np.ones((1, 100), bool)).recognition)
+    assert scores == pytest.approx([0.1, 0.2, 0.2])
+
+
+def test_the_graph_matches_as_numpy_does(tiny):
+    reading = tiny.engine.read(Photo(blobs(0)), Box(0, 0, 96, 64))
+    slow = tiny.engine.dictionary.match(reading.forward.features, reading.frame.counted())
+    assert np.array_equal(reading.match.winners, slow.winners)
+    assert reading.match.contributions == pytest.approx(slow.contributions, abs=1e-6)
+    assert 0 < reading.match.recognition == pytest.approx(slow.recognition, abs=1e-6)

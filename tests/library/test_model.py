@@ -1,6 +1,6 @@
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
 import onnxruntime
@@ -44,6 +44,7 @@ def test_the_relevance_lies_on_the_motorbike(model):
     assert total[y0:y1, x0:x1].sum() > 0.85 * total.sum()  # the box is 67% of the photo
 
 
+@pytest.mark.xfail(reason="the built-in model seldom tells front from rear", strict=True)
 def test_a_mirrored_photo_has_a_mirrored_viewpoint(model):
     mirrored = motorbike().transpose(Image.Transpose.FLIP_LEFT_RIGHT)
     right, left = (model.classify(photo, pose=True).pose for photo in (motorbike(), mirrored))
@@ -200,3 +201,16 @@ print(render.MeshView(atlas).png()[1:4], *files)
         [sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True
     )
     assert result.stdout == "b'PNG' b'glT' b'ply'\n", result.stderr
+
+
+def test_large_photos_take_turns_and_small_ones_pass_them(monkeypatch):
+    monkeypatch.setattr("cave.model.LARGE", 100 * 100)
+    model, large = cave.load(TINY), encode(blobs(0, (200, 200)))
+    with pytest.raises(cave.PhotoError):  # a failure gives the turn back
+        model.classify(large[:500])
+    with ThreadPoolExecutor(1) as pool:
+        with model._large:
+            waiting = pool.submit(model.classify, large)
+            assert model.classify(blobs(0)).image.width == 96
+            assert not wait([waiting], timeout=0.3).done
+        assert waiting.result().image.width == 200

@@ -6,6 +6,7 @@ from torch import nn
 from cave import BundleError
 from cave.graph.network import read_network
 from cave.graph.runtime import Runtime
+from cave.matching import Dictionary
 from cave.photos.framing import network_input
 from cave_training.export import export
 from cave_training.network import Network
@@ -14,13 +15,17 @@ from tests.support.photos import motorbike
 
 
 def runtime_of(network, height, width):
-    return Runtime(read_network(*export(network, height, width)))
+    return Runtime(lambda: read_network(*export(network, height, width)))
+
+
+def anything(channels):
+    return Dictionary(np.ones((1, 1, channels)), np.ones((0, channels)))
 
 
 def trace(network, image, payments, direction=1.0):
     runtime = runtime_of(network, *image.shape[1:])
     channels = network(torch.tensor(image)[None]).shape[1]
-    forward = runtime.forward(image, np.ones((1, channels)))
+    forward = runtime.forward(image, anything(channels))
     directions = np.full((*payments.shape, channels), direction)
     return runtime.relevance(forward, directions, payments, payments[None])[0]
 
@@ -45,7 +50,7 @@ def test_the_graph_agrees_with_the_oracle(decoder):
             norm.running_var.uniform_(0.05, 0.5)
     image = network_input(motorbike().resize((104, 72)))  # odd at strides 8 and 16
     runtime = runtime_of(network, 72, 104)
-    forward = runtime.forward(image, np.ones((1, 128)))
+    forward = runtime.forward(image, anything(128))
     with torch.no_grad():
         expected = network(torch.tensor(image)[None])[0].numpy()
     assert np.abs(forward.features - expected).max() < 1e-4 * np.abs(expected).max()

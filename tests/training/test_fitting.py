@@ -6,6 +6,7 @@ import pytest
 import torch
 import trimesh
 
+from cave.matching import unit
 from cave.photos.framing import IMAGENET_DEVIATION, IMAGENET_MEAN
 from cave_training.concepts import cluster, concept_vectors, often_seen
 from cave_training.data.reader import read_dataset
@@ -16,6 +17,7 @@ from cave_training.fitting.baseline import GAIN, Baseline
 from cave_training.fitting.views import ViewSampler
 from cave_training.network import Backbone, Network
 from cave_training.recipes import load_recipe
+from cave_training.splitting import replace_idle
 from tests.support.rendered import SMALL
 
 
@@ -144,3 +146,13 @@ def test_other_volumes_lie_on_their_surface_and_face_outwards(rendered, tmp_path
     assert (points * volume.normals).sum(axis=1).min() > 0.09
     nearest = np.sort(np.linalg.norm(points[:, None] - points, axis=2), axis=1)[:, 1]
     assert nearest.min() > 0.4 * nearest.max()
+
+
+def test_an_idle_concept_takes_half_of_the_busiest_and_no_match_moves():
+    random = np.random.default_rng(0)
+    centres = np.repeat([[1, 0, 0.5, 0], [1, 0, -0.5, 0], [0, 1, 0, 0]], [100, 100, 60], axis=0)
+    cells = unit(centres + random.normal(0, 0.02, centres.shape) + (0, 0, 0, 0.3))
+    concepts = np.array([[1.0, 0, 0, 0], [0, 1, 0, 0], [-1, 0, 0, 0]])
+    before, after = cells @ concepts.T, cells @ replace_idle(concepts, cells).T
+    assert np.bincount(after.argmax(axis=1)).tolist() == [100, 60, 100]
+    assert np.abs(after.max(axis=1) - before.max(axis=1)).max() < 0.02

@@ -163,12 +163,17 @@ def test_imagenet3d_runs_no_code_from_its_pickles(put, tmp_path):
 
 
 def test_pascal_part_on_its_real_files(voc, tmp_path):
-    shutil.copytree(voc / "pascal-part", tmp_path / "Annotations_Part")
+    shutil.copytree(
+        voc / "pascal-part",
+        tmp_path / "Annotations_Part",
+        ignore=lambda _, names: [n for n in names if n.endswith(".jpg")],
+    )
     with pytest.raises(DataError, match="VOC2010"):
         read_dataset(tmp_path)
     (tmp_path / "VOCdevkit/VOC2010").mkdir(parents=True)
-    (tmp_path / "VOCdevkit/VOC2010/JPEGImages").symlink_to(voc / "photos")
+    (tmp_path / "VOCdevkit/VOC2010/JPEGImages").symlink_to(voc / "pascal-part")
     dataset = read_dataset(tmp_path)
+    assert len(read_dataset(voc / "pascal-part").objects) == len(dataset.objects)
     assert len(dataset.by_photo) == 8 and "table" not in dataset.classes
     found = [read_masks(item) for item in dataset.objects]
     assert sum(masks.source == "parts" for masks in found) >= 8

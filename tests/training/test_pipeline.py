@@ -144,10 +144,13 @@ def test_calibration_recovers_a_planted_law():
     assert fit_probabilities(logits, truth) == pytest.approx((2, 0.05), rel=0.15)
 
 
-def test_the_threshold_keeps_97_percent_and_takes_the_middle_of_a_gap():
+def test_the_threshold_seldom_loses_over_5_percent_and_takes_the_middle_of_a_gap():
+    samples = np.random.default_rng(0).random((500, 140))  # a threshold t loses the share t
+    lost = np.array([fit_threshold(known, np.empty(0)) for known in samples])
+    assert 0.005 < (lost > 0.05).mean() < 0.05
     known = np.linspace(0.4, 0.6, 101)
-    assert fit_threshold(known, np.array([0.1, 0.5])) == pytest.approx(0.406)
-    assert fit_threshold(known, np.array([0.1])) == pytest.approx(0.253)
+    assert fit_threshold(known, np.array([0.1, 0.5])) == pytest.approx(0.402)
+    assert fit_threshold(known, np.array([0.1])) == pytest.approx(0.251)
 
 
 def test_single_stages_start_from_a_bundle(trained, rendered, tmp_path):

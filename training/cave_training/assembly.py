@@ -1,10 +1,12 @@
 """From a fitted network and its concepts to a bundle: rank, calibrate, paint, measure, write."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from rich.progress import Progress
 from safetensors.numpy import save
@@ -33,6 +35,7 @@ from cave_training.evaluation.report.glossary import sections
 from cave_training.evaluation.selection import make_trial
 from cave_training.evaluation.subject import BASELINE_FILE, Subject
 from cave_training.recipes import Recipe
+from cave_training.splitting import split_busiest
 
 
 @dataclass(frozen=True)
@@ -64,8 +67,12 @@ def assemble(
 ) -> Manifest:
     dataset, recipe, hub = material.dataset, material.recipe, fitted.hub
     # From here on the model is the one that will be served, rounded weights and all.
-    runtime = Runtime(read_network(fitted.graph, fitted.weights))
+    runtime = Runtime(
+        partial(read_network, fitted.graph, fitted.weights), threads=torch.get_num_threads()
+    )
     engine, meshes = Engine(runtime, fitted.dictionary, recipe.framing), material.meshes
+    if recipe.split_idle and not fitted.calibration:
+        engine = replace(engine, dictionary=split_busiest(engine, dataset, progress))
     ranking = survey(engine, dataset, [m for m, _ in meshes], progress, not fitted.calibration)
     engine = replace(engine, dictionary=ranking.dictionary)
     calibration = fitted.calibration or calibrate(engine, dataset, progress)

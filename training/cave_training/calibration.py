@@ -3,6 +3,7 @@
 import numpy as np
 from rich.progress import Progress
 from scipy.optimize import minimize
+from scipy.stats import binom
 
 from cave.arrays import Floats, Ints
 from cave.engine import Engine
@@ -10,7 +11,8 @@ from cave.matching import Calibration
 from cave.photos.decoding import Photo
 from cave_training.data.dataset import HELD_OUT, TRAIN, Dataset
 
-KEPT = 0.97  # the share of whole photos of one object that must keep their label
+KEPT = 0.95  # the share of new whole photos of one object that must keep their label
+DOUBT = 0.05  # the chance, from having only a sample, that fewer will
 MIN_PHOTOS = 20
 
 
@@ -47,8 +49,8 @@ def fit_probabilities(logits: Floats, truth: Ints) -> tuple[float, float]:
 
 
 def fit_threshold(known: Floats, strangers: Floats) -> float:
-    """As high as keeps 97% of `known`; lower, to the middle, if `strangers` leave a gap."""
-    highest = float(np.quantile(known, 1 - KEPT, method="lower"))
-    if len(known) < 1 / (1 - KEPT):  # so few that the next photo may well score under them all
-        highest *= 0.75
+    """As high as is safe for `known`; lower, to the middle, if `strangers` leave a gap."""
+    rank = int(binom.ppf(DOUBT, len(known), 1 - KEPT))  # a tolerance bound, by order statistics
+    # With rank 0 there are so few that the next photo may well score under them all.
+    highest = float(np.sort(known)[rank - 1] if rank else 0.75 * known.min())
     return min(highest, (highest + float(strangers.max())) / 2) if len(strangers) else highest

@@ -9,7 +9,7 @@ from cave.geometry.volume import Volume
 from cave.photos.decoding import Photo
 from cave.photos.framing import Framing
 from cave.pictures.lettering import FAINT_INK, write
-from cave_training.data.dataset import TEST, TRAIN, VAL, Dataset, Object
+from cave_training.data.dataset import TEST, TRAIN, VAL, Dataset, Object, evenly
 from cave_training.data.masks import read_masks
 from cave_training.data.volumes import make_volumes, place_cameras
 from cave_training.errors import DataError
@@ -56,7 +56,7 @@ def contact_sheet(dataset: Dataset, recipe: Recipe) -> Image.Image:
         objects, volume = _with_volume(dataset, [o for o in objects if o.pose] or objects, recipe)
         top = HEADING + row * (TILE + HEADING)
         write(draw, (6, top + HEADING / 2), name, 16, sheet.width)
-        for column, item in enumerate(objects[:: max(1, len(objects) // COLUMNS)][:COLUMNS]):
+        for column, item in enumerate(evenly(objects, COLUMNS)):
             sheet.paste(_tile(item, volume), (column * TILE, top + HEADING))
     return sheet
 

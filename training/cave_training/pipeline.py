@@ -169,7 +169,9 @@ def prepare(
 def checkpoint_path(work: Path | None, dataset: Dataset, recipe: Recipe) -> Path:
     """Named by all that decides the fit, so that only the same run is resumed."""
     # Defaults are left out, so that a key added later does not orphan old checkpoints.
-    fitted = recipe.model_dump_json(exclude={"credit", "terms", "meshes"}, exclude_defaults=True)
+    fitted = recipe.model_dump_json(
+        exclude={"credit", "terms", "meshes", "split_idle"}, exclude_defaults=True
+    )
     return _work_file(work, fitted + dataset.fingerprint(), ".pt")
 
 

@@ -75,9 +75,9 @@ class Renders:
 
     async def keep_loaded(self) -> None:
         """Notice when Redis returns or is flushed. Runs until it is cancelled."""
-        if self._redis:
+        if self._redis and (task := asyncio.current_task()):
             try:
-                while True:
+                while not task.cancelling():  # the client can swallow a cancellation in mid-call
                     await asyncio.sleep(PROBE_SECONDS)
                     await self.load()
             finally:

@@ -12,9 +12,10 @@ from cave.matching import Dictionary
 from cave.photos.decoding import Photo
 from cave_training.atlas.naming import name_concepts
 from cave_training.atlas.rasterisers import best_rasteriser
-from cave_training.data.dataset import TRAIN, Dataset
+from cave_training.data.dataset import TRAIN, Dataset, evenly
 
 IMPORTANCE_QUANTILE = 0.9
+MOST_OBJECTS = 150  # of each class
 
 
 @dataclass(frozen=True)
@@ -30,13 +31,16 @@ def survey(
     engine: Engine, dataset: Dataset, meshes: list[Mesh], progress: Progress, rank: bool = True
 ) -> Survey:
     """Without `rank`, the concepts keep their order."""
-    task = progress.add_task("Ranking concepts", total=len(dataset.objects_in(TRAIN)))
+    objects = {
+        name: evenly(dataset.objects_in(TRAIN, name), MOST_OBJECTS) for name in dataset.classes
+    }
+    task = progress.add_task("Ranking concepts", total=sum(map(len, objects.values())))
     size = engine.dictionary.concepts.shape[1]
     concepts, importance, names = [], [], []
     for label, (name, mesh) in enumerate(zip(dataset.classes, meshes, strict=True)):
         rasteriser, landings = best_rasteriser(mesh), np.zeros((size, len(mesh.faces)))
         contributions = []
-        for item in dataset.objects_in(TRAIN, name):
+        for item in objects[name]:
             reading = engine.read(Photo(item.scene.path), item.box, traceable=False)
             contributions.append(reading.match.contributions[label])
             if item.camera:

@@ -127,3 +127,9 @@ class Dataset:
         ]
         rest = [(scene.sha256, scene.split) for scene in self.backgrounds]
         return hashlib.sha256(repr((facts, rest, list(self.ignored.values()))).encode()).hexdigest()
+
+
+def evenly(objects: list[Object], most: int) -> list[Object]:
+    """No more than `most`, from all along the list."""
+    count = min(most, len(objects))
+    return [objects[index * len(objects) // count] for index in range(count)]

@@ -14,7 +14,7 @@ from cave_training.data.layouts.pascal import PART_CLASSES
 from cave_training.data.layouts.records import as_list
 from cave_training.errors import DataError
 
-MIN_OVERLAP = 0.5
+MIN_OVERLAP = 0.4
 
 
 @dataclass(frozen=True)
@@ -85,10 +85,10 @@ def _pascal_part(path: Path, item: Object, box: Bools) -> tuple[Bools | None, li
     for entry in as_list(objects):
         _check_size(path, entry["mask"], item)
         bounds = np.outer(*(_filled(entry["mask"].any(axis=axis)) for axis in (1, 0)))
-        if (
-            item.label in (entry["class"], PART_CLASSES.get(entry["class"]))
-            and (overlap := (bounds & box).sum() / (bounds | box).sum()) > most
-        ):
+        # Bounds alone confuse a half-hidden object with the one in front of it.
+        inside = box[entry["mask"] > 0].sum() / max((entry["mask"] > 0).sum(), 1)
+        overlap = inside * (bounds & box).sum() / (bounds | box).sum()
+        if item.label in (entry["class"], PART_CLASSES.get(entry["class"])) and overlap > most:
             best, most = entry, overlap
     if best is None:
         return None, []

@@ -46,7 +46,7 @@ def evaluate(
         raise OptionError(f"--cad {cad} is not a folder")
     dataset = selection.align(read_dataset(data, unposed=False), bundle)
     findings = Findings(notes=list(dataset.notes))
-    subject = _subject(Model(bundle), options, findings)
+    subject = _subject(Model(bundle, threads=torch.get_num_threads()), options, findings)
     trial = selection.make_trial(subject, dataset, options, findings, progress)
     for item in trial.objects:
         if item.masks:

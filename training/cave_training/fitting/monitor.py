@@ -9,7 +9,7 @@ from torch.utils.tensorboard import SummaryWriter
 
 from cave.photos.decoding import Photo
 from cave.photos.framing import network_input
-from cave_training.data.dataset import HELD_OUT, VAL, Dataset, Object
+from cave_training.data.dataset import HELD_OUT, VAL, Dataset, Object, evenly
 from cave_training.fitting.learner import Learner
 
 MOST_OBJECTS = 200
@@ -20,7 +20,7 @@ def log_epoch(
 ) -> str:
     """Returns the same in a line."""
     scores = {
-        split: _accuracy(learner, objects[:: -(-len(objects) // MOST_OBJECTS)], dataset.classes)
+        split: _accuracy(learner, evenly(objects, MOST_OBJECTS), dataset.classes)
         for split in (HELD_OUT, VAL)
         if (objects := dataset.objects_in(split))
     }

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+import torch
 from rich.progress import Progress
 
 import cave
@@ -46,7 +47,7 @@ def _load(name: str, classes: set[str]) -> Estimator:
         )
     if Path(name).is_file():
         return orient_anything.OrientAnything(Path(name))
-    model = cave.load(name)
+    model = cave.load(name, threads=torch.get_num_threads())
     if model.bundle.manifest.poses == "none":
         raise EstimatorError(f"the model {model.name} was itself trained without viewpoints")
     labels = {label: model.class_index(label) for label in sorted(classes)}

@@ -54,6 +54,7 @@ class Recipe(_Strict):
     concepts: Count
     background_concepts: int = Field(ge=0)
     min_visibility: Share = 0.1
+    split_idle: bool
     extents: dict[str, tuple[Positive, Positive, Positive]] = {}
     meshes: dict[str, str] = {}
 

@@ -88,14 +88,13 @@ def read_occluded(root: Path, source: Source) -> Listing | None:
 
 
 def read_parts(root: Path, source: Source) -> Listing | None:
-    folder = next(
-        (f for f in (root / "Annotations_Part", root / "trainval/Annotations_Part") if f.is_dir()),
-        None,
-    )
-    if not folder:
+    places = (root / "Annotations_Part", root / "trainval/Annotations_Part", root)
+    if not (folder := next((f for f in places if any(f.glob("20??_*.mat"))), None)):
         return None
     homes = [root, *(home for base in (root, root.parent) for home in _voc_homes(base))]
-    photos = next((home / "JPEGImages" for home in homes if (home / "JPEGImages").is_dir()), None)
+    photos = next(
+        (f for f in (folder, *(h / "JPEGImages" for h in homes)) if any(f.glob("*.jpg"))), None
+    )
     if not photos:
         raise DataError(
             f"Pascal-Part has no photos of its own: unpack VOC2010's VOCdevkit in {root}"
