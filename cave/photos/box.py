@@ -62,10 +62,11 @@ def resolve_box(value: BoxLike | None, size: tuple[int, int]) -> Box:
     """The part of a photo of `size` that `value` covers; all of it for None."""
     if value is None:
         return Box(0, 0, *size)
-    box = parse_box(value).clip(size)
-    if min(box.size) < MIN_SIDE:
+    given = parse_box(value)
+    if min((box := given.clip(size)).size) < MIN_SIDE:
+        fault = "covers too little of" if box.area else "lies outside"
         raise OptionError(
-            f"box {quoted(value)} must cover at least {MIN_SIDE} px on each side "
-            f"of the {size[0]}×{size[1]} photo"
+            f"box {quoted(','.join(map(str, given)))} {fault} the {size[0]}×{size[1]} photo: give "
+            f"x0,y0,x1,y1 in pixels, not fractions, with at least {MIN_SIDE} px on each side"
         )
     return box

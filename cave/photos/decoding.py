@@ -94,6 +94,8 @@ class Photo:
                 admit(image.width * image.height)
             self._turn = _TURNS.get(_orientation(image), (False, False, False))
             content = self._source if isinstance(self._source, bytes) else image.tobytes()
+            if isinstance(self._source, bytes) and _is_jpeg(image):
+                self._source = _with_end_marker(self._source)
         # A PNG may keep its EXIF last, so that reading it decoded the pixels. Don't do so twice.
         self._image = None if _is_jpeg(image) else image
         self.drafts = _is_jpeg(image) and isinstance(self._source, bytes)  # smaller is faster
@@ -142,7 +144,9 @@ class Photo:
         try:
             return Image.open(io.BytesIO(self._source), formats=plugins)
         except UnidentifiedImageError:
-            raise PhotoError("the image's header is damaged or cut short: save it again") from None
+            raise PhotoError(
+                "the image's header is damaged or cut short: save it again, and send it as binary"
+            ) from None
 
 
 def _read(path: Path, limits: Limits) -> bytes:
@@ -190,6 +194,22 @@ def _decoding() -> Iterator[None]:
 
 def _is_jpeg(image: Image.Image) -> bool:
     return image.format in ("JPEG", "MPO")
+
+
+def _with_end_marker(jpeg: bytes) -> bytes:
+    """Some cameras leave it off. If no pixel is missing, what follows the data changes nothing."""
+    end = b"\xff\xd9"
+    if jpeg.rfind(end) > jpeg.rfind(b"\xff\xda"):  # the start of the last scan
+        return jpeg
+    trials = [
+        Image.open(io.BytesIO(jpeg + fill + end), formats=["JPEG"])
+        for fill in (b"", bytes(range(255)) * 16)
+    ]
+    if trials[0].info.get("progressive"):  # a cut in its later scans would not show in a draft
+        return jpeg
+    for image in trials:
+        image.draft(None, (1, 1))
+    return jpeg + end if trials[0].tobytes() == trials[1].tobytes() else jpeg
 
 
 def _plugins_for(data: bytes) -> list[str]:

@@ -13,6 +13,7 @@ from starlette.exceptions import HTTPException
 
 import cave
 from cave.errors import quoted
+from cave_service.logs import log
 from cave_service.problems import Problem
 from cave_service.settings import Settings
 from cave_service.state import Service
@@ -35,6 +36,7 @@ def create_app(settings: Settings, model: cave.Model | Future[cave.Model]) -> Fa
         upkeep.cancel()
         await asyncio.wait([upkeep])
         service.close()
+        log.info("Stopped")
 
     guards = [Depends(KeyCheck(settings.api_keys))]
     if settings.api_keys:  # these only give the docs page its Authorize button
@@ -48,6 +50,7 @@ def create_app(settings: Settings, model: cave.Model | Future[cave.Model]) -> Fa
         version=cave.__version__,
         lifespan=lifespan,
         redoc_url=None,
+        redirect_slashes=False,  # curl shows nothing for a redirect
         swagger_ui_parameters={"validatorUrl": None},
     )
     app.state.service = service
@@ -72,6 +75,8 @@ async def _refuse(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         code = {404: "no_such_route", 405: "wrong_method"}.get(error.status_code, "bad_request")
         detail = f"{request.method} {quoted(request.scope['path'])} is not served: see /docs"
+        if allowed := (error.headers or {}).get("Allow"):
+            detail += f", or use {allowed}"
         error = Problem(error.status_code, code, detail, error.headers)
     assert isinstance(error, cave.CaveError)
     problem = Problem.of(error)

@@ -26,7 +26,7 @@ def find_photos(paths: Sequence[Path], skip: Path | None = None) -> list[Job]:
     jobs = []
     for path in paths:
         if not path.is_dir():
-            if not path.exists():
+            if len(paths) == 1 and not path.exists():  # among others, it fails in its turn
                 raise PhotoError(f"there is no file or folder {quoted(path, 200)}")
             jobs.append(Job(path, Path(path.name)))
             continue
@@ -59,8 +59,10 @@ def plan_pictures(jobs: Sequence[Job], out: Path) -> dict[Job, Path]:
         plan = {jobs[0]: out}
     else:
         plan, taken = {}, Counter[str]()
+        stems = Counter(str(job.relative.with_suffix("")).casefold() for job in jobs)
         for job in jobs:
-            stem = str(job.relative.with_suffix(""))
+            bare = job.relative.with_suffix("")
+            stem = str(bare if stems[str(bare).casefold()] == 1 else job.relative)
             taken[stem.casefold()] += 1
             count = taken[stem.casefold()]
             plan[job] = out / f"{stem}.why{count if count > 1 else ''}.png"

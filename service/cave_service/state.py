@@ -31,8 +31,8 @@ class Service:
     async def run(self) -> None:
         """Wait for the model, fill the cache, and keep it filled until cancelled."""
         try:
-            await asyncio.wait([asyncio.wrap_future(self._model)])
-            if self._model.exception():  # whoever loads the model reports that, and stops us
+            await asyncio.wait([loading := asyncio.wrap_future(self._model)])
+            if loading.exception():  # whoever loads the model reports that, and stops us
                 return
             model = self._model.result()
             self._open_lanes(model.engine.runtime.batch)

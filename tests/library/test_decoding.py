@@ -231,3 +231,14 @@ def test_a_mangled_file_is_a_picture_or_a_photo_error(kind, changes, length):
         photo = Photo(bytes(data[:length]), Limits(10**6, 4, 4))
         picture = photo.crop(Box(0, 0, *photo.size), (20, 10))
         assert (picture.mode, picture.size) == ("RGB", (20, 10))
+
+
+def test_a_jpeg_that_lacks_only_its_end_marker_is_whole():
+    jpeg = encode(motorbike(), "JPEG")
+    whole, unmarked = (
+        Photo(data).crop(Box(0, 0, 741, 500), (741, 500)) for data in (jpeg, jpeg[:-2])
+    )
+    assert whole == unmarked
+    for cut in (300, 3000, len(jpeg) // 2):
+        with pytest.raises(errors.PhotoError, match="truncated"):
+            Photo(jpeg[:-cut]).crop(Box(0, 0, 741, 500), (64, 64))

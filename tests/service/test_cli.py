@@ -45,7 +45,7 @@ def test_explain_gives_each_photo_its_own_picture(cave, tmp_path):
         p.relative_to(tmp_path / "photos/why").as_posix()
         for p in (tmp_path / "photos/why").rglob("*.png")
     )
-    assert written == ["a.why.png", "a.why2.png", "deep/a.why.png"]
+    assert written == ["a.JPG.why.png", "a.png.why.png", "deep/a.why.png"]
     assert cave("explain", "photos/a.png", "-o", "new/one.png").returncode == 0
     assert decode((tmp_path / "new/one.png").read_bytes()).width == 480
 

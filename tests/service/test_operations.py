@@ -168,3 +168,10 @@ def test_answers_follow_the_openapi_document(client, png, mode):
             examples = given(operation.as_strategy(generation_mode=mode))
             settings(max_examples=50, suppress_health_check=list(HealthCheck))(examples(check))()
     assert {400, 422} <= statuses and (200 in statuses or not mode.is_positive)
+
+
+def test_head_gives_the_headers_of_get(client):
+    for route in ("/healthz", "/concepts/spoon/mesh"):
+        head, get = client.head(route), client.get(route)
+        assert (head.status_code, head.content) == (200, b"")
+        assert int(head.headers["content-length"]) == len(get.content)

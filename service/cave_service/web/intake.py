@@ -12,6 +12,7 @@ from starlette.datastructures import Headers, UploadFile
 from starlette.formparsers import MultiPartException, MultiPartParser
 
 from cave.errors import OptionError, quoted
+from cave.photos.decoding import FORMATS
 from cave_service.problems import Problem
 
 Kind = Literal["multipart", "json", "raw"]
@@ -56,7 +57,10 @@ async def unpack(kind: Kind, headers: Headers, body: io.BytesIO) -> Upload:
             return await _from_form(headers, body)
         if kind == "json":
             return await asyncio.to_thread(_from_json, body.getvalue())
-        return Upload(body.getvalue(), [])
+        if (raw := body.getvalue())[:64].lstrip().startswith(b'{"'):
+            detail = "this looks like JSON, not a photo: send it as Content-Type: application/json"
+            raise Problem(415, "unsupported_format", f"{detail}, or send {', '.join(FORMATS)}")
+        return Upload(raw, [])
 
 
 class _InMemoryParser(MultiPartParser):

@@ -26,6 +26,9 @@ class Recording:
         request_id = (
             offered if re.fullmatch(r"[\w.:-]{1,64}", offered, re.ASCII) else uuid.uuid4().hex
         )
+        method = scope["method"]
+        if method == "HEAD":  # the server drops the body, going by its own copy of the scope
+            scope = {**scope, "method": "GET"}
         start, status = time.perf_counter(), 0
 
         async def send_with_id(message: Message) -> None:
@@ -47,7 +50,9 @@ class Recording:
                     scope, receive, send_with_id
                 )
         finally:
-            self._record(scope, request_id, status or 499, time.perf_counter() - start)
+            self._record(
+                {**scope, "method": method}, request_id, status or 499, time.perf_counter() - start
+            )
 
     def _record(self, scope: Scope, request_id: str, status: int, seconds: float) -> None:
         route = getattr(scope.get("route"), "path", "other")
@@ -61,7 +66,8 @@ class Recording:
             "milliseconds": round(seconds * 1000, 1),
         }
         if code := scope.get("cave.problem"):
-            self.metrics.refusals.labels(code).inc()
+            if route != "/readyz":  # or every start would look like an outage
+                self.metrics.refusals.labels(code).inc()
             fields["code"] = code
         log.log(
             logging.DEBUG if route in _QUIET else logging.INFO, "Request", extra={"fields": fields}
