@@ -25,6 +25,7 @@ from cave.terminal import new_app, run_app
 
 EXPLAIN = f"/explain?target={LABEL}"
 REST = 0.05  # seconds in which the last contender's threads stop spinning
+BRIEF = 0.5  # a shorter call is timed after an untimed one, which takes the cost of cold caches
 
 Routes = list[tuple[str, str, bytes | None]]
 
@@ -39,35 +40,38 @@ def main(
     budget: Annotated[float, Option(help="Seconds after which a contender sits out.")] = 20,
     load: Annotated[float, Option(min=0, help="Seconds of load on each route.")] = 10,
     rivals: Annotated[bool, Option(help="zennit, Captum and the plain server.")] = True,
+    captum: Annotated[bool, Option(help="It is by far the slowest of them.")] = True,
 ) -> None:
     """Time CAVE against its rivals. Run nothing else meanwhile."""
     device = choose_device(device)
+    others = names.RIVALS[: (3 if captum else 2) if rivals else 1]
     rate = _apart(matrix_rate, device)
     print(f"{_apart(describe, device)}; matrix products at {rate / 1e9:.0f} GFLOP/s.")
     if network != "paper":
         subject = Subject(locate(None), device)
-        _race("Built-in model", subject, rate, rounds, budget, rivals)
+        _race("Built-in model", subject, rate, rounds, budget, others)
         if load:
             _size(subject, load, rivals)
     if network != "built-in":
         with tempfile.TemporaryDirectory() as folder:
             _apart(write_paper_bundle, Path(folder))
             subject = Subject(Path(folder), device)
-            _race("`paper` network, untrained", subject, rate, rounds, budget, rivals)
+            _race("`paper` network, untrained", subject, rate, rounds, budget, others)
 
 
 def _race(
-    title: str, subject: Subject, rate: float, rounds: int, budget: float, rivals: bool
+    title: str, subject: Subject, rate: float, rounds: int, budget: float, others: Sequence[str]
 ) -> None:
     """Contenders take turns, so that a change in the machine's speed touches them all."""
     timers: dict[str, Callable[[], float]] = {}
     samples: dict[str, list[float]] = {}
+    firsts: dict[str, float] = {}
     operations: dict[str, float] = {}
     peaks: dict[str, Callable[[], int | None]] = {}
     small, large = photo(), photo(4032)
     with ExitStack() as stack:
         server = stack.enter_context(serving(subject))
-        for name in [*(names.RIVALS if rivals else [names.UNIT]), *names.OUR_PASSES]:
+        for name in [*others, *names.OUR_PASSES]:
             print(f"Starting {name}", file=sys.stderr)
             with ExitStack() as own:
                 entrant = own.enter_context(contender(name, subject))
@@ -75,6 +79,7 @@ def _race(
                 operations[name] = counted or names.OUR_PASSES[name] * operations[names.UNIT]
                 timers[name], peaks[name], samples[name] = entrant.time, entrant.peak, []
                 if first < budget:
+                    firsts[name] = entrant.time() if first < 4 * BRIEF else first
                     stack.push(own.pop_all())
                 else:  # too slow to repeat, so its memory is better given back
                     samples[name], peaks[name] = [first], partial(_same, entrant.peak())
@@ -85,11 +90,13 @@ def _race(
         ]:
             timers[name], samples[name] = partial(server.time, route, data), []
             peaks[name] = partial(peak_memory, server.pid)
-            timers[name]()
+            firsts[name] = timers[name]()
         for _ in range(rounds):
             for name, timer in timers.items():
                 if sum(samples[name]) < budget:
                     time.sleep(REST)
+                    if firsts[name] < BRIEF:
+                        timer()
                     samples[name].append(timer())
 
         rows, unit = [], statistics.median(samples[names.UNIT])

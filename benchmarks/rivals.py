@@ -50,7 +50,7 @@ class Eager:
         """One forward pass, and a backward pass for each concept."""
         image = image.clone().requires_grad_()
         with EpsilonPlusFlat(canonizers=[ResNetCanonizer()]).context(self.network) as network:
-            features = network(image)
+            features = network(image.clone())  # the operation counter cannot take a leaf
             starts = self._starts(self.match(features[0].detach().cpu().numpy(), counted))
             maps = [
                 torch.autograd.grad(features, image, features.detach() * start, True)[0]
@@ -61,7 +61,9 @@ class Eager:
     def integrated_gradients(self, image: Tensor, counted: Bools) -> Floats:
         starts = torch.cat(self._starts(self.match(self.forward(image), counted)))
         method = IntegratedGradients(
-            lambda x: torch.einsum("bchw,nchw->bn", normalize(self.network(x), dim=1), starts)
+            lambda x: torch.einsum(
+                "bchw,nchw->bn", normalize(self.network(x.clone()), dim=1), starts
+            )
         )
         at_once = max(1, min(STEPS, 800_000 // image[0, 0].numel()))  # or memory runs out
         maps = [
