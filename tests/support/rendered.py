@@ -15,7 +15,7 @@ from tests.support.photos import blobs
 SHAPES = {"car": "car", "=Seat <i>$": "chair", "flask": "bottle"}
 SIZE = (128, 112)
 SMALL = [
-    "epochs=6",
+    "epochs=4",
     "batch_size=8",
     "gaussians=80",
     "concepts=6",

@@ -1,21 +1,27 @@
 import math
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 import trimesh
+from scipy.spatial import KDTree
 
+from cave.geometry.camera import Camera, Pose
+from cave.geometry.raster import pixel_centres
+from cave.geometry.volume import ellipsoid
 from cave.matching import unit
 from cave.photos.framing import IMAGENET_DEVIATION, IMAGENET_MEAN
 from cave_training.concepts import cluster, concept_vectors, often_seen
 from cave_training.data.reader import read_dataset
 from cave_training.data.volumes import make_volumes
 from cave_training.fitting import losses
-from cave_training.fitting.banks import Banks
+from cave_training.fitting.banks import Banks, LearntBanks
 from cave_training.fitting.baseline import GAIN, Baseline
+from cave_training.fitting.viewpoints import ViewpointLoss
 from cave_training.fitting.views import ViewSampler
-from cave_training.network import Backbone, Network
+from cave_training.network import Backbone, Decoder, Network
 from cave_training.recipes import load_recipe
 from cave_training.splitting import replace_idle
 from tests.support.rendered import SMALL
@@ -156,3 +162,48 @@ def test_an_idle_concept_takes_half_of_the_busiest_and_no_match_moves():
     before, after = cells @ concepts.T, cells @ replace_idle(concepts, cells).T
     assert np.bincount(after.argmax(axis=1)).tolist() == [100, 60, 100]
     assert np.abs(after.max(axis=1) - before.max(axis=1)).max() < 0.02
+
+
+def test_training_splits_the_decoders_sums_without_changing_them():
+    torch.manual_seed(0)
+    decoder = Decoder("quick", 0).eval()
+    taps = [torch.rand(2, c, s, s) for c, s in ((512, 9), (1024, 5), (2048, 3))]
+    joined, decoder.training = decoder(*taps), True  # batch norm stays as it is
+    assert torch.allclose(decoder(*taps), joined, atol=1e-5)
+
+
+def test_the_viewpoint_loss_is_least_at_a_planted_viewpoint():
+    volume = ellipsoid(-np.array([0.16, 0.45, 0.12]), np.array([0.16, 0.45, 0.12]), 320)
+    torch.manual_seed(0)
+    gaussians = LearntBanks(torch.tensor(volume.positions)[None], 1, 64).gaussians.detach()
+    camera = Camera(Pose(50, 20), 14, 112, 112)
+    pixels, seen = camera.project(volume.positions), volume.facing(camera) > 0
+    nearest = KDTree(pixels[seen]).query(8 * pixel_centres(28, 28))[1]
+    features = gaussians[0, seen][nearest].permute(2, 0, 1)[None]
+    corners = torch.tensor(np.array([[pixels.min(axis=0), pixels.max(axis=0)]])).float()
+    aspect = torch.tensor([math.log(np.divide(*np.ptp(pixels, axis=0)))])
+
+    def loss(sight):
+        batch = SimpleNamespace(
+            sight=torch.tensor(sight)[None].float(),
+            corners=corners,
+            aspect=aspect,
+            label=torch.tensor([0]),
+        )
+        return ViewpointLoss([volume])(features, gaussians, batch, (224, 224)).item()
+
+    by_azimuth = {a: loss(Pose(a, 20).rotation()[2]) for a in range(20, 360, 30)}
+    assert min(by_azimuth, key=by_azimuth.get) == 50 and loss(np.zeros(3)) == 0
+
+
+def test_a_views_sight_agrees_with_the_gaussians_that_face_it(rendered):
+    recipe, dataset = load_recipe("quick", [*SMALL, "views.occluded=0"]), read_dataset(rendered)
+    volumes = make_volumes(dataset, recipe)
+    views = ViewSampler(dataset, volumes, recipe)
+    posed = [view for view in map(views.__getitem__, range(40)) if view.sight.any()]
+    assert len(posed) > 15
+    for view in posed:
+        seen = view.facing > 0
+        assert (volumes[view.label].normals[seen] @ view.sight).min() > -0.1
+        assert (view.corners[0] - 1 <= view.points[seen]).all()
+        assert (view.points[seen] <= view.corners[1] + 1).all()

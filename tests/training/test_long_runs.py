@@ -14,6 +14,7 @@ from tests.support.rendered import SMALL
 from tests.support.servers import BIN, command, free_port, wait_for
 
 BRIEF = [*SMALL, "framing.height=32", "framing.width=32", "batch_size=30"]
+AVERAGED = ["learn_gaussians=false", "echoes=1"]  # parameters are shared by their gradients anyway
 LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 
 
@@ -52,7 +53,7 @@ def test_two_processes_keep_the_same_weights_and_banks(rendered, tmp_path):
         ROOT / "tests/support/each_rank.py",
         rendered,
         tmp_path,
-        json.dumps([*BRIEF, "epochs=2"]),
+        json.dumps([*BRIEF, "epochs=2", *AVERAGED]),
     ]
     result = command("torchrun", *launch, *script, GLOO_SOCKET_IFNAME=LOOPBACK)
     assert result.returncode == 0, result.stderr
@@ -62,9 +63,19 @@ def test_two_processes_keep_the_same_weights_and_banks(rendered, tmp_path):
     assert first["state"]["banks.averages"].norm(dim=2).median() > 0.01
 
     # Both resume from the first one's checkpoint, and only it writes the bundle.
-    run = ["-m", "cave_training", "run", rendered, *settings("epochs=2"), "--work", tmp_path]
+    run = [
+        "-m",
+        "cave_training",
+        "run",
+        rendered,
+        *settings("epochs=2", *AVERAGED),
+        "--work",
+        tmp_path,
+    ]
+    launch = ["launch", "--multi_gpu", "--num_processes=2", "--main_process_ip=127.0.0.1"]
+    launch += [f"--main_process_port={free_port()}"]
     result = command(
-        "torchrun", *launch, *run, "--out", tmp_path / "m", GLOO_SOCKET_IFNAME=LOOPBACK
+        "accelerate", *launch, *run, "--out", tmp_path / "m", GLOO_SOCKET_IFNAME=LOOPBACK
     )
     assert result.returncode == 0, result.stderr
     assert result.stderr.count("Resuming after epoch 2") == result.stdout.count("Wrote") == 1

@@ -2,6 +2,7 @@
 
 import copy
 from itertools import pairwise
+from typing import TypeVar
 
 import torch
 from safetensors.torch import load_file
@@ -14,6 +15,7 @@ from cave.bundle.backbone import HubWeights, download, sha256
 from cave_training.errors import RecipeError
 
 CHANNELS = 128
+AnyModule = TypeVar("AnyModule", bound=nn.Module)
 
 # The first convolution's kernel size, and each block's (middle, output) channels.
 DECODERS = {
@@ -35,13 +37,7 @@ class Backbone(ResNet):  # type: ignore[misc]
 
     def folded(self) -> "Backbone":
         """A faster copy, for inference, with each batch norm folded into its convolution."""
-        clone = copy.deepcopy(self).eval()
-        for parent in list(clone.modules()):
-            for (first, conv), (second, norm) in pairwise(list(parent.named_children())):
-                if isinstance(conv, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
-                    setattr(parent, first, fuse_conv_bn_eval(conv, norm))
-                    setattr(parent, second, nn.Identity())
-        return clone
+        return fold_batch_norms(copy.deepcopy(self))
 
     def load_pretrained(self, repository: str) -> HubWeights:
         path = download(repository, "model.safetensors")
@@ -73,8 +69,16 @@ class Decoder(nn.Module):
         if self.training and self.dropout:
             middle, coarse = (functional.dropout2d(x, self.dropout) for x in (middle, coarse))
         x = self.blocks[0](coarse)
-        x = self.blocks[1](_join(middle, x))
-        x = self.blocks[2](_join(fine, x))
+        for block, skip in zip(self.blocks[1:], (middle, fine), strict=True):
+            assert isinstance(block, nn.Sequential)
+            first = block[0]
+            if self.training and isinstance(first, nn.Conv2d) and first.kernel_size == (1, 1):
+                # The same sum in two halves, so that a frozen skip costs no gradient.
+                near, far = first.weight.split([skip.shape[1], x.shape[1]], dim=1)
+                raised = _raised(functional.conv2d(x, far), skip)
+                x = block[1:](functional.conv2d(skip, near, first.bias) + raised)
+            else:
+                x = block(torch.cat([skip, _raised(x, skip)], dim=1))
         return self.projection(x)  # B, 128, H/8, W/8
 
 
@@ -90,14 +94,34 @@ class Network(nn.Module):
         return self.decoder(*self.backbone(image))
 
 
+def fold_batch_norms(network: AnyModule) -> AnyModule:
+    """In place, for inference."""
+    for parent in list(network.eval().modules()):
+        for (first, conv), (second, norm) in pairwise(list(parent.named_children())):
+            if isinstance(conv, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
+                setattr(parent, first, fuse_conv_bn_eval(conv, norm))
+                setattr(parent, second, nn.Identity())
+    return network
+
+
+def best_device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def has_fast_bfloat16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.cpu._is_avx512_bf16_supported()
+
+
 def _convolution(inputs: int, outputs: int, kernel: int) -> list[nn.Module]:
     convolution = nn.Conv2d(inputs, outputs, kernel, padding=kernel // 2)
     return [convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True)]
 
 
-def _join(skip: Tensor, coarse: Tensor) -> Tensor:
+def _raised(coarse: Tensor, skip: Tensor) -> Tensor:
     x = functional.interpolate(coarse, scale_factor=2, mode="bilinear", align_corners=True)
     rows, columns = skip.shape[2] - x.shape[2], skip.shape[3] - x.shape[3]
     if rows or columns:  # negative, and so a crop, where a side was odd
         x = functional.pad(x, [columns // 2, columns - columns // 2, rows // 2, rows - rows // 2])
-    return torch.cat([skip, x], dim=1)
+    return x

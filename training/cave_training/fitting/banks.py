@@ -1,10 +1,21 @@
-"""The Gaussians' features and the queue of background cells: averages, not parameters."""
+"""The Gaussians' features, as running averages or as parameters, and a queue of background."""
+
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
 from cave_training.fitting import ranks
+
+SMOOTHING = 0.06  # of a volume's diagonal
+
+
+class Keys(NamedTuple):
+    """The banks at one moment."""
+
+    gaussians: Tensor
+    queue: Tensor
 
 
 class Banks(nn.Module):
@@ -36,3 +47,27 @@ class Banks(nn.Module):
     @torch.no_grad()
     def enqueue(self, cells: Tensor) -> None:
         self.queue = torch.cat([ranks.joined(cells), self.queue])[: len(self.queue)]
+
+
+class LearntBanks(Banks):
+    """The Gaussians are a smooth field over each volume, and follow the gradient.
+
+    Averages can only keep differences that the features already have, and so lose the faint ones.
+    """
+
+    smoothing: Tensor  # classes, K, K
+
+    def __init__(self, places: Tensor, queue: int, channels: int) -> None:
+        """Gaussians whose `places` (classes, K, 3) are close get like features."""
+        classes, gaussians, _ = places.shape
+        super().__init__(classes, gaussians, queue, channels)
+        self.field = nn.Parameter(torch.randn(classes, gaussians, channels) / 10)
+        self.common = nn.Parameter(torch.randn(classes, 1, channels) / 10)
+        # Cut off, because the tail would be denormal numbers, which a CPU multiplies slowly.
+        gaps = torch.cdist(places, places) / SMOOTHING
+        kernel = normalize((-(gaps**2) / 2).exp() * (gaps < 5), dim=2)
+        self.register_buffer("smoothing", kernel, persistent=False)
+
+    @property
+    def gaussians(self) -> Tensor:
+        return normalize(self.smoothing @ self.field + self.common, dim=2)

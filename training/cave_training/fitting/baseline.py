@@ -15,7 +15,8 @@ GAIN = 0.1  # with 2,048 standardised inputs, the decoder's learning rate would 
 class Baseline(nn.Module):
     def __init__(self, classes: int) -> None:
         super().__init__()
-        self.norm = nn.BatchNorm1d(2048, affine=False, momentum=0.01, eps=1e-3)
+        # A plain mean, since the backbone never changes. A moving one lags in a short run.
+        self.norm = nn.BatchNorm1d(2048, affine=False, momentum=None, eps=1e-3)
         self.linear = nn.Linear(2048, classes)
 
     def loss(self, coarse: Tensor, labels: Tensor, labelled: Tensor) -> Tensor:

@@ -10,11 +10,14 @@ from cave.geometry.volume import Volume
 from cave.matching import Dictionary
 from cave_training.concepts import assign, concept_vectors
 from cave_training.fitting import losses, ranks
-from cave_training.fitting.banks import Banks
+from cave_training.fitting.banks import Banks, Keys, LearntBanks
 from cave_training.fitting.baseline import Baseline
+from cave_training.fitting.viewpoints import ViewpointLoss
 from cave_training.fitting.views import View
-from cave_training.network import CHANNELS, Network
+from cave_training.network import CHANNELS, Network, has_fast_bfloat16
 from cave_training.recipes import Recipe
+
+Taps = tuple[Tensor, ...]  # the backbone's activations at strides 8, 16 and 32
 
 
 class Learner(nn.Module):
@@ -28,15 +31,23 @@ class Learner(nn.Module):
         self.network = Network(recipe.decoder, recipe.dropout)
         self.hub_weights = self.network.backbone.load_pretrained(recipe.backbone)
         self.network.backbone.requires_grad_(recipe.train_backbone)
-        self.banks = Banks(len(volumes), recipe.gaussians, recipe.queue_size, CHANNELS)
+        symmetric = recipe.symmetric and recipe.views.flip
+        places = np.array([_places(volume, symmetric) for volume in volumes])
+        self.banks = (
+            LearntBanks(torch.from_numpy(places), recipe.queue_size, CHANNELS)
+            if recipe.learn_gaussians
+            else Banks(len(volumes), recipe.gaussians, recipe.queue_size, CHANNELS)
+        )
+        posed = recipe.viewpoint_weight and recipe.poses != "none"
+        self.viewpoint_loss = ViewpointLoss(volumes) if posed else None
         self.background = nn.Parameter(torch.randn(recipe.background_concepts, CHANNELS) / 10)
         self.baseline = Baseline(len(volumes))
         self.register_buffer("members", torch.zeros(visibility.shape, dtype=torch.long))
         self.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         # The features start random, so the first concepts are patches of each volume's surface.
-        self._cluster(np.array([volume.positions for volume in volumes]))
+        self._cluster(places)
 
-        self._half = _has_fast_bfloat16(device)
+        self._half = has_fast_bfloat16(device)
         self._frozen = []  # a list, to keep this copy out of the state dict
         if not recipe.train_backbone:
             frozen = self.network.backbone.folded()
@@ -45,30 +56,39 @@ class Learner(nn.Module):
 
     def features(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """Unit features (B, C, h, w) in float32, and the backbone's last activations."""
+        taps = self.taps(images)
+        return normalize(self._decode(taps), dim=1), taps[-1]
+
+    def taps(self, images: Tensor) -> Taps:
         backbone = self._frozen[0] if self._frozen else self.network.backbone
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self._half):
-            taps = backbone(images.contiguous(memory_format=torch.channels_last))
-            raw = self.network.decoder(*taps)
-        return normalize(raw.float(), dim=1), taps[-1]
+            return backbone(images.contiguous(memory_format=torch.channels_last))
 
-    def step(self, batch: View, settling: bool) -> dict[str, Tensor]:
-        """The weighted losses on a batch. Also updates the Gaussians, unless `settling`."""
-        recipe, banks = self.recipe, self.banks
-        features, coarse = self.features(batch.image)
-        cells = features.permute(0, 2, 3, 1)  # B, h, w, C
+    def step(self, batch: View, settling: bool, taps: Taps | None = None) -> dict[str, Tensor]:
+        """The weighted losses on a batch. Also updates averaged Gaussians, unless `settling`."""
+        recipe, banks = self.recipe, Keys(self.banks.gaussians, self.banks.queue)
+        taps = taps or self.taps(batch.image)
+        features, stride = self._decode(taps), recipe.cell_stride
+        row, column = torch.randint(stride, (2,)).tolist() if stride > 1 else (0, 0)
+        some = np.s_[:, row::stride, column::stride]
+        cells = normalize(features.permute(0, 2, 3, 1)[some], dim=3)  # B, h, w, C
+        allowed, votes = batch.allowed[some], batch.votes[some]
         size = recipe.framing.width, recipe.framing.height
         sampled = losses.sample_features(features, batch.points, size)  # B, K, C
 
         view, gaussian = _choose(batch.facing > 0, recipe.gaussians_per_view)
         gaps = (batch.points[view] - batch.points[view, gaussian][:, None]).norm(dim=2)  # n, K
-        empty = batch.allowed[..., -1] & ~batch.allowed[..., :-1].any(dim=-1)
+        near = gaps < batch.radius[view, None]
+        if recipe.learn_gaussians:  # those behind the object are the ones to tell apart
+            near &= batch.facing[view] > 0
+        empty = allowed[..., -1] & ~allowed[..., :-1].any(dim=-1)
         clutter = cells.flatten(1, 2)[_choose(empty.flatten(1), recipe.queue_cells)]
         terms = {
             "contrastive": losses.contrastive(
                 sampled[view, gaussian],
                 batch.label[view],
                 gaussian,
-                gaps < batch.radius[view, None],
+                near,
                 banks,
                 recipe.temperature,
                 recipe.queue_weight,
@@ -76,7 +96,7 @@ class Learner(nn.Module):
             "repulsion": recipe.repulsion_weight * losses.repulsion(clutter, banks),
         }
         ours = recipe.concept_weight or recipe.cell_weight or recipe.vote_weight
-        concepts = self._concepts() if ours else torch.empty(0)
+        concepts = self._concepts(banks.gaussians) if ours else torch.empty(0)
         if recipe.concept_weight:
             labels = batch.label[view]
             terms["concept"] = recipe.concept_weight * losses.concept_loss(
@@ -88,33 +108,48 @@ class Learner(nn.Module):
         if recipe.cell_weight or recipe.vote_weight:
             odds = losses.winner_odds(cells, concepts, self.background, recipe.temperature)
             if recipe.background_concepts:
-                terms["cell"] = recipe.cell_weight * losses.cell_loss(odds, batch.allowed)
-            terms["vote"] = recipe.vote_weight * losses.vote_loss(odds, batch.votes, batch.label)
+                terms["cell"] = recipe.cell_weight * losses.cell_loss(odds, allowed)
+            terms["vote"] = recipe.vote_weight * losses.vote_loss(odds, votes, batch.label)
+        if self.viewpoint_loss:
+            loss = self.viewpoint_loss(features, banks.gaussians, batch, size)
+            terms["viewpoint"] = recipe.viewpoint_weight * loss
         if self._frozen:
             labelled = batch.votes.any(dim=(1, 2))
-            terms["baseline"] = self.baseline.loss(coarse, batch.label, labelled)
+            terms["baseline"] = self.baseline.loss(taps[-1], batch.label, labelled)
 
-        if not settling:
-            banks.blend(batch.label, sampled, batch.facing, recipe.momentum)
-        banks.enqueue(clutter)
+        if not (settling or recipe.learn_gaussians):
+            self.banks.blend(batch.label, sampled, batch.facing, recipe.momentum)
+        self.banks.enqueue(clutter)
         return terms
 
     def recluster(self) -> None:
         """Find the concepts again, from the Gaussians' present features."""
         if ranks.is_first():
-            self._cluster(self.banks.gaussians.cpu().numpy())
+            self._cluster(self.banks.gaussians.detach().cpu().numpy())
         ranks.copy_first([self.members])
 
     def dictionary(self) -> Dictionary:
-        features, members = self.banks.gaussians.cpu().numpy(), self.members.cpu().numpy()
+        features, members = self.banks.gaussians.detach().cpu().numpy(), self.members.cpu().numpy()
         background = normalize(self.background.detach(), dim=1).cpu().numpy()
         return Dictionary(concept_vectors(features, members, self.recipe.concepts), background)
 
-    def _concepts(self) -> Tensor:
-        return torch.from_numpy(self.dictionary().concepts).to(self.device)
+    def _decode(self, taps: Taps) -> Tensor:
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=self._half):
+            return self.network.decoder(*taps).float()
+
+    def _concepts(self, gaussians: Tensor) -> Tensor:
+        indices = torch.arange(self.recipe.concepts, device=self.device)
+        return normalize((self.members[:, None] == indices[:, None]).float() @ gaussians, dim=2)
 
     def _cluster(self, values: Floats) -> None:
         self.members.copy_(torch.from_numpy(assign(values, self.visibility, self.recipe)))
+
+
+def _places(volume: Volume, symmetric: bool) -> Floats:
+    """Centred, and of unit diagonal. If `symmetric`, a Gaussian shares its mirror image's place."""
+    low, high = volume.positions.min(axis=0), volume.positions.max(axis=0)
+    places = (volume.positions - (low + high) / 2) / np.linalg.norm(high - low)
+    return np.where([symmetric, False, False], np.abs(places), places).astype(np.float32)
 
 
 def _choose(candidates: Tensor, most: int) -> tuple[Tensor, Tensor]:
@@ -123,9 +158,3 @@ def _choose(candidates: Tensor, most: int) -> tuple[Tensor, Tensor]:
     values, columns = draws.topk(min(most, draws.shape[1]), dim=1)
     rows, picks = values.nonzero(as_tuple=True)
     return rows, columns[rows, picks]
-
-
-def _has_fast_bfloat16(device: torch.device) -> bool:
-    if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.cpu._is_avx512_bf16_supported()

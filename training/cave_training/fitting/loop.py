@@ -5,6 +5,8 @@ import math
 import os
 import platform
 from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from itertools import islice
 from pathlib import Path
 
 import torch
@@ -16,10 +18,12 @@ from cave_training.data.dataset import Dataset
 from cave_training.errors import RecipeError
 from cave_training.fitting import ranks
 from cave_training.fitting.checkpoint import load_checkpoint, save_checkpoint
-from cave_training.fitting.learner import Learner
+from cave_training.fitting.learner import Learner, Taps
 from cave_training.fitting.monitor import log_epoch
 from cave_training.fitting.views import View, ViewSampler
 from cave_training.recipes import Recipe
+
+ECHO_BATCHES = 12  # held at once
 
 
 def fit(
@@ -45,7 +49,8 @@ def fit(
         progress.console.print(f"Resuming after epoch {finished}, from {checkpoint}")
 
     steps = math.ceil(len(views) / recipe.batch_size)
-    task = progress.add_task("Fitting", total=recipe.epochs * steps, completed=finished * steps)
+    turns = steps * recipe.echoes
+    task = progress.add_task("Fitting", total=recipe.epochs * turns, completed=finished * turns)
     learner.train()
     for epoch in range(finished, recipe.epochs):
         torch.manual_seed(recipe.seed * 100_003 + epoch + rank * 2**50)
@@ -60,16 +65,16 @@ def fit(
         )
         settling = epoch >= max(1, round(recipe.epochs * (1 - recipe.settle)))
         means: dict[str, float] = defaultdict(float)
-        for step, batch in enumerate(batches):
-            terms = learner.step(View(*(part.to(device) for part in batch)), settling)
+        for step, (batch, taps) in enumerate(_echoed(batches, learner)):
+            terms = learner.step(batch, settling, taps)
             (torch.stack(list(terms.values())).sum() / recipe.accumulate).backward()
-            if (step + 1) % recipe.accumulate == 0 or step + 1 == steps:
-                optimiser.param_groups[0]["lr"] = learning_rate(recipe, epoch + step / steps)
+            if (step + 1) % recipe.accumulate == 0 or step + 1 == turns:
+                optimiser.param_groups[0]["lr"] = learning_rate(recipe, epoch + step / turns)
                 ranks.average_gradients(optimiser.param_groups[0]["params"])
                 optimiser.step()
                 optimiser.zero_grad()
             for name, value in terms.items():
-                means[name] += value.item() / steps
+                means[name] += value.item() / turns
             progress.advance(task)
         means = ranks.mean(means)
         if not math.isfinite(sum(means.values())):
@@ -83,6 +88,16 @@ def fit(
             save_checkpoint(checkpoint, epoch + 1, learner, optimiser)
             progress.console.print(f"Epoch {epoch + 1}/{recipe.epochs}: {summary}")
     return learner.eval()
+
+
+def _echoed(batches: Iterable[View], learner: Learner) -> Iterator[tuple[View, Taps | None]]:
+    """Each batch `echoes` times. A frozen backbone is most of a step, and runs only once."""
+    recipe = learner.recipe
+    moved = (View(*(part.to(learner.device) for part in batch)) for batch in batches)
+    tapped = ((b, None if recipe.train_backbone else learner.taps(b.image)) for b in moved)
+    while held := list(islice(tapped, ECHO_BATCHES if recipe.echoes > 1 else 1)):
+        yield from held * recipe.echoes
+        del held
 
 
 def _keep_freed_memory() -> None:

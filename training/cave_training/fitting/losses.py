@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
-from cave_training.fitting.banks import Banks
+from cave_training.fitting.banks import Banks, Keys
 
 VOTE_POWER, VOTE_FLOOR = 1.5, 0.005
 MOST_LOGITS = 2**26  # held at once: 268 MB, where a batch of ImageNet3D has 3.6 billion
@@ -25,7 +25,7 @@ def contrastive(
     labels: Tensor,  # n
     gaussians: Tensor,  # n: which of its class's Gaussians each one is
     neighbours: Tensor,  # n, K: the Gaussians of its class that fall close to it
-    banks: Banks,
+    banks: Banks | Keys,
     temperature: float,
     queue_weight: float,
 ) -> Tensor:
@@ -52,7 +52,7 @@ def contrastive(
     return torch.stack(totals).sum() / len(features)
 
 
-def repulsion(cells: Tensor, banks: Banks) -> Tensor:
+def repulsion(cells: Tensor, banks: Banks | Keys) -> Tensor:
     """The mean cosine of background `cells` (n, C) to the Gaussians."""
     return (cells @ banks.gaussians.mean(dim=(0, 1))).sum() / max(len(cells), 1)
 

@@ -32,6 +32,9 @@ class View(NamedTuple):
     points: Any  # K, 2: where the class's Gaussians fall on the canvas
     facing: Any  # K: how squarely each faces the camera, and 0 if it cannot be seen
     radius: Any  # Gaussians that fall this close together are neighbours
+    sight: Any  # 3: the direction from the object to the camera, or zeros if it is not known
+    corners: Any  # 2, 2: the whole object's box on the canvas
+    aspect: Any  # the log of that box's width over its height, in the photo
 
 
 class ViewSampler:
@@ -80,7 +83,8 @@ class ViewSampler:
             image, allowed, votes = image[..., ::-1], allowed[:, ::-1], votes[:, ::-1]
         label = self.dataset.classes.index(item.label) if item else 0
         gaussians = self._project(item, frame, covered, flip)
-        return View(image.copy(), label, votes.copy(), allowed.copy(), *gaussians)
+        viewpoint = self._viewpoint(item if gaussians[1].any() else None, frame, flip)
+        return View(image.copy(), label, votes.copy(), allowed.copy(), *gaussians, *viewpoint)
 
     def __getitems__(self, indices: list[int]) -> list[View]:
         """A batch, for torch's loader. Pillow lets go of the GIL, so threads help."""
@@ -122,7 +126,7 @@ class ViewSampler:
 
     def _leads(self, item: Object, frame: Frame) -> bool:
         """Whether a person would say that the frame's box shows this object's class."""
-        overlaps = {o: _overlap(o.box, frame.box) for o in self.dataset.by_photo[item.scene.path]}
+        overlaps = {o: o.box.overlap(frame.box) for o in self.dataset.by_photo[item.scene.path]}
         return max(overlaps, key=lambda o: overlaps[o]).label == item.label
 
     def _allowed(self, scene: Scene, frame: Frame, covered: Floats) -> Bools:
@@ -168,6 +172,21 @@ class ViewSampler:
         radius = self.recipe.neighbourhood * span * item.camera.focal * frame.scale.mean()
         return points.astype(np.float32), facing.astype(np.float32), max(float(radius), STRIDE)
 
+    def _viewpoint(
+        self, item: Object | None, frame: Frame, flip: bool
+    ) -> tuple[Floats, Floats, Floats]:
+        if not (item and item.pose and item.camera):
+            return np.zeros(3, np.float32), np.zeros((2, 2), np.float32), np.zeros((), np.float32)
+        ends = np.reshape(item.box, (2, 2)).astype(float)
+        if item.truncated:
+            pixels = item.camera.project(self._volume(item).positions)
+            ends = np.stack([pixels.min(axis=0), pixels.max(axis=0)])
+        sight, corners = item.pose.rotation()[2], frame.to_canvas(ends)
+        if flip:
+            sight[0], corners[:, 0] = -sight[0], frame.framing.width - corners[::-1, 0]
+        aspect = np.array(np.log(np.divide(*(ends[1] - ends[0]))), np.float32)
+        return sight.astype(np.float32), corners.astype(np.float32), aspect
+
 
 def _seen(item: Object, volume: Volume, flip: bool) -> tuple[Floats, Floats]:
     """Each Gaussian's pixel in the unflipped photo, and its facing if it falls in the box."""
@@ -182,11 +201,6 @@ def _seen(item: Object, volume: Volume, flip: bool) -> tuple[Floats, Floats]:
 
 def _within(points: Floats, box: Box) -> Bools:
     return np.asarray(((points >= box[:2]) & (points < box[2:])).all(axis=-1))
-
-
-def _overlap(a: Box, b: Box) -> float:
-    shared = Box(max(a.x0, b.x0), max(a.y0, b.y0), min(a.x1, b.x1), min(a.y1, b.y1)).area
-    return shared / (a.area + b.area - shared)
 
 
 def _some_part(scene: Scene, random: np.random.Generator) -> Box:

@@ -13,7 +13,7 @@ from cave.photos.framing import Framing
 from cave_training.errors import RecipeError
 
 RECIPE_VERSION = 1
-BUILT_IN = ("quick", "paper")
+BUILT_IN = ("quick", "paper", "quick-1")
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Weight = Annotated[float, Field(ge=0)]
@@ -51,16 +51,20 @@ class Recipe(_Strict):
     poses: Poses = "labelled"
     volume: Literal["ellipsoid", "cuboid", "sphere", "cad"] = "ellipsoid"
     gaussians: Count
+    learn_gaussians: bool = False
+    symmetric: bool = False
     concepts: Count
     background_concepts: int = Field(ge=0)
     min_visibility: Share = 0.1
     split_idle: bool
     extents: dict[str, tuple[Positive, Positive, Positive]] = {}
     meshes: dict[str, str] = {}
+    examples: int = Field(6, ge=0, le=20)
 
     epochs: Count
     batch_size: int = Field(ge=2)
     accumulate: Count
+    echoes: Count = 1
     schedule: Literal["one-cycle", "step"]
     learning_rate: Positive
     weight_decay: Weight
@@ -77,6 +81,8 @@ class Recipe(_Strict):
     concept_weight: Weight
     cell_weight: Weight
     vote_weight: Weight
+    viewpoint_weight: Weight = 0
+    cell_stride: int = Field(1, ge=1, le=4)
 
     held_out: float = Field(0.1, gt=0, le=0.5)
     credit: str = ""
@@ -110,6 +116,13 @@ def load_recipe(name: str = "quick", overrides: Sequence[str] = ()) -> Recipe:
             changes["meshes"] = {key: str(Path(name).parent / str(m)) for key, m in meshes.items()}
         values = _merge(load_recipe(base).model_dump(), changes)
     return change_recipe(values, overrides)
+
+
+def as_first_released(recipe: Recipe) -> Recipe:
+    """What the same options gave while `quick` was `quick-1`."""
+    now, then = (load_recipe(name).model_dump() for name in ("quick", "quick-1"))
+    given = recipe.model_dump()
+    return Recipe.model_validate(given | {k: then[k] for k in now if given[k] == now[k]})
 
 
 def change_recipe(values: dict[str, Any], overrides: Sequence[str]) -> Recipe:
