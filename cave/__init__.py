@@ -4,7 +4,7 @@
 >>> model.explain("car.jpg").save("why.png")
 """
 
-from cave.answers import Classification, Concept, ExplainedConcept, Explanation
+from cave.answers import Classification, Concept, ExplainedConcept, Explanation, FoundObject
 from cave.errors import (
     BundleError,
     CaveError,
@@ -27,6 +27,7 @@ __all__ = [
     "DeviceError",
     "ExplainedConcept",
     "Explanation",
+    "FoundObject",
     "Limits",
     "Model",
     "NotFoundError",

@@ -74,6 +74,20 @@ class ExplainedConcept(Concept):
 
 
 @dataclass(frozen=True)
+class FoundObject:
+    """What `classify` answers for this box."""
+
+    box: Box
+    label: str
+    confidence: float
+    concepts: tuple[Concept, ...]
+    pose: Pose | None
+
+    def to_dict(self) -> dict[str, Any]:
+        return vars(self) | {"box": list(self.box)} | _parts(self.concepts, self.pose)
+
+
+@dataclass(frozen=True)
 class Classification:
     model: ModelInfo
     engine: EngineInfo
@@ -87,9 +101,10 @@ class Classification:
     concepts: tuple[Concept, ...]
     pose: Pose | None
     seconds: dict[str, float] = field(repr=False, compare=False)  # by stage; not in the JSON
+    objects: tuple[FoundObject, ...] | None = field(default=None, kw_only=True)  # if asked for
 
     def to_dict(self) -> dict[str, Any]:
-        return {
+        answer = {
             "model": asdict(self.model),
             "engine": asdict(self.engine),
             "image": asdict(self.image),
@@ -99,9 +114,11 @@ class Classification:
             "logits": dict(self.logits),
             "probabilities": dict(self.probabilities),
             "target": self.target,
-            "concepts": [vars(concept) | {"box": list(concept.box)} for concept in self.concepts],
-            "pose": self.pose and asdict(self.pose),
+            **_parts(self.concepts, self.pose),
         }
+        if self.objects is not None:
+            answer["objects"] = [found.to_dict() for found in self.objects]
+        return answer
 
 
 @dataclass(frozen=True)
@@ -148,6 +165,11 @@ class Explanation(Classification):
             "overlay": f"data:image/jpeg;base64,{_base64(overlay)}",
             "conservation": asdict(self.conservation),
         }
+
+
+def _parts(concepts: tuple[Concept, ...], pose: Pose | None) -> dict[str, Any]:
+    listed = [vars(concept) | {"box": list(concept.box)} for concept in concepts]
+    return {"concepts": listed, "pose": pose and asdict(pose)}
 
 
 def _encode_map(values: Floats, encoding: HeatmapEncoding) -> dict[str, Any] | None:

@@ -31,8 +31,11 @@ class Match:
     def logits(self) -> Floats:
         return self.contributions.sum(axis=1)
 
+    def won_by(self, label: int) -> Bools:
+        return self.winners // self.contributions.shape[1] == label
+
     def paid_to(self, label: int) -> Floats:
-        return self.payments * (self.winners // self.contributions.shape[1] == label)
+        return self.payments * self.won_by(label)
 
     def cells(self, label: int, concept: int) -> Bools:
         return self.winners == label * self.contributions.shape[1] + concept

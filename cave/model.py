@@ -3,15 +3,17 @@
 import os
 import threading
 import time
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from importlib.metadata import version
 from numbers import Integral
 
 import numpy as np
+from PIL import Image
 
 from cave import answers
-from cave.answers import Classification, Concept, ExplainedConcept, Explanation
+from cave.answers import Classification, Concept, ExplainedConcept, Explanation, FoundObject
 from cave.bundle.atlas import ClassAtlas
 from cave.bundle.reading import Bundle, locate
 from cave.engine import Engine, Reading
@@ -20,8 +22,10 @@ from cave.geometry.camera import Pose
 from cave.geometry.pose import estimate_pose
 from cave.graph.runtime import Runtime
 from cave.graph.sessions import Device
-from cave.photos.box import BoxLike, resolve_box
+from cave.objects import find_objects
+from cave.photos.box import Box, BoxLike, resolve_box
 from cave.photos.decoding import Limits, Photo, PhotoSource
+from cave.photos.framing import view_size
 from cave.pictures.palette import colour
 
 __version__ = version("cave-xai")
@@ -73,9 +77,13 @@ class Model:
         concepts: int | None = None,
         target: str | None = None,
         pose: bool = False,
+        objects: bool = False,
     ) -> Classification:
-        """Classify `photo`, or its `box`, and list the strongest `concepts` (5) of `target`."""
-        return self._classify(photo, box, concepts, target, pose, traceable=False)[0]
+        """Classify `photo`, or its `box`, and list the strongest `concepts` (5) of `target`.
+
+        `objects` also looks for separate objects in it, and classifies each in its own box.
+        """
+        return self._classify(photo, box, concepts, target, pose, objects, traceable=False)[0]
 
     def explain(
         self,
@@ -86,12 +94,15 @@ class Model:
         target: str | None = None,
         pose: bool = False,
         exact: bool = False,
+        objects: bool = False,
     ) -> Explanation:
         """As `classify`, with a heatmap for each concept listed.
 
         `exact` gives each concept a backward pass of its own, instead of sharing its class's.
         """
-        answer, reading = self._classify(photo, box, concepts, target, pose, traceable=True)
+        answer, reading = self._classify(
+            photo, box, concepts, target, pose, objects, traceable=True
+        )
         start = time.perf_counter()
         indices = [concept.index for concept in answer.concepts]
         maps = self.engine.maps(reading, self.classes.index(answer.target), indices, exact)
@@ -116,6 +127,11 @@ class Model:
             conservation=answers.Conservation(expected, attributed, padding, error),
             view=reading.view,
         )
+
+    def preview(self, photo: PhotoSource) -> Image.Image:
+        """The photo as the model sees it: upright, in sRGB, and at most 1,024 px long."""
+        with self._opened(photo) as opened:
+            return opened.crop(Box(0, 0, *opened.size), view_size(opened.size))
 
     def atlas(self, name: str) -> ClassAtlas:
         """A class's mesh and concepts."""
@@ -143,6 +159,13 @@ class Model:
         except NotFoundError as error:
             raise OptionError(f"target: {error}") from None
 
+    @contextmanager
+    def _opened(self, source: PhotoSource) -> Iterator[Photo]:
+        with ExitStack() as turn:
+            yield Photo(
+                source, self.limits, lambda n: n > LARGE and turn.enter_context(self._large)
+            )
+
     def _classify(
         self,
         source: PhotoSource,
@@ -150,20 +173,23 @@ class Model:
         concepts: int | None,
         target: str | None,
         pose: bool,
+        objects: bool,
         traceable: bool,
     ) -> tuple[Classification, Reading]:
         count, label = self.check_options(concepts, target)
         start = time.perf_counter()
-        with ExitStack() as turn:
-            photo = Photo(
-                source, self.limits, lambda n: n > LARGE and turn.enter_context(self._large)
-            )
+        manifest = self.bundle.manifest
+        with self._opened(source) as photo:
             opening = time.perf_counter() - start
             reading = self.engine.read(photo, resolve_box(box, photo.size), traceable)
             image = answers.ImageInfo(*photo.size, photo.sha256)
+            found = None
+            if objects:
+                readings = find_objects(self.engine, manifest.calibration, photo, reading)
+                found = tuple(self._object(each, count, pose) for each in readings)
             del photo  # its pixels go before the next large one's come
 
-        manifest, logits = self.bundle.manifest, reading.match.logits
+        logits = reading.match.logits
         probabilities = manifest.calibration.probabilities(logits)
         best = int(logits.argmax())
         label = best if label is None else label
@@ -181,8 +207,20 @@ class Model:
             concepts=self._concepts(reading, label, count),
             pose=self._pose(reading, label, boxed=box is not None) if pose else None,
             seconds=reading.seconds | {"decode": opening + reading.seconds["decode"]},
+            objects=found,
         )
         return answer, reading
+
+    def _object(self, reading: Reading, count: int, pose: bool) -> FoundObject:
+        probabilities = self.bundle.manifest.calibration.probabilities(reading.match.logits)
+        label = int(probabilities.argmax())
+        return FoundObject(
+            box=reading.frame.box,
+            label=self.classes[label],
+            confidence=float(probabilities[label]),
+            concepts=self._concepts(reading, label, count),
+            pose=self._pose(reading, label, boxed=True) if pose else None,
+        )
 
     def _concepts(self, reading: Reading, label: int, count: int) -> tuple[Concept, ...]:
         contributions = reading.match.contributions[label]
@@ -203,11 +241,9 @@ class Model:
     def _pose(self, reading: Reading, label: int, boxed: bool) -> Pose | None:
         """None for a flat model, or when there is no box and nothing matched the class."""
         frame, bundle = reading.frame, self.bundle
-        won = reading.match.winners // self.concepts_per_class == label
+        won = reading.match.won_by(label)
         if bundle.manifest.poses == "none" or not (boxed or won.any()):
             return None
         box = frame.box if boxed else frame.bounds(won)
-        features = reading.forward.features
-        return estimate_pose(features, frame, box, bundle.volumes[label], bundle.gaussians[label])[
-            0
-        ]
+        volume = bundle.volumes[label], bundle.gaussians[label]
+        return estimate_pose(reading.forward.features, frame, box, *volume)[0]

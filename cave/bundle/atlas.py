@@ -1,6 +1,7 @@
 """One class's page of the atlas: its mesh, and where each concept's relevance lands on it."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -9,6 +10,8 @@ from safetensors.numpy import load, save
 
 from cave.arrays import Floats
 from cave.geometry.mesh import Mesh
+
+EXAMPLE_SIDE = 96  # pixels
 
 
 class ConceptFacts(BaseModel):
@@ -20,6 +23,7 @@ class ConceptFacts(BaseModel):
     consistency: float | None  # 3D-C (Eq. 4); None when presence is under 50%
     strict_consistency: float | None  # the same, with relevance off the mesh as disagreement
     on_mesh: float | None  # the share of its relevance that lands on the mesh
+    examples: int = 0  # how many example patches the bundle holds
 
 
 class MeasuredOn(BaseModel):
@@ -48,6 +52,14 @@ class ClassAtlas:
     def consistency(self) -> float | None:
         scores = [c.consistency for c in self.concepts if c.consistency is not None]
         return float(np.mean(scores)) if scores else None
+
+    @property
+    def names(self) -> list[str]:
+        return [facts.name for facts in self.concepts]
+
+    def with_names(self, names: Sequence[str]) -> "ClassAtlas":
+        pairs = zip(self.concepts, names, strict=True)
+        return replace(self, concepts=[facts.model_copy(update={"name": n}) for facts, n in pairs])
 
     @cached_property
     def values(self) -> Floats:

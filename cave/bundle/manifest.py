@@ -92,6 +92,10 @@ def render_file(label: int, concept: int | None) -> str:
     return atlas_file(label, "all.png" if concept is None else f"{concept:02}.png")
 
 
+def examples_file(label: int, concept: int) -> str:
+    return atlas_file(label, f"{concept:02}-examples.jpg")
+
+
 def damaged(path: Path, cause: str) -> BundleError:
     return BundleError(f"{path} is damaged ({cause}): copy the bundle again, or train it again")
 

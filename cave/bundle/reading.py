@@ -13,10 +13,12 @@ from cave.arrays import Floats
 from cave.bundle import manifest as names
 from cave.bundle.atlas import ClassAtlas
 from cave.bundle.manifest import damaged, read_manifest
+from cave.bundle.names import renamed
 from cave.errors import BundleError, quoted
 from cave.geometry.volume import Volume
 from cave.graph.network import IMAGE, Network, read_network
 from cave.matching import Dictionary
+from cave.pictures.render import MeshView
 
 BUILT_IN = "pascal12"
 _PACKAGE = Path(__file__).resolve().parent.parent
@@ -73,6 +75,26 @@ class Bundle:
             for label in range(classes)
             for concept in (None, *range(size))
         }
+        self.examples = {
+            (label, concept): self.read(names.examples_file(label, concept))
+            for label, page in enumerate(self.atlas)
+            for concept, facts in enumerate(page.concepts)
+            if facts.examples
+        }
+        self.atlas_version = self.manifest.atlas_version  # all that decides a render
+        self._rename()
+
+    def _rename(self) -> None:
+        """Apply the owner's names. Renders have names on them, so those are drawn again."""
+        wanted = renamed(self.folder, {page.name: page.names for page in self.atlas})
+        for label, page in enumerate(self.atlas):
+            new = wanted[page.name]
+            if changed := [index for index, name in enumerate(page.names) if name != new[index]]:
+                self.atlas[label] = page.with_names(new)
+                view = MeshView(self.atlas[label])
+                self.renders |= {(label, c): view.png(c) for c in (None, *changed)}
+                identity = repr((self.atlas_version, label, new)).encode()
+                self.atlas_version = hashlib.sha256(identity).hexdigest()[:16]
 
     def network(self) -> Network:
         network = read_network(self.read(names.GRAPH), self.weights())

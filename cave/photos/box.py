@@ -39,8 +39,15 @@ class Box(NamedTuple):
         return (self.x0 + self.x1) / 2, (self.y0 + self.y1) / 2
 
     def clip(self, size: tuple[int, int]) -> "Box":
-        width, height = size
-        return Box(max(self.x0, 0), max(self.y0, 0), min(self.x1, width), min(self.y1, height))
+        return self.shared_with(Box(0, 0, *size))
+
+    def shared_with(self, other: "Box") -> "Box":
+        return Box(*map(max, self[:2], other[:2]), *map(min, self[2:], other[2:]))
+
+    def overlap(self, other: "Box") -> float:
+        """The intersection over the union."""
+        shared = self.shared_with(other).area
+        return shared / (self.area + other.area - shared)
 
 
 def parse_box(value: BoxLike) -> Box:

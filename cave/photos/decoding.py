@@ -94,11 +94,11 @@ class Photo:
                 admit(image.width * image.height)
             self._turn = _TURNS.get(_orientation(image), (False, False, False))
             content = self._source if isinstance(self._source, bytes) else image.tobytes()
+            self.drafts = False  # whether decoding it smaller is faster
             if isinstance(self._source, bytes) and _is_jpeg(image):
-                self._source = _with_end_marker(self._source)
+                self._source, self.drafts = _with_end_marker(self._source), True
         # A PNG may keep its EXIF last, so that reading it decoded the pixels. Don't do so twice.
         self._image = None if _is_jpeg(image) else image
-        self.drafts = _is_jpeg(image) and isinstance(self._source, bytes)  # smaller is faster
         self.size = (image.height, image.width) if self._turn[0] else image.size
         self.sha256 = hashlib.sha256(content).hexdigest()
 

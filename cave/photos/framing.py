@@ -57,6 +57,12 @@ class Framing(BaseModel):
         return Frame(self, box, Box(x0, y0, x1, y1), Box(left, top, right, bottom))
 
 
+def view_size(size: tuple[int, int]) -> tuple[int, int]:
+    shrink = min(1.0, MAX_VIEW_SIDE / max(size))
+    width, height = (max(1, round(side * shrink)) for side in size)
+    return width, height
+
+
 def _span(photo: int, canvas: int, centre: float, scale: float) -> tuple[int, int, int, int]:
     """Along one axis: the whole photo pixels in view, and the canvas pixels that they cover."""
 
@@ -82,9 +88,7 @@ class Frame:
     @property
     def view_size(self) -> tuple[int, int]:
         """The size of maps and overlays: the region's, unless that is too large."""
-        shrink = min(1.0, MAX_VIEW_SIDE / max(self.region.size))
-        width, height = (max(1, round(side * shrink)) for side in self.region.size)
-        return width, height
+        return view_size(self.region.size)
 
     @property
     def draft_size(self) -> tuple[int, int]:

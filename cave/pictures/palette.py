@@ -7,12 +7,13 @@ from PIL import ImageColor
 
 from cave.arrays import Floats
 
-# Concepts are numbered by falling importance, so the commonest get the first seven: Okabe and
-# Ito's colours, which people with any kind of colour vision can tell apart.
+# Concepts are numbered by falling importance, so the commonest get the first seven, which are
+# Okabe and Ito's. The rest were searched for: any two of the 20 differ by 10 or more in CIEDE2000,
+# with normal vision and with each of the three dichromacies.
 _COLOURS = (
     *("#e69f00", "#56b4e9", "#009e73", "#f0e442", "#0072b2", "#d55e00", "#cc79a7"),
-    *("#7b3fe4", "#8fd400", "#e6195e", "#00e0d0", "#8c4a1a", "#ff4de1", "#2233cc"),
-    *("#ffb199", "#5c7a00", "#b9a3ff", "#8a1060", "#9cf5a8", "#005a5e"),
+    *("#8877ff", "#992244", "#00eeff", "#88bb77", "#cc0099", "#0000ff", "#996644"),
+    *("#550099", "#bbeebb", "#006655", "#665500", "#662255", "#004422"),
 )
 
 

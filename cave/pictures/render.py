@@ -13,13 +13,19 @@ from cave.geometry.raster import Rasteriser, pixel_centres
 from cave.pictures.lettering import FAINT_INK, badge, write
 from cave.pictures.palette import rgb
 
-RENDERER_VERSION = 1  # raise it when any output changes: cache keys and bundles record it
+RENDERER_VERSION = 2  # raise it when any output changes: cache keys and bundles record it
 AZIMUTH, ELEVATION, SIZE = -40.0, 30.0, 512
 
 BARE = np.array([218, 218, 218], np.float32)
 MIN_PAINTED = 0.1  # a face where no concept reaches this share of its peak stays bare
 LEGEND_COLUMNS, LEGEND_ROWS = 3, 7
 MIN_LETTERED = 256  # smaller renders are thumbnails, with no room for text
+
+
+def still_current(version: int, concepts: int, concept: int | None) -> bool:
+    """Whether a render by that version is what we would draw. The first had other late colours."""
+    last = concepts - 1 if concept is None else concept
+    return version == RENDERER_VERSION or (version == 1 and last < 7)
 
 
 def face_colours(atlas: ClassAtlas, concept: int | None) -> Floats:

@@ -4,6 +4,7 @@ import subprocess
 import numpy as np
 import pytest
 
+from benchmarks.names import wheel_names
 from cave.geometry.camera import Camera, Pose
 from cave.geometry.raster import Rasteriser, pixel_centres
 from cave_training.atlas.consistency import Footprints
@@ -79,13 +80,30 @@ def test_concepts_are_named_by_part_and_place():
     wheels, roof = (mesh.parts == mesh.part_names.index(part) for part in ("wheel", "roof"))
     front_left = (mesh.centres[:, 1] < 0) & (mesh.centres[:, 0] > 0)
     landings = np.array([wheels & front_left, wheels, roof, roof, 0 * roof], float)
-    assert name_concepts(mesh, landings) == [
-        "front left wheel",
-        "wheel",
-        "roof",
-        "roof (2)",
-        "rarely seen part",
+    names = name_concepts(mesh, landings)
+    assert names[:2] == ["front left wheel", "wheels"] and names[4] == "rarely seen part"
+    assert "roof" in names[2:4] and len(set(names)) == 5
+
+
+def test_a_name_says_no_more_than_its_landings():
+    mesh = built_in_mesh("car")
+    wheels, body = (mesh.parts == mesh.part_names.index(part) for part in ("wheel", "body"))
+    front = mesh.centres[:, 1] < 0
+    rows = [
+        wheels & front,
+        body,
+        0.35 * wheels / wheels.sum() + 0.65 * body / body.sum(),
+        *[body] * 6,
     ]
+    names = name_concepts(mesh, np.array(rows, float))
+    assert (names[0], names[2]) == ("front wheels", "near wheels")
+    assert len(set(names)) == 9 and not any("wheel" in name for name in names[3:])
+
+
+def test_concepts_at_labelled_wheels_are_named_as_wheels_or_low_parts(model, voc):
+    hits = wheel_names(model, voc / "objects.csv", every=4)
+    assert sum(map(len, hits.values())) > 50
+    assert np.mean([hit for found in hits.values() for hit in found]) >= 0.8
 
 
 def test_pytorch3d_sees_the_faces_that_embree_does(voc, tmp_path):

@@ -1,3 +1,7 @@
+import shutil
+import zlib
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -11,11 +15,12 @@ from cave_training.data.reader import read_dataset
 from cave_training.data.volumes import make_volumes
 from cave_training.errors import CheckpointError
 from cave_training.fitting import loop
+from cave_training.fitting.learner import Learner
 from cave_training.fitting.views import ViewSampler
-from cave_training.recipes import load_recipe
-from tests.support.photos import blobs
+from cave_training.recipes import as_first_released, load_recipe
+from tests.support.photos import blobs, decode
 from tests.support.rendered import SMALL
-from tests.support.servers import assert_one_line_error, command
+from tests.support.servers import assert_one_line_error, assert_problem, command, serving
 
 QUIET = progress_bars(show=False)
 
@@ -43,6 +48,26 @@ def test_the_atlas_uses_the_right_meshes_and_concepts_sit_apart_on_them(trained)
         found = page.relevance[page.relevance.any(axis=1)]
         centres = found @ page.mesh.centres / found.sum(axis=1, keepdims=True)
         assert np.ptp(centres, axis=0).max() > 0.1
+
+
+def test_a_bundle_keeps_example_patches_of_its_own_photos(trained):
+    with serving(cave.load(trained)) as client:
+        first = client.get("/concepts/car").json()["concepts"][0]
+        strip = decode(client.get("/concepts/car/examples?concept=0").content)
+        assert_problem(client.get("/concepts/car/examples?concept=6"), 404, "0 to 5")
+    assert first["examples"] == 6 and strip.size == (6 * 96, 96) and np.std(strip) > 10
+    assert f'# "car/0" = "{first["name"]}"' in (trained / "names.toml").read_text("utf-8")
+
+
+def test_a_checkpoint_of_the_first_release_keeps_its_name_and_its_layout(rendered, tmp_path):
+    """The digests were taken with that release."""
+    recipe, dataset = load_recipe("quick-1"), read_dataset(rendered)
+    assert as_first_released(load_recipe("quick")) == recipe
+    named = pipeline.checkpoint_path(tmp_path, SimpleNamespace(fingerprint=lambda: "data"), recipe)
+    learner = Learner(recipe, make_volumes(dataset, recipe), np.ones((3, 320)), torch.device("cpu"))
+    layout = [(name, tuple(value.shape)) for name, value in learner.state_dict().items()]
+    layout += [name for name, value in learner.named_parameters() if value.requires_grad]
+    assert (named.name, zlib.crc32(repr(layout).encode())) == ("85bbda6d433d7dd0.pt", 743719462)
 
 
 def test_a_bundle_holds_no_path_of_this_machine(trained, rendered):
@@ -155,12 +180,15 @@ def test_the_threshold_seldom_loses_over_5_percent_and_takes_the_middle_of_a_gap
 
 def test_single_stages_start_from_a_bundle(trained, rendered, tmp_path):
     before = cave.load(trained)
+    own = shutil.copytree(trained, tmp_path / "a")
+    (own / "names.toml").write_text('"car/0" = "grille"')
     stage = command(
-        "cave-train", "atlas", trained, rendered, "--out", tmp_path / "a", "--set", "terms=MIT"
+        "cave-train", "atlas", own, rendered, "--out", own, "--force", "--set=terms=MIT"
     )
     assert stage.returncode == 0, stage.stderr
     repainted = cave.load(tmp_path / "a")
     assert (repainted.version, repainted.bundle.manifest.terms) == (before.version, "MIT")
+    assert repainted.atlas("car").names[0] == "grille"
     assert repainted.bundle.atlas[0].measured_on.mesh == "seat.ply"
     arguments = ["concepts", trained, rendered, "--out", tmp_path / "c", "--set"]
     assert command("cave-train", *arguments, "concepts=4").returncode == 0

@@ -12,8 +12,10 @@ from rich.progress import Progress
 from safetensors.numpy import save
 
 from cave.arrays import Floats
+from cave.bundle.atlas import ClassAtlas
 from cave.bundle.backbone import HubWeights
-from cave.bundle.manifest import Manifest
+from cave.bundle.manifest import Manifest, examples_file
+from cave.bundle.names import template
 from cave.bundle.writing import atlas_files, model_files, write_bundle
 from cave.engine import Engine
 from cave.geometry.mesh import Mesh
@@ -22,6 +24,7 @@ from cave.graph.network import read_network
 from cave.graph.runtime import Runtime
 from cave.matching import Calibration, Dictionary
 from cave.pictures.render import RENDERER_VERSION, MeshView
+from cave_training.atlas.examples import Examples
 from cave_training.atlas.painting import Atlas, paint_atlas
 from cave_training.atlas.survey import survey
 from cave_training.calibration import calibrate
@@ -49,6 +52,7 @@ class Fitted:
     dictionary: Dictionary
     baseline: dict[str, Floats] | None = None
     calibration: Calibration | None = None  # if given, it and the concepts' order are kept
+    names_file: bytes | None = None  # the owner's, which holds only while the concepts do
 
 
 @dataclass(frozen=True)
@@ -89,8 +93,7 @@ def assemble(
     if fitted.baseline:
         files[BASELINE_FILE] = save(fitted.baseline)
     for label, page in enumerate(progress.track(atlas.classes, description="Rendering")):
-        view = MeshView(page)
-        files |= atlas_files(label, page, {c: view.png(c) for c in (None, *range(recipe.concepts))})
+        files |= _page_files(label, page, ranking.examples[label], recipe.examples)
     manifest = Manifest(
         name=out.resolve().name,
         terms=recipe.terms or "not stated",
@@ -106,8 +109,22 @@ def assemble(
         figures={name: figure.model_dump() for name, figure in figures.items()},
         renderer=RENDERER_VERSION,
     )
-    write_bundle(out, manifest, files, write_card(manifest), force)
+    names_file = fitted.names_file or template({page.name: page.names for page in atlas.classes})
+    write_bundle(out, manifest, files, write_card(manifest), force, names_file)
     return manifest
+
+
+def _page_files(
+    label: int, page: ClassAtlas, examples: list[Examples], most: int
+) -> dict[str, bytes]:
+    files, concepts, view = {}, [], MeshView(page)
+    for index, (facts, found) in enumerate(zip(page.concepts, examples, strict=True)):
+        count, strip = found.strip(most)
+        concepts.append(facts.model_copy(update={"examples": count}))
+        if count:
+            files[examples_file(label, index)] = strip
+    renders = {concept: view.png(concept) for concept in (None, *range(len(concepts)))}
+    return files | atlas_files(label, replace(page, concepts=concepts), renders)
 
 
 def _figures(

@@ -38,6 +38,11 @@ def write_card(manifest: Manifest) -> str:
         else "- There were no background photos, so the recognition threshold was set from the\n"
         "  training objects' scores alone, and photos of other things may well get a label.\n"
     )
+    patches = (
+        "\nThe atlas holds small patches of the `train` photos, and the service shows them.\n"
+        if recipe.get("examples")
+        else ""
+    )
     return f"""# {_plain(manifest.name)}
 
 A CAVE model of {len(manifest.classes)} classes, with {recipe["concepts"]} concepts each. It reads a
@@ -53,7 +58,7 @@ The backbone, `{recipe["backbone"]}`, {backbone}.
 ## Data
 
 {data["credit"]}
-
+{patches}
 The `train` objects fitted the model. The `held-out` ones set its probabilities and its recognition
 threshold. The `val` ones were used only for the figures and the atlas.
 

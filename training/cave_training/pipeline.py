@@ -1,7 +1,6 @@
 """Training's stages: from data to a checkpoint, and from there or from a bundle to a bundle."""
 
 import hashlib
-import os
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ from safetensors.numpy import load
 
 from cave.bundle import manifest as names
 from cave.bundle.manifest import Manifest
+from cave.bundle.names import read_names_file, read_renames
 from cave.bundle.reading import Bundle
 from cave.bundle.writing import check_target
 from cave.geometry.volume import Volume
@@ -39,7 +39,8 @@ from cave_training.poses.estimates import (
     write_estimates,
 )
 from cave_training.poses.estimators import estimate
-from cave_training.recipes import Recipe
+from cave_training.recipes import Recipe, as_first_released
+from cave_training.workspace import work_folder
 
 VAL_SHARE = 0.15  # when the data has no `val` rows
 
@@ -67,7 +68,7 @@ def run(
         weights | (_halved(own) if recipe.half_weights else {}),
         hub,
         material.volumes,
-        learner.banks.gaussians.cpu().numpy(),
+        learner.banks.gaussians.detach().cpu().numpy(),
         learner.visibility,
         learner.dictionary(),
         learner.baseline.cpu().folded() if hub else None,
@@ -82,6 +83,10 @@ def train(
     with ranks.together():
         material = prepare(data, recipe, progress, work, estimator)
         checkpoint = checkpoint_path(work, material.dataset, recipe)
+        earlier = checkpoint_path(work, material.dataset, as_first_released(recipe))
+        if earlier.exists() and not checkpoint.exists():
+            advice = 'To finish it instead, use --recipe quick-1, or base = "quick-1" in your file.'
+            progress.console.print(printable(f"{earlier} is from an earlier recipe. {advice}"))
         progress.console.print(printable(f"The checkpoint is {checkpoint}"))
         progress.console.print(
             printable(f"Watch with: tensorboard --logdir {checkpoint.with_suffix('')}")
@@ -101,7 +106,10 @@ def rebuild(
     new_concepts: bool = False,
 ) -> Manifest:
     """Paint a bundle's atlas again; with `new_concepts`, extract and calibrate those first."""
-    check_target(out, force)
+    names_file = None
+    if not new_concepts and read_renames(bundle.folder):
+        names_file = read_names_file(bundle.folder)
+    check_target(out, force, names_file == read_names_file(out))
     old = bundle.manifest
     material = prepare(
         data, recipe, progress, None, estimator, dict(zip(old.classes, bundle.volumes, strict=True))
@@ -126,6 +134,7 @@ def rebuild(
         dictionary,
         load(bundle.read(BASELINE_FILE)) if BASELINE_FILE in old.files else None,
         None if new_concepts else old.calibration,
+        names_file,
     )
     return assemble(fitted, material, out, force, progress)
 
@@ -170,7 +179,7 @@ def checkpoint_path(work: Path | None, dataset: Dataset, recipe: Recipe) -> Path
     """Named by all that decides the fit, so that only the same run is resumed."""
     # Defaults are left out, so that a key added later does not orphan old checkpoints.
     fitted = recipe.model_dump_json(
-        exclude={"credit", "terms", "meshes", "split_idle"}, exclude_defaults=True
+        exclude={"credit", "terms", "meshes", "examples", "split_idle"}, exclude_defaults=True
     )
     return _work_file(work, fitted + dataset.fingerprint(), ".pt")
 
@@ -180,8 +189,7 @@ def _provenance(manifest: Manifest) -> dict[str, Any]:
 
 
 def _work_file(work: Path | None, identity: str, suffix: str) -> Path:
-    work = work or Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "cave"
-    return work / f"{hashlib.sha256(identity.encode()).hexdigest()[:16]}{suffix}"
+    return work_folder(work) / f"{hashlib.sha256(identity.encode()).hexdigest()[:16]}{suffix}"
 
 
 def _estimates(

@@ -19,12 +19,12 @@ STEP = 0.03  # so small that the halves win the same cells from other classes as
 
 
 def split_busiest(engine: Engine, dataset: Dataset, progress: Progress) -> Dictionary:
-    concepts, size = engine.dictionary.concepts.copy(), engine.dictionary.concepts.shape[1]
+    concepts = engine.dictionary.concepts.copy()
     for label, name in enumerate(progress.track(dataset.classes, description="Splitting concepts")):
         cells = []
         for item in evenly(dataset.objects_in(TRAIN, name), OBJECTS):
             reading = engine.read(Photo(item.scene.path), item.box, traceable=False)
-            cells.append(reading.forward.features[:, reading.match.winners // size == label].T)
+            cells.append(reading.forward.features[:, reading.match.won_by(label)].T)
         concepts[label] = replace_idle(concepts[label], unit(np.concatenate(cells)))
     return Dictionary(concepts, engine.dictionary.background)
 

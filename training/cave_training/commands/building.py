@@ -18,7 +18,7 @@ from cave_training.data.source import Source
 from cave_training.poses import DEFAULT_ESTIMATOR
 from cave_training.recipes import Recipe, change_recipe, load_recipe
 
-_FOR_THE_CARD = ("terms", "credit", "meshes")
+_FOR_THE_CARD = ("terms", "credit", "meshes", "examples")
 
 
 def run(
@@ -133,7 +133,7 @@ def _rebuild(
     bundle = Bundle(locate(model))
     # The bundle has the names of its meshes' files, but not their places.
     recipe = change_recipe(bundle.manifest.recipe | {"meshes": {}}, overrides or [])
-    check_target(out, force)
+    check_target(out, force, keeps_names=True)
     need_extra()
     from cave_training import pipeline
 

@@ -27,7 +27,9 @@ Seed = Annotated[int | None, Option(help="The recipe's by default.")]
 Overrides = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change one key of the recipe.")
 ]
-Work = Annotated[Path | None, Option(help="Where checkpoints go; ~/.cache/cave by default.")]
+Work = Annotated[
+    Path | None, Option(help="Where checkpoints and segments are kept; ~/.cache/cave by default.")
+]
 Force = Annotated[bool, Option("--force", help="Replace what is already there.")]
 PoseSource = Annotated[
     Poses | None,

@@ -1,0 +1,81 @@
+"""`names.toml`, in which a bundle's owner renames concepts. It has no checksum."""
+
+import json
+import tomllib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from cave.errors import BundleError, quoted
+
+NAMES, NAMES_VERSION, LONGEST = "names.toml", 1, 80
+Names = Mapping[str, Sequence[str]]  # each class's, by the concept's index
+
+_HEADER = f"""\
+# To rename a concept, delete the # before its line, change the name, and load the model again.
+# The names below say where a concept lies on its class's mesh, not what it means.
+version = {NAMES_VERSION}
+"""
+
+
+def template(names: Names) -> bytes:
+    def text(value: str) -> str:
+        return json.dumps(value, ensure_ascii=False)
+
+    blocks = (
+        "".join(f"# {text(f'{label}/{i}')} = {text(name)}\n" for i, name in enumerate(own))
+        for label, own in names.items()
+    )
+    return "\n".join([_HEADER, *blocks]).encode()
+
+
+def read_names_file(folder: Path) -> bytes | None:
+    try:
+        return (folder / NAMES).read_bytes()
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except OSError as error:
+        raise BundleError(f"cannot read {folder / NAMES}: {error.strerror}") from None
+
+
+def read_renames(folder: Path) -> dict[str, object]:
+    """The owner's entries, by concept id."""
+    path, raw = folder / NAMES, read_names_file(folder) or b""
+    try:
+        wide = raw[:2] in (b"\xff\xfe", b"\xfe\xff")
+        entries = tomllib.loads(raw.decode("utf-16" if wide else "utf-8-sig"))
+    except UnicodeError:
+        raise BundleError(f"{path} is not in UTF-8: save it again as that") from None
+    except ValueError as error:
+        raise BundleError(f'{path}: {error}; each line reads "car/7" = "grille"') from None
+    if (version := entries.pop("version", NAMES_VERSION)) != NAMES_VERSION:
+        raise BundleError(
+            f"{path} has version {quoted(version)}, and this release reads {NAMES_VERSION}: "
+            "upgrade cave-xai"
+        )
+    return entries
+
+
+def renamed(folder: Path, names: Names) -> dict[str, list[str]]:
+    """`names` with the owner's changes."""
+    path, result = folder / NAMES, {label: list(own) for label, own in names.items()}
+    ids = {f"{c}/{i}".casefold(): (c, i) for c, own in names.items() for i in range(len(own))}
+    changed = []
+    for key, name in read_renames(folder).items():
+        if key.casefold() not in ids:
+            raise BundleError(
+                f"{path}: there is no concept {quoted(key)}; "
+                f"ids run from {quoted(next(iter(ids)))} to {quoted(next(reversed(ids)))}"
+            )
+        if not (isinstance(name, str) and 0 < len(name := " ".join(name.split())) <= LONGEST):
+            raise BundleError(f"{path}: {quoted(key)} needs a name of 1 to {LONGEST} characters")
+        label, index = ids[key.casefold()]
+        result[label][index] = name
+        changed.append((label, name))
+    for label, name in changed:
+        twins = [i for i, other in enumerate(result[label]) if other.casefold() == name.casefold()]
+        if len(twins) > 1:
+            raise BundleError(
+                f"{path}: concepts {twins[0]} and {twins[1]} of {quoted(label)} are both named "
+                f"{quoted(name)}: rename one"
+            )
+    return result

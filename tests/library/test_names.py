@@ -1,0 +1,83 @@
+import shutil
+
+import numpy as np
+import pytest
+from skimage.color import deltaE_ciede2000, rgb2lab
+
+import cave
+from cave.bundle.names import template
+from cave.bundle.writing import check_target, pack
+from cave.pictures.palette import rgb
+from tests.support.photos import TINY, blobs
+from tests.support.servers import serving
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return shutil.copytree(TINY, tmp_path / "tiny")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_new_name_shows_everywhere_and_the_version_stays(folder, tiny, encoding):
+    first = tiny.classify(blobs(0)).concepts[0]
+    text = f'version = 1\r\n"{first.id.upper()}" = " Tülle  <i> "\r\n'
+    (folder / "names.toml").write_bytes(text.encode(encoding))
+    model = cave.load(folder)
+    assert model.classify(blobs(0)).concepts[0].name == "Tülle <i>"
+    assert model.version == tiny.version and model.bundle.atlas_version != tiny.bundle.atlas_version
+    key = tiny.class_index(first.id.rpartition("/")[0]), first.index
+    assert model.bundle.renders[key] != tiny.bundle.renders[key]
+
+
+def test_a_renamed_render_is_a_hit_with_a_new_tag(folder, client):
+    (folder / "names.toml").write_text('"spoon/1" = "bowl"')
+    with serving(cave.load(folder)) as other:
+        before, after = (c.get("/concepts/spoon/mesh?concept=1") for c in (client, other))
+        assert other.get("/concepts/spoon").json()["concepts"][1]["name"] == "bowl"
+    assert after.headers["x-cache"] == "hit" and after.headers["etag"] != before.headers["etag"]
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ('"spoon/4" = "bowl"', "no concept 'spoon/4'"),
+        ('"spoon/1" = ""', "needs a name"),
+        ('"spoon/1" = 3', "needs a name"),
+        ('"spoon/1" = "a"\n"spoon/2" = "A"', "both named"),
+        ("spoon/1 = bowl", "line 1"),
+        ("version = 2", "upgrade"),
+    ],
+)
+def test_a_mistake_names_the_file_and_the_cause(folder, text, words):
+    (folder / "names.toml").write_text(text)
+    with pytest.raises(cave.BundleError, match=f"names.toml.*{words}"):
+        cave.load(folder)
+
+
+def test_names_are_packed_and_never_overwritten(folder, tmp_path, tiny):
+    blank = template({page.name: page.names for page in tiny.bundle.atlas})
+    (folder / "names.toml").write_bytes(blank)
+    check_target(folder, force=True)
+    (folder / "names.toml").write_bytes(blank.replace(b'# "spoon/0" = "', b'"spoon/0" = "my '))
+    with pytest.raises(cave.BundleError, match=r"names\.toml: move"):
+        check_target(folder, force=True)
+    pack(cave.load(folder).bundle, tmp_path / "packed")
+    assert cave.load(tmp_path / "packed").atlas("spoon").names[0].startswith("my ")
+
+
+@pytest.mark.parametrize(
+    "matrix",
+    [  # Machado, Oliveira and Fernandes (2009): normal, protan, deutan and tritan
+        np.eye(3),
+        [[0.1523, 1.0526, -0.2049], [0.1145, 0.7863, 0.0992], [-0.0039, -0.0481, 1.052]],
+        [[0.3673, 0.8606, -0.228], [0.2801, 0.6725, 0.0474], [-0.0118, 0.0429, 0.9689]],
+        [[1.2555, -0.0767, -0.1788], [-0.0784, 0.9308, 0.1476], [0.0047, 0.6914, 0.3039]],
+    ],
+)
+def test_twenty_colours_stay_apart_for_colour_blind_people(matrix):
+    colours = np.array([rgb(index) for index in range(20)]) / 255
+    linear = np.where(colours <= 0.04045, colours / 12.92, ((colours + 0.055) / 1.055) ** 2.4)
+    seen = (linear @ np.transpose(matrix)).clip(0, 1)
+    lab = rgb2lab(np.where(seen <= 0.0031308, 12.92 * seen, 1.055 * seen ** (1 / 2.4) - 0.055))
+    first, second = np.triu_indices(20, 1)
+    assert deltaE_ciede2000(lab[first], lab[second]).min() >= 10

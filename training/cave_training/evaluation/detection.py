@@ -1,0 +1,51 @@
+"""Precision and recall of `objects=true`, at an intersection over union of one half."""
+
+from collections.abc import Sequence
+
+from cave.objects import find_objects
+from cave.photos.box import Box
+from cave.photos.decoding import Photo
+from cave_training.data.dataset import Dataset
+from cave_training.evaluation.findings import Findings, proportion
+from cave_training.evaluation.subject import Trial
+
+LEAST_OVERLAP = 0.5
+Labelled = tuple[str, Box]
+
+
+def measure_objects(trial: Trial, findings: Findings, dataset: Dataset) -> None:
+    """On whole photos, those of no known class too."""
+    if not any(item.outlined for item in trial.objects):
+        findings.skipped["objects"] = "it needs boxes"
+        return
+    subject, wanted = trial.subject, {item.label for item in trial.objects}
+    scenes = [*dict.fromkeys(item.scene for item in trial.objects), *trial.strangers]
+    right: list[bool] = []
+    for scene in trial.progress.track(scenes, description="Finding objects"):
+        photo = Photo(scene.path)
+        whole = subject.engine.read(photo, scene.whole, traceable=False)
+        found = [
+            (name, reading.frame.box)
+            for reading in find_objects(subject.engine, subject.calibration, photo, whole)
+            if (name := subject.classes[reading.match.logits.argmax()]) in wanted
+        ]
+        truth = [(item.label, item.box) for item in dataset.by_photo.get(scene.path, [])]
+        right += judge(found, truth, dataset.ignored.get(scene.path, []))
+    if right:
+        findings.figures["objects_precision"] = proportion(right)
+    findings.figures["objects_recall"] = proportion(
+        [rank < sum(right) for rank in range(len(trial.objects))]
+    )
+
+
+def judge(found: Sequence[Labelled], truth: Sequence[Labelled], ignored: list[Box]) -> list[bool]:
+    """Whether each find is right. An object is found once; an ignored one counts neither way."""
+    left, right = list(truth), []
+    for name, box in found:
+        overlaps = {item: box.overlap(item[1]) for item in left if item[0] == name}
+        if max(overlaps.values(), default=0) >= LEAST_OVERLAP:
+            left.remove(max(overlaps, key=lambda item: overlaps[item]))
+            right.append(True)
+        elif all(box.overlap(other) < LEAST_OVERLAP for other in ignored):
+            right.append(False)
+    return right
