@@ -17,7 +17,7 @@ from cave_service.logs import log
 from cave_service.problems import Problem
 from cave_service.settings import Settings
 from cave_service.state import Service
-from cave_service.web import concept_routes, operation_routes, photo_routes
+from cave_service.web import concept_routes, operation_routes, page_routes, photo_routes
 from cave_service.web.keys import KeyCheck
 from cave_service.web.recording import Recording
 
@@ -57,6 +57,7 @@ def create_app(settings: Settings, model: cave.Model | Future[cave.Model]) -> Fa
     for routes in (photo_routes, concept_routes, operation_routes):
         app.include_router(routes.router, dependencies=guards)
     app.include_router(operation_routes.open_router)
+    app.include_router(page_routes.router)
     app.add_exception_handler(cave.CaveError, _refuse)
     app.add_exception_handler(HTTPException, _refuse)
     app.add_middleware(Recording, metrics=service.metrics)

@@ -93,6 +93,9 @@ def run_jobs(
             else:
                 line = f"{job.photo}: {_summary(answer)}" + (f" -> {picture}" if picture else "")
                 print(printable(line), flush=True)
+                for found in answer.objects or ():
+                    box = ",".join(map(str, found.box))
+                    print(printable(f"  {found.label} ({found.confidence:.1%}) at {box}"))
     return int(failed)
 
 

@@ -24,6 +24,7 @@ BoxText = Annotated[str | None, Option(help="The object to look at: x0,y0,x1,y1 
 Count = Annotated[int | None, Option(help="How many concepts to list; 5 by default.")]
 Target = Annotated[str | None, Option(help="List this class's concepts instead of the winner's.")]
 WithPose = Annotated[bool, Option("--pose", help="Also estimate the viewpoint.")]
+WithObjects = Annotated[bool, Option("--objects", help="Also look for separate objects.")]
 AsJson = Annotated[bool, Option("--json", help="Print each answer as a line of JSON.")]
 
 
@@ -50,10 +51,11 @@ def classify(
     target: Target = None,
     pose: WithPose = False,
     as_json: AsJson = False,
+    objects: WithObjects = False,
 ) -> int:
     """Print each photo's class and its strongest concepts."""
     jobs = find_photos(photos)
-    loaded, options = _prepare(model, device, box, concepts, target, pose)
+    loaded, options = _prepare(model, device, box, concepts, target, pose, objects)
     return run_jobs(jobs, lambda job: (loaded.classify(job.photo, **options), None), as_json)
 
 
@@ -73,13 +75,14 @@ def explain(
         bool, Option("--exact", help="Give each concept a backward pass of its own: slower.")
     ] = False,
     as_json: AsJson = False,
+    objects: WithObjects = False,
 ) -> int:
     """Draw each photo's concept heatmaps, with a legend."""
     if not (out or as_json):
         raise cave.OptionError("say where the answer goes: add -o FILE.png, -o DIR or --json")
     jobs = find_photos(photos, skip=out)
     pictures = plan_pictures(jobs, out) if out else {}
-    loaded, options = _prepare(model, device, box, concepts, target, pose)
+    loaded, options = _prepare(model, device, box, concepts, target, pose, objects)
 
     def work(job: Job) -> tuple[cave.Explanation, Path | None]:
         answer = loaded.explain(job.photo, exact=exact, **options)
@@ -112,12 +115,14 @@ def _prepare(
     concepts: int | None,
     target: str | None,
     pose: bool,
+    objects: bool,
 ) -> tuple[cave.Model, dict[str, Any]]:
     """Check the options once, so that a mistake is not reported for every photo."""
     corners = None if box is None else parse_box(box)
     loaded = read_settings(model=model, device=device).load_model()
     loaded.check_options(concepts, target)
-    return loaded, {"box": corners, "concepts": concepts, "target": target, "pose": pose}
+    options = {"box": corners, "concepts": concepts, "target": target}
+    return loaded, options | {"pose": pose, "objects": objects}
 
 
 def main() -> None:

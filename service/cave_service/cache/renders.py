@@ -7,7 +7,7 @@ from typing import Literal
 
 from cave.bundle.reading import Bundle
 from cave.pictures.mesh_files import mesh_file, mesh_json
-from cave.pictures.render import AZIMUTH, ELEVATION, RENDERER_VERSION, SIZE, MeshView
+from cave.pictures.render import AZIMUTH, ELEVATION, RENDERER_VERSION, SIZE, MeshView, still_current
 from cave_service.admission import Lane
 from cave_service.cache.memory import MemoryStore
 from cave_service.cache.redis_store import RedisStore
@@ -36,15 +36,16 @@ class MeshRequest:
 class Renders:
     def __init__(self, bundle: Bundle, settings: Settings, lane: Lane, metrics: Metrics) -> None:
         self._bundle, self._lane, self._metrics = bundle, lane, metrics
-        self._prefix = f"cave:{bundle.manifest.atlas_version}:r{RENDERER_VERSION}"
+        self._prefix = f"cave:{bundle.atlas_version}:r{RENDERER_VERSION}"
         self._seconds = settings.render_seconds
         self._memory = MemoryStore(settings.cache_memory, settings.render_seconds)
         url = settings.redis_url
         self._redis = RedisStore(url.get_secret_value(), metrics) if url else None
         self._in_flight: dict[str, asyncio.Task[tuple[bytes, bool]]] = {}
-        current = bundle.manifest.renderer == RENDERER_VERSION
         self._precomputed = {
-            self.key(MeshRequest(*which)): png for which, png in bundle.renders.items() if current
+            self.key(MeshRequest(label, concept)): png
+            for (label, concept), png in bundle.renders.items()
+            if still_current(bundle.manifest.renderer, len(bundle.atlas[label].concepts), concept)
         }
 
     @property

@@ -1,16 +1,17 @@
-"""GET /concepts, /concepts/{class} and /concepts/{class}/mesh."""
+"""GET /concepts, /concepts/{class}, and a class's mesh and examples."""
 
 import hashlib
 from typing import Annotated
 
 from fastapi import APIRouter, Path, Request, Response
 
+from cave import Model
 from cave.errors import NotFoundError, quoted
 from cave.pictures.palette import colour
 from cave_service.cache.renders import MeshRequest
 from cave_service.state import Loaded
 from cave_service.web import schemas
-from cave_service.web.options import MeshOptions, parse_options
+from cave_service.web.options import ExamplesOptions, MeshOptions, parse_options
 
 router = APIRouter(tags=["Concepts"], responses=schemas.problems(401, 503))
 
@@ -63,13 +64,9 @@ async def concepts(request: Request, name: ClassName) -> schemas.ClassConcepts:
 async def mesh(request: Request, name: ClassName) -> Response:
     """The class's mesh, painted with where its concepts' relevance lands."""
     loaded = await _loaded(request)
-    label, count = loaded.model.class_index(name), loaded.model.concepts_per_class
+    label = loaded.model.class_index(name)
     options = parse_options(MeshOptions, request.query_params.multi_items())
-    if options.concept is not None and not 0 <= options.concept < count:
-        raise NotFoundError(
-            f"there is no concept {quoted(options.concept)}; each class has 0 to {count - 1}, "
-            f"and the classes are {', '.join(loaded.model.classes)}"
-        )
+    _check_concept(loaded.model, options.concept)
     wanted = MeshRequest(label, **options.model_dump())
 
     # Weak, since two replicas' image libraries may encode one picture differently.
@@ -83,6 +80,34 @@ async def mesh(request: Request, name: ClassName) -> Response:
     content, hit = await loaded.renders.get(wanted)
     headers["X-Cache"] = "hit" if hit else "miss"
     return Response(content, headers=headers, media_type=_MEDIA_TYPES[options.format])
+
+
+@router.get(
+    "/concepts/{name}/examples",
+    response_class=Response,
+    responses={200: {"content": {"image/jpeg": schemas.BINARY}}, **schemas.problems(404, 422)},
+    openapi_extra={"parameters": schemas.query_parameters(ExamplesOptions)},
+)
+async def examples(request: Request, name: ClassName) -> Response:
+    """A concept's best patches from the training photos: squares side by side, the best first."""
+    model = (await _loaded(request)).model
+    label = model.class_index(name)
+    concept = parse_options(ExamplesOptions, request.query_params.multi_items()).concept
+    _check_concept(model, concept)
+    if not (strip := model.bundle.examples.get((label, concept))):
+        raise NotFoundError(
+            f"this model holds no example patches of concept {concept}: "
+            "`examples` in /concepts/{class} counts each concept's"
+        )
+    return Response(strip, media_type="image/jpeg", headers={"Cache-Control": "no-cache"})
+
+
+def _check_concept(model: Model, concept: int | None) -> None:
+    if concept is not None and not 0 <= concept < model.concepts_per_class:
+        raise NotFoundError(
+            f"there is no concept {quoted(concept)}; each class has 0 to "
+            f"{model.concepts_per_class - 1}, and the classes are {', '.join(model.classes)}"
+        )
 
 
 async def _loaded(request: Request) -> Loaded:

@@ -1,7 +1,7 @@
 """GET /model, the probes and the metrics. They are `async`, so they never wait for a thread."""
 
 from fastapi import APIRouter, Request, Response
-from fastapi.responses import PlainTextResponse, RedirectResponse
+from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from cave.photos.box import MIN_SIDE
@@ -10,11 +10,6 @@ from cave_service.web import schemas
 
 router = APIRouter(tags=["Operations"])
 open_router = APIRouter(tags=["Operations"])  # these never need an API key
-
-
-@open_router.get("/", include_in_schema=False)
-async def home() -> RedirectResponse:
-    return RedirectResponse("docs")
 
 
 @router.get("/model", responses=schemas.problems(401, 503))

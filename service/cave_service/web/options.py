@@ -26,7 +26,11 @@ _BoxOption = Annotated[Box, BeforeValidator(parse_box), WithJsonSchema({"type": 
 _Count = Annotated[int, Field(ge=0), BeforeValidator(_not_a_flag)]
 
 
-class ClassifyOptions(_Options):
+class PhotoOptions(_Options):
+    model: str | None = Field(None, description="A model version to insist on; 409 otherwise.")
+
+
+class ClassifyOptions(PhotoOptions):
     box: _BoxOption | None = Field(
         None, description="The object to look at: `x0,y0,x1,y1` in pixels of the upright photo."
     )
@@ -35,7 +39,9 @@ class ClassifyOptions(_Options):
         None, description="The class whose concepts are listed; the highest logit's by default."
     )
     pose: bool = Field(False, description="Also estimate the viewpoint.")
-    model: str | None = Field(None, description="A model version to insist on; 409 otherwise.")
+    objects: bool = Field(
+        False, description="Also look for separate objects, and classify each in its own box."
+    )
 
 
 class ExplainOptions(ClassifyOptions):
@@ -56,6 +62,10 @@ class MeshOptions(_Options):
     azimuth: float = Field(AZIMUTH, description="Degrees. At 0 the object faces the camera.")
     elevation: float = Field(ELEVATION, ge=-90, le=90, description="Degrees above the horizon.")
     size: int = Field(SIZE, ge=64, le=1536, description="The render's side in pixels.")
+
+
+class ExamplesOptions(_Options):
+    concept: int = Field(0, description="The concept's index.")
 
 
 Options = TypeVar("Options", bound=_Options)

@@ -1,4 +1,4 @@
-"""POST /classify and POST /explain."""
+"""POST /classify, /explain and /preview."""
 
 import io
 import json
@@ -14,7 +14,7 @@ from cave_service.problems import Problem
 from cave_service.state import Service
 from cave_service.web import intake, schemas
 from cave_service.web.body import hung_up
-from cave_service.web.options import ClassifyOptions, ExplainOptions, parse_options
+from cave_service.web.options import ClassifyOptions, ExplainOptions, PhotoOptions, parse_options
 
 router = APIRouter(tags=["Photos"])
 _PROBLEMS = schemas.problems(400, 401, 408, 409, 413, 415, 422, 503)
@@ -62,10 +62,27 @@ async def explain(request: Request) -> Response:
     return await _serve(request, "explain", ExplainOptions, work)
 
 
+@router.post(
+    "/preview",
+    response_class=Response,
+    responses={200: {"content": {"image/jpeg": schemas.BINARY}}, **_PROBLEMS},
+    openapi_extra=schemas.photo_operation(PhotoOptions),
+)
+async def preview(request: Request) -> Response:
+    """The photo as the model sees it, at most 1,024 px long, for clients that cannot decode it."""
+
+    def work(model: Model, image: bytes, _: PhotoOptions) -> Response:
+        picture = io.BytesIO()
+        model.preview(image).save(picture, "JPEG", quality=90)
+        return Response(picture.getvalue(), media_type="image/jpeg")
+
+    return await _serve(request, "classify", PhotoOptions, work)
+
+
 async def _serve(
     request: Request,
     lane: str,
-    kind_of_options: type[ClassifyOptions],
+    kind_of_options: type[PhotoOptions],
     work: Callable[[Model, bytes, Any], Response],
 ) -> Response:
     """A worker is taken only once the whole body is here and the options are good."""
@@ -84,14 +101,16 @@ async def _serve(
         if options.model not in (None, model.version):
             detail = f"the loaded model's version is {model.version}, not {quoted(options.model)}"
             raise Problem(409, "other_model", f"{detail}: ask for that, or leave `model` out")
-        model.check_options(options.concepts, options.target)
+        if isinstance(options, ClassifyOptions):
+            model.check_options(options.concepts, options.target)
         return await service.lanes[lane].run(
             lambda: work(model, upload.image, options), lambda: hung_up(request)
         )
 
 
 def _arguments(options: ClassifyOptions) -> dict[str, Any]:
-    return {name: getattr(options, name) for name in ("box", "concepts", "target", "pose")}
+    names = "box", "concepts", "target", "pose", "objects"
+    return {name: getattr(options, name) for name in names}
 
 
 def _record(service: Service, lane: str, answer: Classification) -> None:

@@ -15,11 +15,19 @@ Corners = Annotated[list[int], Field(min_length=4, max_length=4)]
 class Concept(BaseModel):
     id: str = Field(examples=["car/7"])
     index: int
-    name: str = Field(description="Where the concept lies on the class's mesh.")
+    name: str = Field(description="Where it lies on the class's mesh, unless renamed.")
     colour: str = Field(examples=["#e69f00"])
     contribution: float = Field(description="A class's contributions add up to its logit.")
     share: float = Field(description="The contribution over the logit.")
     box: Corners = Field(description="Holds the cells that the concept won.")
+
+
+class FoundObject(BaseModel):
+    box: Corners = Field(description="Send it as `box` for the object's full answer.")
+    label: str
+    confidence: float
+    concepts: list[Concept]
+    pose: Pose | None
 
 
 class Classification(BaseModel):
@@ -34,6 +42,7 @@ class Classification(BaseModel):
     target: str
     concepts: list[Concept]
     pose: Pose | None
+    objects: list[FoundObject] | None = Field(None, description="Only with `objects=true`.")
 
 
 class Heatmap(BaseModel):
@@ -150,10 +159,11 @@ def photo_operation(options: type[BaseModel]) -> dict[str, Any]:
         shape = {"type": "object", "required": [name], "additionalProperties": False}
         return {"schema": shape | {"properties": properties}}
 
+    as_list = {"box": {"anyOf": [fields["box"], corners]}} if "box" in fields else {}
     content = {
         "multipart/form-data": body("file", BINARY["schema"]),
         "application/octet-stream": BINARY,
-        "application/json": body("image", image, box={"anyOf": [fields["box"], corners]}),
+        "application/json": body("image", image, **as_list),
     }
     return {
         "parameters": query_parameters(options),

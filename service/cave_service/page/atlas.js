@@ -1,0 +1,66 @@
+// The atlas: each class's concepts in 3D, with their figures.
+
+import * as api from "./api.js";
+import { Examples, Spotlight } from "./concepts.js";
+import { element, percent } from "./dom.js";
+import { AT_FIRST } from "./explanation.js";
+import { MeshView } from "./mesh.js";
+
+const FIGURES = {
+  Importance: "is how much a concept adds to its class's score in the training photos where it is strong (the 90th percentile).",
+  Presence: "is the share of the class's test objects in which the concept is found at all.",
+  "3D-C": "is how surely a concept lands on the same place from every viewpoint, from 0 to 1, and is left out for one found in under half of the objects.",
+};
+
+export class Atlas {
+  constructor(root, onChoice) {
+    this.classes = element("div", { className: "row", role: "group", "aria-label": "Classes" });
+    this.mesh = new MeshView();
+    this.examples = new Examples();
+    this.spotlight = new Spotlight(() => this.#light());
+    this.caption = element("figcaption");
+    this.list = element("div", { className: "concepts", role: "group", "aria-label": "Concepts" });
+    this.about = element("footer", { className: "faint" });
+    this.onChoice = onChoice;
+    const terms = Object.entries(FIGURES).map(([name, text]) => element("div", {}, element("dt", {}, name), " ", element("dd", {}, text)));
+    const heads = element("div", { className: "figures heads faint", "aria-hidden": true }, ...Object.keys(FIGURES).map((name) => element("span", {}, name)));
+    const figure = element("figure", {}, this.mesh.stage, this.caption, this.examples.node);
+    const table = element("div", {}, element("dl", {}, ...terms), heads, this.list, this.about);
+    this.body = element("div", { className: "atlas", hidden: true }, figure, table);
+    root.append(this.classes, this.body);
+  }
+
+  async show(wanted) {
+    const { classes } = await api.model();
+    const name = (this.name = classes.includes(wanted) ? wanted : classes[0]);
+    if (!this.classes.children.length) {
+      this.classes.append(...classes.map((each) => element("button", { type: "button", onclick: () => this.onChoice(each) }, each)));
+    }
+    const atlas = await api.atlas(name);
+    if (name !== this.name) return;
+    classes.forEach((each, at) => this.classes.children[at].setAttribute("aria-pressed", each === name));
+    this.concepts = atlas.concepts;
+    this.spotlight.clear();
+    this.list.replaceChildren(...atlas.concepts.map((concept) => this.#row(concept)));
+    const { photos, split, mesh } = atlas.measured_on;
+    this.about.textContent = `Measured on ${photos} objects of the ${split} split (mesh: ${mesh}). A name says where a concept lies, not what it means.`;
+    this.body.hidden = false;
+    this.mesh.load(atlas.mesh, null);
+    this.#light();
+  }
+
+  #row(concept) {
+    const values = [concept.importance.toFixed(3), percent(concept.presence), concept.consistency?.toFixed(2) ?? "–"];
+    const row = this.spotlight.row(concept, element("span", { className: "figures" }, ...values.map((value) => element("span", {}, value))));
+    row.setAttribute("aria-label", [concept.name, ...Object.keys(FIGURES).map((name, at) => `${name} ${values[at]}`)].join(", "));
+    return row;
+  }
+
+  #light() {
+    const lit = this.spotlight.concept;
+    this.mesh.paint(lit ? [lit] : this.concepts.slice(0, 2 * AT_FIRST));
+    const turning = this.mesh.flat ? "This model has no 3D, so the square is the object's box." : "Drag to turn it.";
+    this.caption.textContent = `${lit ? `Where “${lit.name}” lands.` : "The most important concepts."} ${turning}`;
+    this.examples.show(lit, (concept) => (concept.examples ? api.examples(this.name, concept.index) : null));
+  }
+}
