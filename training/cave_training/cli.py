@@ -1,7 +1,7 @@
 """The `cave-train` command."""
 
 from cave.terminal import new_app, run_app
-from cave_training.commands import building, evaluating, preparing
+from cave_training.commands import building, discovering, evaluating, preparing
 
 app = new_app("Train and evaluate CAVE models.")
 for _command in (
@@ -12,6 +12,7 @@ for _command in (
     building.concepts,
     building.atlas,
     building.import_novum,
+    discovering.discover,
     evaluating.evaluate,
     evaluating.table,
 ):

@@ -19,6 +19,7 @@ from cave_training.commands.common import (
     Pascal3d,
     SkipBad,
     Subset,
+    Work,
     items,
     need_extra,
     print_figures,
@@ -36,7 +37,8 @@ def evaluate(
         str | None,
         Option(
             help="Some of accuracy, occlusion, corruption, context, consistency, localisation and "
-            "conservation (the default), dictionaries, clusters, framing and pose; or all."
+            "conservation (the default), dictionaries, clusters, framing, pose, objects and "
+            "faithfulness; or all."
         ),
     ] = None,
     split: Annotated[str | None, Option(help="By default val, else test, else all rows.")] = None,
@@ -66,6 +68,11 @@ def evaluate(
     pascal3d: Pascal3d = None,
     skip_bad: SkipBad = False,
     force: Force = False,
+    method: Annotated[str, Option(help="cave, or a folder that `discover` wrote.")] = "cave",
+    masking: Annotated[
+        str | None, Option(help="How faithfulness hides pixels: some of input, colour and crop.")
+    ] = None,
+    work: Work = None,
 ) -> None:
     """Measure a model on labelled photos. Lists are separated by commas."""
     bundle = Bundle(locate(model))
@@ -76,16 +83,17 @@ def evaluate(
     from cave_training.evaluation.options import Options
 
     source = Source(data, subset, pascal3d, skip_bad)
-    lists = {"measure": measure, "classes": classes, "levels": levels}
+    lists = {"measure": measure, "classes": classes, "levels": levels, "masking": masking}
     given: dict[str, Any] = {name: items(text) for name, text in lists.items() if text}
     given |= {"split": split, "sample": sample, "top": top, "seed": seed, "dense": dense}
     given |= {"attribution": attribution, "concepts": concepts, "extraction": extraction}
+    given["method"] = method
     try:
         options = Options(**given)
     except ValidationError as error:
         raise OptionError(describe(error)) from None
     with progress_bars() as progress:
-        report = runner.evaluate(bundle, source, out, options, progress, cad)
+        report = runner.evaluate(bundle, source, out, options, progress, cad, work)
     print_figures(report.model_dump()["figures"])
     for line in (
         *report.notes,

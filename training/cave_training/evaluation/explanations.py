@@ -13,6 +13,7 @@ from cave_training.atlas.consistency import Footprints, faces_on_canvas
 from cave_training.atlas.rasterisers import best_rasteriser
 from cave_training.data.dataset import Object
 from cave_training.data.masks import Masks, read_masks
+from cave_training.discovery.interface import Cave, Explainer
 from cave_training.evaluation.attribution import Method
 from cave_training.evaluation.conditions import CLEAN
 from cave_training.evaluation.findings import Figure, Findings
@@ -26,16 +27,14 @@ class MapTrial:
     objects: Sequence[Object]
     method: Method
     top: int | None  # trace only each class's first concepts
+    rival: Explainer | None = None  # its concepts take the place of CAVE's
 
     def maps(
         self, item: Object, reading: Reading, method: Method | None = None
     ) -> dict[int, Floats]:
-        """A map for each concept of the object's class that won a cell."""
-        label = self.trial.subject.classes.index(item.label)
-        present = np.flatnonzero(reading.match.contributions[label, : self.top]).tolist()
-        if not present:
-            return {}
-        return dict(zip(present, (method or self.method)(reading, label, present), strict=True))
+        """A map for each concept of the object's class that the photo shows."""
+        explainer = self.rival or Cave(self.trial.subject.classes, method or self.method, self.top)
+        return {i: found.map for i, found in explainer.explain(reading, item.label).items()}
 
 
 def measure_maps(

@@ -3,6 +3,7 @@
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from cave.errors import quoted
+from cave_training.discovery.masking import Masking
 from cave_training.evaluation.conditions import OCCLUSIONS
 from cave_training.evaluation.dictionaries import Extraction
 
@@ -15,7 +16,8 @@ USUAL = (
     "localisation",
     "conservation",
 )
-MEASURES = (*USUAL, "dictionaries", "clusters", "framing", "pose")
+FOR_ANY_METHOD = ("consistency", "localisation", "faithfulness")
+MEASURES = (*USUAL, "dictionaries", "clusters", "framing", "pose", "objects", "faithfulness")
 
 
 class Options(BaseModel):
@@ -32,6 +34,8 @@ class Options(BaseModel):
     concepts: int | None = Field(None, ge=1)
     extraction: Extraction | None = None
     dense: bool = False
+    method: str = "cave"  # or a folder from `discover`
+    masking: tuple[Masking, ...] = ()  # by default the method's own, or else a colour
 
     @property
     def occlusions(self) -> list[str]:

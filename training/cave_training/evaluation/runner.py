@@ -15,19 +15,26 @@ from cave_training.data.dataset import TRAIN, Dataset
 from cave_training.data.masks import read_masks
 from cave_training.data.reader import read_dataset, short_name
 from cave_training.data.source import Source
+from cave_training.discovery.classifiers import MatchingClassifier
+from cave_training.discovery.hu_mcd import HuMcd
+from cave_training.discovery.interface import Cave
+from cave_training.discovery.posthoc import PostHoc
+from cave_training.discovery.runner import load_method
 from cave_training.evaluation import accuracy, attribution, dictionaries, selection
 from cave_training.evaluation.clusters import measure_clusters
 from cave_training.evaluation.conditions import CLEAN, CORRUPTIONS, REMOVALS
 from cave_training.evaluation.context import measure_inside
+from cave_training.evaluation.detection import measure_objects
 from cave_training.evaluation.explanations import MapTrial, measure_conservation, measure_maps
+from cave_training.evaluation.faithfulness import measure_faithfulness
 from cave_training.evaluation.findings import Figure, Findings
-from cave_training.evaluation.options import Options
+from cave_training.evaluation.options import FOR_ANY_METHOD, Options
 from cave_training.evaluation.report import audit
 from cave_training.evaluation.report.document import Report, write_report
 from cave_training.evaluation.subject import BASELINE, BASELINE_FILE, Subject, Trial
 from cave_training.evaluation.viewpoints import measure_pose
 
-NEED_CONCEPTS = ("consistency", "localisation", "conservation", "clusters")
+NEED_CONCEPTS = (*FOR_ANY_METHOD, "conservation", "clusters")
 
 
 def evaluate(
@@ -37,6 +44,7 @@ def evaluate(
     options: Options,
     progress: Progress,
     cad: Path | None = None,
+    work: Path | None = None,
 ) -> Report:
     # Whatever a user can get wrong is checked before the long work starts.
     attribution.find_function(options.attribution)
@@ -46,7 +54,10 @@ def evaluate(
         raise OptionError(f"--cad {cad} is not a folder")
     dataset = selection.align(read_dataset(data, unposed=False), bundle)
     findings = Findings(notes=list(dataset.notes))
-    subject = _subject(Model(bundle, threads=torch.get_num_threads()), options, findings)
+    model, rival = Model(bundle, threads=torch.get_num_threads()), None
+    if options.method != "cave":
+        rival, options = _rival(model, options, findings, work)
+    subject = _subject(model, options, findings)
     trial = selection.make_trial(subject, dataset, options, findings, progress)
     for item in trial.objects:
         if item.masks:
@@ -56,7 +67,7 @@ def evaluate(
     torch.manual_seed(options.seed)
 
     wanted, gallery = set(options.measure), []
-    original = not (options.dense or options.concepts or options.extraction)
+    original = not (options.dense or options.concepts or options.extraction or rival)
     names = {a.name: [c.name for c in a.concepts] for a in bundle.atlas} if original else {}
     predictions = None
     if wanted & {"accuracy", "dictionaries"}:
@@ -72,6 +83,8 @@ def evaluate(
         accuracy.measure_framing(trial, findings)
     if "pose" in wanted:
         measure_pose(trial, findings, bundle)
+    if "objects" in wanted:
+        measure_objects(trial, findings, dataset)
     if "context" in wanted:
         _measure_context(trial, findings)
 
@@ -79,7 +92,7 @@ def evaluate(
         reason = "dense matching has hundreds of Gaussians for each class, and no concepts"
         findings.skipped |= {name: reason for name in NEED_CONCEPTS if name in wanted}
     else:
-        _measure_heatmaps(trial, findings, options, bundle, meshes)
+        _measure_heatmaps(trial, findings, options, bundle, meshes, rival)
         if "clusters" in wanted:
             _measure_clusters(trial, findings, options, bundle, dataset)
 
@@ -98,6 +111,33 @@ def evaluate(
     )
     write_report(out, report, predictions, gallery)
     return report
+
+
+def _rival(
+    model: Model, options: Options, findings: Findings, work: Path | None
+) -> tuple[HuMcd | PostHoc, Options]:
+    """A discovered method, and the options narrowed to its classes and to what it can answer."""
+    for name in ("attribution", "concepts", "extraction", "dense", "top"):
+        if getattr(options, name) != Options.model_fields[name].default:
+            raise OptionError(f"--{name} changes CAVE's concepts, so it cannot go with --method")
+    rival, discovery = load_method(Path(options.method), model, work)
+    known = {name.casefold() for name in discovery.classes}
+    if missing := [name for name in options.classes if name.casefold() not in known]:
+        raise OptionError(
+            f"{options.method} has no concepts of {missing[0]}, only {', '.join(discovery.classes)}"
+        )
+    if not (measures := tuple(name for name in options.measure if name in FOR_ANY_METHOD)):
+        raise OptionError(f"with --method, --measure takes {', '.join(FOR_ANY_METHOD)}")
+    if others := [name for name in options.measure if name not in measures]:
+        findings.skipped[", ".join(others)] = "only CAVE's own concepts have these"
+    own = (rival.masking,) if isinstance(rival, HuMcd) else ()
+    changes = {
+        "method": discovery.options.method + "".join(f" ({m})" for m in own if m != "input"),
+        "measure": measures,
+        "classes": options.classes or tuple(discovery.classes),
+        "masking": options.masking or own,
+    }
+    return rival, options.model_copy(update=changes)
 
 
 def _subject(model: Model, options: Options, findings: Findings) -> Subject:
@@ -142,6 +182,7 @@ def _measure_heatmaps(
     options: Options,
     bundle: Bundle,
     meshes: dict[str, tuple[Mesh, str]],
+    rival: HuMcd | PostHoc | None,
 ) -> None:
     engine, wanted = trial.subject.engine, set(options.measure)
     if bundle.manifest.poses == "none" and "consistency" in wanted:
@@ -150,7 +191,7 @@ def _measure_heatmaps(
     sampled = selection.sample(trial.objects, options.sample, options.seed)
     method = functools.partial(attribution.make_method, engine=engine, network=bundle.network)
     if "consistency" in wanted or "localisation" in wanted:
-        study = MapTrial(trial, sampled, method(options.attribution), options.top)
+        study = MapTrial(trial, sampled, method(options.attribution), options.top, rival)
         surfaces = (
             {name: mesh for name, (mesh, _) in meshes.items()} if "consistency" in wanted else None
         )
@@ -159,6 +200,18 @@ def _measure_heatmaps(
             findings.details["meshes"] = {name: source for name, (_, source) in meshes.items()}
             for condition in options.occlusions:
                 measure_maps(study, findings, condition, surfaces, localise=False)
+    if "faithfulness" in wanted:
+        classes = trial.subject.classes
+        measure_faithfulness(
+            trial,
+            findings,
+            sampled,
+            rival or Cave(classes, method(options.attribution), options.top),
+            rival.classifier
+            if rival
+            else MatchingClassifier(bundle.network(), engine.dictionary, classes),
+            options.masking or ("colour",),
+        )
     if "conservation" in wanted:
         # Vanilla LRP is slow, and two objects of each class already give hundreds of maps.
         study = MapTrial(

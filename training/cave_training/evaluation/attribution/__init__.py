@@ -15,6 +15,7 @@ from cave.engine import Engine, Reading
 from cave.errors import OptionError, quoted
 from cave.graph.network import Network
 from cave_training.evaluation.attribution.torch_model import ConceptModel, TorchNetwork
+from cave_training.network import best_device
 
 Method = Callable[[Reading, int, list[int]], Floats]  # (reading, class, concepts) to (n, H, W)
 
@@ -46,7 +47,7 @@ def find_function(name: str) -> Callable[..., Any] | None:
 def make_method(name: str, engine: Engine, network: Callable[[], Network]) -> Method:
     if (function := find_function(name)) is None:
         return engine.maps
-    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    device = best_device()
     layers = TorchNetwork(network()).to(device).eval()
 
     def method(reading: Reading, label: int, concepts: list[int]) -> Floats:

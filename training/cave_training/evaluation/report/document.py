@@ -65,15 +65,15 @@ def write_report(
         meaning=meaning,
         figure=Figure.model_validate,
         plots={
-            name: _data_uri(plot, "PNG")
+            name: data_uri(plot, "PNG")
             for name, plot in draw_plots(report.figures, report.details).items()
         },
-        gallery=[(mistake.caption, _data_uri(mistake.picture, "JPEG")) for mistake in gallery],
+        gallery=[(mistake.caption, data_uri(mistake.picture, "JPEG")) for mistake in gallery],
     )
     (out / "report.html").write_text(page, "utf-8")
 
 
-def _data_uri(picture: Image.Image, kind: str) -> str:
+def data_uri(picture: Image.Image, kind: str) -> str:
     encoded = io.BytesIO()
     picture.save(encoded, kind, quality=85)
     return f"data:image/{kind.lower()};base64,{base64.b64encode(encoded.getvalue()).decode()}"

@@ -11,6 +11,8 @@ _MEASURES = {
         "baseline": "Accuracy of a linear classifier on the same backbone",
         "calibration_error": "Expected calibration error, in 10 bins",
         "pose": "Viewpoints within 30°, on whole objects, given the box and the class",
+        "objects_precision": "Objects found in whole photos that are labelled, at IoU 0.5",
+        "objects_recall": "Labelled objects that are found in whole photos, at IoU 0.5",
     },
     "Photos of no known class": {
         "rejection": "Photos of no known class that get no label",
@@ -26,6 +28,14 @@ _MEASURES = {
         "coverage": "Object coverage",
         "conservation_median": "Median conservation error of a map",
         "conservation_worst": "Worst conservation error of a map",
+    },
+    "Faithfulness": {
+        "deletion": "Area under C-Deletion (lower is better)",
+        "deletion_random": "Area under C-Deletion in random order",
+        "deletion_gain": "Gain over random order in C-Deletion",
+        "insertion": "Area under C-Insertion (higher is better)",
+        "insertion_random": "Area under C-Insertion in random order",
+        "insertion_gain": "Gain over random order in C-Insertion",
     },
     "Other dictionaries": {
         "dense": "Accuracy with dense matching",
@@ -56,6 +66,9 @@ _CONDITIONS = {
     "parts": "against part masks",
     "mask": "against object masks",
     "box": "against boxes",
+    "input": "input masking",
+    "colour": "masked with a colour",
+    "crop": "cropped and resized",
     "nov-lrp": "NOV-aware LRP",
     "vanilla-lrp": "vanilla ε-LRP",
 }

@@ -1,7 +1,8 @@
 """The report's plots. Each is drawn only if its figures were measured."""
 
 import io
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import matplotlib
@@ -22,11 +23,13 @@ MOST_LETTERED = 30  # classes in a confusion matrix, beyond which its cells are 
 
 def draw_plots(figures: Figures, details: Details) -> dict[str, Image.Image]:
     pictures: dict[str, Image.Image] = {}
-    plots = {
+    plots: dict[str, Callable[[Axes, Figures, Details], None]] = {
         "Accuracy by condition, with 95% intervals": _conditions,
         "Confusion": _confusion,
         "Calibration": _reliability,
         "3D consistency by class": _consistency,
+        "C-Deletion": partial(curves, kind="deletion"),
+        "C-Insertion": partial(curves, kind="insertion"),
         "Relevance conservation": _conservation,
         "Accuracy by the number of concepts": _sweep,
     }
@@ -106,6 +109,18 @@ def _consistency(axes: Axes, figures: Figures, details: Details) -> None:
     axes.set_yticks(range(len(names)), names)
     axes.set(xlim=(0, 1), xlabel="3D-C")
     axes.invert_yaxis()
+
+
+def curves(axes: Axes, figures: Figures, details: Details, kind: str) -> None:
+    for masking, colour in (("input", BLUE), ("colour", ORANGE), ("crop", GREEN)):
+        for suffix, order, style in (("", "by importance", "-"), ("_random", "random", ":")):
+            if (name := f"{kind}{suffix}.{masking}") in figures:
+                found = details["faithfulness"]
+                label = f"{masking}, {order}: {figures[name].value:.2f}"
+                axes.plot(found["shares"], found["curves"][name], style, color=colour, label=label)
+                axes.legend(title="masking, order: area", fontsize=8, title_fontsize=8)
+    done = "deleted" if kind == "deletion" else "inserted"
+    axes.set(xlabel=f"share of pixels {done}", ylabel="accuracy", xlim=(0, 1), ylim=(0, 1.02))
 
 
 def _conservation(axes: Axes, figures: Figures, details: Details) -> None:

@@ -37,9 +37,8 @@ def markdown(rows: list[list[str]]) -> str:
 
 def _setting(report: Report) -> dict[str, Any]:
     """All that tells two runs apart, except their seeds and which measures they took."""
-    options = {
-        k: v for k, v in report.options.items() if k not in ("seed", "measure", "levels", "split")
-    }
+    alike = "seed", "measure", "levels", "split", "masking"
+    options = {"method": "cave"} | {k: v for k, v in report.options.items() if k not in alike}
     recipe = {k: v for k, v in report.recipe.items() if k not in ("seed", "credit", "terms")}
     data = {
         "data": f"{report.data['name']} ({str(report.data['fingerprint'])[:6]})",

@@ -1,0 +1,1 @@
+"""Post-hoc concept methods to compare CAVE with. The service imports none of this."""

@@ -1,0 +1,166 @@
+"""CRAFT, ICE, MCD and PCX, on the last post-ReLU activations of a bundle matched densely."""
+
+import warnings
+from collections.abc import Iterable
+from functools import cached_property
+
+import numpy as np
+import torch
+from sklearn.decomposition import NMF, non_negative_factorization
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.mixture import GaussianMixture
+from torch.nn import functional
+
+from cave import Model
+from cave.arrays import Floats
+from cave.engine import Reading
+from cave.errors import quoted
+from cave.matching import unit
+from cave.photos.box import Box
+from cave.photos.decoding import Photo
+from cave_training.discovery.classifiers import MatchingClassifier
+from cave_training.discovery.interface import Found
+from cave_training.discovery.storage import Tensors
+from cave_training.discovery.subspaces import Subspaces, sparse_subspace_clusters
+from cave_training.errors import DataError
+from cave_training.evaluation.dictionaries import dense
+
+CELLS = 100  # drawn from each photo
+MOST_CLUSTERED = 1000
+CROPS, CROP_SHARE = 6, 64 / 224  # CRAFT's patches of each photo, and their side
+
+
+class PostHoc:
+    """A method says what to collect from a photo, how to fit it, and how to split activations."""
+
+    def __init__(self, model: Model) -> None:
+        self.model, self.dictionary = model, dense(model.bundle).dictionary
+        self.concepts: dict[str, Tensors] = {}
+        self._network = model.bundle.network()
+        projection = self._network.layers[-1]
+        weight, *bias = (self._network.constants[name] for name in projection.inputs[1:])
+        self._weight, self._bias = weight[:, :, 0, 0], bias[0] if bias else 0
+
+    @cached_property
+    def classifier(self) -> MatchingClassifier:
+        return MatchingClassifier(self._network, self.dictionary, self.model.classes)
+
+    def fit(self, name: str, readings: Iterable[Reading], count: int, seed: int) -> None:
+        random, label = np.random.default_rng(seed), self.model.classes.index(name)
+        samples = np.concatenate([self._collect(reading, label, random) for reading in readings])
+        if count > min(len(samples) - 1, samples.shape[1]):
+            raise DataError(
+                f"{quoted(name)} gives {len(samples)} samples of {samples.shape[1]} channels, too "
+                f"few for {count} concepts: give more photos, or lower --concepts"
+            )
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            self.concepts[name] = self._fit(samples, count, random)
+
+    def explain(self, reading: Reading, name: str) -> dict[int, Found]:
+        """A concept's importance is what the class loses when its part of each cell is removed."""
+        label, cells = self.model.classes.index(name), self._cells(reading)
+        strengths, parts = self._split(reading, label, self.concepts[name])
+        # Every third cell is enough for that, and dense matching is slow.
+        some = np.flatnonzero(reading.frame.counted())[::3]
+        whole, *without = (
+            self._payments(cells[some] - part[some], label)[0].mean()
+            for part in (0 * cells, *parts)
+        )
+        coarse = torch.tensor(strengths.reshape(1, -1, *reading.match.winners.shape)).float()
+        maps = functional.interpolate(coarse, reading.image.shape[1:], mode="bilinear")[0].numpy()
+        return {i: Found(m, float(whole - without[i])) for i, m in enumerate(maps) if m.max() > 0}
+
+    def _cells(self, reading: Reading) -> Floats:
+        """(h × w, C): what the projection reads, which is the first activation that is kept."""
+        last = next(iter(reading.forward.activations.values())).numpy()
+        return last.reshape(-1, last.shape[-1])
+
+    def _payments(self, cells: Floats, label: int) -> tuple[Floats, Floats]:
+        """What each cell pays the class under dense matching, and the Gaussian that won it."""
+        cosines = unit(cells @ self._weight.T + self._bias) @ self.dictionary.vectors.T
+        best = cosines.argmax(axis=1)
+        won = self.dictionary.owners[best] == label
+        return won * (cosines.max(axis=1) + 1) / 2, self.dictionary.vectors[best]
+
+    def _collect(self, reading: Reading, label: int, random: np.random.Generator) -> Floats:
+        return random.permutation(self._cells(reading))[:CELLS]
+
+    def _fit(self, samples: Floats, count: int, random: np.random.Generator) -> Tensors:
+        raise NotImplementedError
+
+    def _split(self, reading: Reading, label: int, stored: Tensors) -> tuple[Floats, Floats]:
+        """Each concept's strength in each cell (D, n), and its part of each (D, n, C)."""
+        raise NotImplementedError
+
+
+class Ice(PostHoc):
+    """NMF of single cells."""
+
+    def _fit(self, samples: Floats, count: int, random: np.random.Generator) -> Tensors:
+        nmf = NMF(count, init="nndsvda", random_state=int(random.integers(2**31)))
+        return {"directions": nmf.fit(samples).components_}
+
+    def _split(self, reading: Reading, label: int, stored: Tensors) -> tuple[Floats, Floats]:
+        directions = stored["directions"]
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            weights = non_negative_factorization(
+                self._cells(reading), H=directions, n_components=len(directions), update_H=False
+            )[0].T
+        return weights, weights[..., None] * directions[:, None]
+
+
+class Craft(Ice):
+    """NMF of patches, each enlarged to the canvas and pooled."""
+
+    def _collect(self, reading: Reading, label: int, random: np.random.Generator) -> Floats:
+        view, pooled = reading.view.resize(reading.frame.placed.size), []
+        photo = Photo(view.resize((max(view.width, 64), max(view.height, 64))))
+        sides = (np.array(photo.size) * CROP_SHARE).astype(int)
+        for x, y in random.integers(0, photo.size - sides + 1, (CROPS, 2)).tolist():
+            patch = self.model.engine.read(photo, Box(x, y, x + int(sides[0]), y + int(sides[1])))
+            pooled.append(self._cells(patch).mean(axis=0))
+        return np.array(pooled)
+
+
+class Mcd(PostHoc):
+    """Subspaces of single cells."""
+
+    def _fit(self, samples: Floats, count: int, random: np.random.Generator) -> Tensors:
+        samples = random.permutation(samples)[:MOST_CLUSTERED]
+        clusters = sparse_subspace_clusters(samples, count, int(random.integers(2**31)))
+        spaces = Subspaces.of([samples[clusters == index] for index in np.unique(clusters)])
+        return {"basis": spaces.basis, "owners": spaces.owners}
+
+    def _split(self, reading: Reading, label: int, stored: Tensors) -> tuple[Floats, Floats]:
+        cells = self._cells(reading)
+        parts = Subspaces(stored["basis"], stored["owners"]).parts(cells)[:-1].astype(np.float32)
+        return np.linalg.norm(parts, axis=2) / (np.linalg.norm(cells, axis=1) + 1e-12), parts
+
+
+class Pcx(PostHoc):
+    """Prototypes: a Gaussian mixture over photos, of how relevance is shared among channels."""
+
+    def _collect(self, reading: Reading, label: int, random: np.random.Generator) -> Floats:
+        total = self._relevance(reading, label).sum(axis=0, keepdims=True)
+        return total / max(total.sum(), 1e-12)
+
+    def _fit(self, samples: Floats, count: int, random: np.random.Generator) -> Tensors:
+        seed = int(random.integers(2**31))
+        mixture = GaussianMixture(count, covariance_type="diag", random_state=seed)
+        return {"prototypes": mixture.fit(samples.astype(float)).means_.astype(np.float32)}
+
+    def _split(self, reading: Reading, label: int, stored: Tensors) -> tuple[Floats, Floats]:
+        uses = stored["prototypes"] / (stored["prototypes"].max(axis=1, keepdims=True) + 1e-12)
+        return uses @ self._relevance(reading, label).T, uses[:, None] * self._cells(reading)
+
+    def _relevance(self, reading: Reading, label: int) -> Floats:
+        """(n, C): each cell's payment, split over its channels by the z⁺ rule."""
+        cells = self._cells(reading)
+        payments, winners = self._payments(cells, label)
+        products = cells * (winners @ self._weight).clip(min=0)
+        counted = reading.frame.counted().ravel()
+        paid = payments * counted / counted.sum()
+        return products * (paid / (products.sum(axis=1) + 1e-12))[:, None]
+
+
+POST_HOC: dict[str, type[PostHoc]] = {"craft": Craft, "ice": Ice, "mcd": Mcd, "pcx": Pcx}

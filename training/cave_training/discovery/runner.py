@@ -1,0 +1,153 @@
+"""`cave-train discover`: fit a method to each class, and load it again for `evaluate`."""
+
+import heapq
+import shutil
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+import torch
+from rich.progress import Progress
+from safetensors.torch import load
+
+from cave import Model, OptionError
+from cave.engine import Reading
+from cave.errors import quoted
+from cave.photos.decoding import Photo
+from cave_training.data.dataset import TRAIN, Dataset, Object
+from cave_training.data.reader import read_dataset
+from cave_training.data.source import Source
+from cave_training.discovery import storage
+from cave_training.discovery.classifiers import ResNetClassifier, read_weights
+from cave_training.discovery.hu_mcd import HuMcd
+from cave_training.discovery.posthoc import POST_HOC, PostHoc
+from cave_training.discovery.report import EXAMPLES, Gallery, example, write_pages
+from cave_training.discovery.segments import SamOptions, Segmenter
+from cave_training.discovery.storage import ClassFacts, ConceptFacts, Discovery, Options
+from cave_training.errors import DataError
+from cave_training.evaluation import selection
+from cave_training.evaluation.subject import BASELINE_FILE
+from cave_training.workspace import work_folder
+
+
+def discover(
+    model: Model,
+    data: Source,
+    out: Path,
+    options: Options,
+    progress: Progress,
+    classifier: Path | None = None,
+    work: Path | None = None,
+) -> Discovery:
+    if classifier and options.method != "hu-mcd":
+        raise OptionError(f"{options.method} explains --model, so drop --classifier")
+    dataset = read_dataset(data)
+    own = dataset.classes if classifier else None
+    dataset = dataset if classifier else selection.align(dataset, model.bundle)
+    objects = _objects(dataset, own or model.classes, options)
+    method = _method(model, options, classifier, own, work)
+    out.mkdir(parents=True, exist_ok=True)
+
+    def readings(name: str, doing: str) -> Iterator[Reading]:
+        for item in progress.track(objects[name], description=f"{doing}: {name}"):
+            yield model.engine.read(Photo(item.scene.path), item.box)
+
+    classes, galleries = {}, {}
+    for name in objects:
+        size = options.min_size if isinstance(method, HuMcd) else options.concepts
+        method.fit(name, readings(name, "Fitting"), size, options.seed)
+        classes[name], galleries[name] = _describe(method, name, readings(name, "Describing"))
+    about = {"name": model.name, "version": model.version}
+    discovery = Discovery(options=options, model=about, own_classifier=own, classes=classes)
+    if classifier and classifier.resolve() != (out / storage.CLASSIFIER).resolve():
+        shutil.copyfile(classifier, out / storage.CLASSIFIER)
+    write_pages(out, discovery, galleries)
+    storage.write_discovery(out, discovery, method.concepts)
+    return discovery
+
+
+def load_method(folder: Path, model: Model, work: Path | None) -> tuple[HuMcd | PostHoc, Discovery]:
+    discovery, concepts = storage.read_discovery(folder)
+    own = discovery.own_classifier
+    if not own and discovery.model["version"] != model.version:
+        raise OptionError(
+            f"{folder} was discovered on version {discovery.model['version']} of "
+            f"{discovery.model['name']}: evaluate that model, or run `discover` again"
+        )
+    classifier = folder / storage.CLASSIFIER if own else None
+    method = _method(model, discovery.options, classifier, own, work)
+    method.concepts = concepts
+    return method, discovery
+
+
+def _method(
+    model: Model, options: Options, file: Path | None, classes: list[str] | None, work: Path | None
+) -> HuMcd | PostHoc:
+    if options.method != "hu-mcd":
+        return POST_HOC[options.method](model)
+    weights = read_weights(file) if file else _baseline(model)
+    sam = SamOptions(**options.model_dump(include=set(SamOptions.model_fields)))
+    classifier = ResNetClassifier(weights, classes or model.classes)
+    return HuMcd(classifier, Segmenter(sam, work_folder(work)), options.masking)
+
+
+def _baseline(model: Model) -> dict[str, torch.Tensor]:
+    """The bundle's frozen backbone, with the linear head that was trained beside CAVE."""
+    bundle, prefix = model.bundle, "backbone."
+    if BASELINE_FILE not in bundle.manifest.files:
+        raise OptionError(
+            f"{model.name} holds no linear classifier, as its backbone was trained: "
+            "give a ResNet's weights with --classifier"
+        )
+    head = {f"fc.{key}": value for key, value in load(bundle.read(BASELINE_FILE)).items()}
+    backbone = {
+        name.removeprefix(prefix): torch.tensor(values)
+        for name, values in bundle.weights().items()
+        if name.startswith(prefix)
+    }
+    return backbone | head  # the hub's file has a head of its own
+
+
+def _objects(dataset: Dataset, known: list[str], options: Options) -> dict[str, list[Object]]:
+    spelling = {name.casefold(): name for name in known}
+    objects = {}
+    for wanted in options.classes or dataset.classes:
+        if not (name := spelling.get(wanted.casefold())):
+            raise OptionError(
+                f"the classifier has no class {quoted(wanted)}, only {', '.join(known)}: choose "
+                "among those with --classes, or give your own --model or --classifier"
+            )
+        objects[name] = selection.sample(
+            dataset.objects_in(TRAIN, name), options.sample, options.seed
+        )
+        if not objects[name]:
+            raise DataError(f"the class {quoted(name)} has no object in the train split")
+    return objects
+
+
+def _describe(
+    method: HuMcd | PostHoc, name: str, readings: Iterable[Reading]
+) -> tuple[ClassFacts, Gallery]:
+    importances, photos = defaultdict(list), 0
+    gallery: Gallery = defaultdict(list)
+    for photos, reading in enumerate(readings, 1):
+        for index, found in method.explain(reading, name).items():
+            importances[index].append(found.importance)
+            entry = float(found.map.max()), photos, example(reading, found.map)
+            gallery[index] = heapq.nlargest(EXAMPLES, [*gallery[index], entry])
+    spaces = method.spaces(name) if isinstance(method, HuMcd) else None
+    count = spaces.owners.max() + 1 if spaces else max(importances, default=-1) + 1
+    concepts = [
+        ConceptFacts(importance=np.mean(importances[i] or 0), presence=len(importances[i]) / photos)
+        for i in range(count)
+    ]
+    facts = ClassFacts(photos=photos, concepts=concepts)
+    if spaces and isinstance(method, HuMcd):
+        sizes, weight = method.concepts[name]["sizes"].tolist(), method.weight(name)
+        facts.segments, facts.clusters = sum(sizes), len(sizes)
+        facts.completeness, shares = spaces.completeness(weight), spaces.shares(weight).tolist()
+        for index, concept in enumerate(facts.concepts):
+            concept.segments, concept.share = sizes[index], shares[index]
+            concept.dimensions = int((spaces.owners == index).sum())
+    return facts, gallery

@@ -1,0 +1,86 @@
+"""A discovery on disk: `discovery.json`, and every class's concepts in `concepts.safetensors`."""
+
+import json
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel, ConfigDict, Field
+from safetensors import SafetensorError
+from safetensors.numpy import load_file, save_file
+
+from cave.errors import OptionError, quoted
+from cave_training.discovery.masking import Masking
+from cave_training.discovery.segments import SamOptions
+
+DISCOVERY_VERSION = 1
+FACTS, CONCEPTS, CLASSIFIER = "discovery.json", "concepts.safetensors", "classifier.safetensors"
+Tensors = dict[str, NDArray[Any]]
+
+
+class Options(SamOptions):
+    method: Literal["hu-mcd", "craft", "ice", "mcd", "pcx"] = "hu-mcd"
+    classes: tuple[str, ...] = ()
+    sample: int = Field(400, ge=0)  # objects of each class; 0 is all
+    seed: int = Field(0, ge=0, lt=2**32)
+    concepts: int = Field(20, ge=1)  # not HU-MCD's, which chooses its own number
+    masking: Masking = "input"
+    min_size: int = Field(50, ge=0)
+
+
+class ConceptFacts(BaseModel):
+    importance: float  # its mean local importance, in the photos that show it
+    presence: float
+    segments: int | None = None
+    dimensions: int | None = None
+    share: float | None = None  # HU-MCD's global relevance
+
+
+class ClassFacts(BaseModel):
+    photos: int
+    concepts: list[ConceptFacts]
+    segments: int | None = None
+    clusters: int | None = None
+    completeness: float | None = None
+
+
+class Discovery(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    version: Literal[1] = 1
+    options: Options
+    model: dict[str, str]  # the bundle that framed the photos, and that most methods explain
+    own_classifier: list[str] | None  # its classes, if the folder holds the user's own
+    classes: dict[str, ClassFacts]
+
+
+def write_discovery(folder: Path, discovery: Discovery, concepts: dict[str, Tensors]) -> None:
+    flat = {
+        f"{label}/{key}": np.ascontiguousarray(values)
+        for label, name in enumerate(discovery.classes)
+        for key, values in concepts[name].items()
+    }
+    save_file(flat, folder / CONCEPTS)
+    (folder / FACTS).write_text(discovery.model_dump_json(indent=1) + "\n", "utf-8")
+
+
+def read_discovery(folder: Path) -> tuple[Discovery, dict[str, Tensors]]:
+    try:
+        content = json.loads((folder / FACTS).read_bytes())
+        if (version := content["version"]) != DISCOVERY_VERSION:
+            raise OptionError(
+                f"{folder / FACTS} has version {quoted(version)}, and this release reads "
+                f"{DISCOVERY_VERSION}: upgrade cave-xai"
+            )
+        discovery, flat = Discovery.model_validate(content), load_file(folder / CONCEPTS)
+    except (OSError, ValueError, KeyError, TypeError, SafetensorError):
+        raise OptionError(
+            f"--method is {quoted(folder, 200)}: give cave, or a whole folder that "
+            "`cave-train discover` wrote"
+        ) from None
+    concepts: dict[str, Tensors] = {name: {} for name in discovery.classes}
+    for key, values in flat.items():
+        label, _, kind = key.partition("/")
+        concepts[list(discovery.classes)[int(label)]][kind] = values
+    return discovery, concepts

@@ -1,0 +1,87 @@
+"""C-Deletion and C-Insertion: do the concepts called important drive the decision?"""
+
+import zlib
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+
+import numpy as np
+
+from cave.arrays import Bools, Floats, Ints
+from cave.engine import Reading
+from cave_training.data.dataset import Object
+from cave_training.discovery.interface import Classifier, Explainer, Found
+from cave_training.discovery.masking import Masking
+from cave_training.evaluation.conditions import CLEAN
+from cave_training.evaluation.findings import Findings, average
+from cave_training.evaluation.subject import Trial
+
+SHARES = np.linspace(0, 1, 51)  # of the photo's pixels
+FAINTEST = 0.25  # of a map's peak; a pixel under that in every map belongs to no concept
+MOST_STEPS = 8  # with more concepts, a step takes several
+
+
+def measure_faithfulness(
+    trial: Trial,
+    findings: Findings,
+    objects: Sequence[Object],
+    explainer: Explainer,
+    classifier: Classifier,
+    maskings: Sequence[Masking],
+) -> None:
+    curves = defaultdict(list)
+    for item, _, reading in trial.readings(objects, CLEAN, "Deleting and inserting"):
+        found = explainer.explain(reading, item.label)
+        x0, y0, x1, y1 = reading.frame.placed
+        photo = np.zeros(reading.image.shape[1:], bool)
+        photo[y0:y1, x0:x1] = True
+        owners = assign_pixels(found, photo)
+        ranked = [i for i in sorted(found, key=lambda i: -found[i].importance) if i in owners]
+        random = np.random.default_rng([trial.conditions.seed, zlib.crc32(repr(item.key).encode())])
+        for masking in maskings:
+            right = partial(_right, classifier, reading, item.label, masking)
+            for suffix, order in (("", ranked), ("_random", random.permutation(ranked).tolist())):
+                deletion, insertion = trace_curves(owners, photo, order, right)
+                curves[f"deletion{suffix}.{masking}"].append(deletion)
+                curves[f"insertion{suffix}.{masking}"].append(insertion)
+
+    areas = {name: np.trapezoid(values, SHARES) for name, values in curves.items()}
+    for masking in maskings:
+        for kind, sign in (("deletion", -1), ("insertion", 1)):
+            lead = areas[f"{kind}.{masking}"] - areas[f"{kind}_random.{masking}"]
+            areas[f"{kind}_gain.{masking}"] = sign * lead
+    findings.figures |= {name: average(values) for name, values in areas.items()}
+    findings.details["faithfulness"] = {
+        "shares": SHARES.tolist(),
+        "curves": {name: np.mean(values, axis=0).tolist() for name, values in curves.items()},
+    }
+
+
+def assign_pixels(found: Mapping[int, Found], photo: Bools) -> Ints:
+    """(H, W): each pixel's strongest concept, with every map scaled to its own peak; or -1."""
+    levels = [each.map / max(float(each.map.max()), 1e-30) for each in found.values()]
+    best = np.argmax([np.full(photo.shape, FAINTEST), *levels], axis=0)
+    return np.where(photo, np.array([-1, *found])[best], -1)
+
+
+def trace_curves(
+    owners: Ints, photo: Bools, order: Sequence[int], right: Callable[[Bools], Bools]
+) -> tuple[Floats, Floats]:
+    """Whether the answer is right, at each of `SHARES`, as concepts go and as they come.
+
+    The pixels of no concept are the last step. Between steps, the curves are straight lines.
+    """
+    counts = np.unique(np.ceil(np.linspace(0, len(order), MOST_STEPS + 1)).astype(int))[1:]
+    steps = [np.isin(owners, order[:count]) for count in counts]
+    steps = [step for step in steps if step.sum() < photo.sum()]
+    hits = right(np.array([photo, *(photo & ~step for step in steps), *steps]))
+    shares = [0, *(step.sum() / photo.sum() for step in steps), 1]
+    deletion, insertion = [*hits[: len(steps) + 1], 0], [0, *hits[len(steps) + 1 :], hits[0]]
+    return np.interp(SHARES, shares, deletion), np.interp(SHARES, shares, insertion)
+
+
+def _right(
+    classifier: Classifier, reading: Reading, name: str, masking: Masking, kept: Bools
+) -> Bools:
+    logits = classifier.logits(reading, kept, masking)
+    return (logits.argmax(axis=1) == classifier.classes.index(name)) & logits.any(axis=1)
