@@ -135,6 +135,7 @@ def test_from_a_photo_to_its_concepts_another_class_a_box_and_saved_files(visit,
     page.get_by_label("Why not another class?").select_option("tvmonitor")
     expect(page.locator("h3")).to_contain_text("Why not tvmonitor?")
     settle(page)
+    expect(page.get_by_label("Why not another class?")).to_have_value("tvmonitor")
     area = page.locator(PHOTO).bounding_box()
     zoom = min(area["width"] / 741, area["height"] / 500)
     centre = np.array([area["x"] + area["width"] / 2, area["y"] + area["height"] / 2])
@@ -179,11 +180,13 @@ def test_a_phone_in_the_dark_gets_plain_messages_and_the_atlas(visit, service):
     page = visit(service, [415], color_scheme="dark", **options)
     expect(page.get_by_text("Take a photo")).to_be_visible()
     upload(page, b"no photo at all")
+    expect(page.locator("#message")).to_contain_text("photo.jpg: ")
     expect(page.locator("#message")).to_contain_text("not a supported image format")
     upload(page, encode(Image.new("RGB", (300, 200), "blue"), "TIFF"))  # Chromium cannot show one
     settle(page)
     expect(page.locator(".verdict h2")).to_contain_text("none of the model's classes")
-    expect(page.locator("#message")).to_be_hidden()
+    for selector in ("#message", ".bar", MESH):
+        expect(page.locator(selector)).to_be_hidden()
     assert pixels(page, PHOTO).shape == (683, 1024, 3)
     assert page.evaluate("document.documentElement.scrollWidth") == 360
 

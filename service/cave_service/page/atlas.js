@@ -8,7 +8,7 @@ import { MeshView } from "./mesh.js";
 
 const FIGURES = {
   Importance: "is how much a concept adds to its class's score in the training photos where it is strong (the 90th percentile).",
-  Presence: "is the share of the class's test objects in which the concept is found at all.",
+  Presence: "is the share of the class's val objects in which the concept is found at all.",
   "3D-C": "is how surely a concept lands on the same place from every viewpoint, from 0 to 1, and is left out for one found in under half of the objects.",
 };
 

@@ -7,6 +7,9 @@ import { PhotoView } from "./photo.js";
 
 export const AT_FIRST = 5; // concepts shown together
 const CLASS_BUTTONS = 4;
+const LEGEND =
+  "A name says where a concept lies, not what it means: “near” is partly on that part, and a letter tells twins apart. " +
+  "A score is about the share of the picture that matched; how sure the model is depends on its lead over the others.";
 
 const ranked = (answer) => Object.keys(answer.logits).sort((a, b) => answer.logits[b] - answer.logits[a]);
 
@@ -19,7 +22,7 @@ export function scoreLine(answer) {
   const { target, logits, label } = answer;
   const [best] = ranked(answer);
   if (!logits[best]) return "Nothing here matched any concept of any class.";
-  if (!logits[target]) return `Why not ${target}? Nothing here matched any of its concepts.`;
+  if (!logits[target]) return `Why not ${target}? Nothing here matched any of its concepts, so it scores 0, against ${logits[best].toFixed(3)} for ${best}.`;
   const [score, most] = [logits[target], logits[best]].map((value) => (value < 0.0005 ? "under 0.001" : value.toFixed(3)));
   if (target !== best) return `Why not ${target}? Its concepts add up to ${score}, against ${most} for ${best}.`;
   if (label === null) return `The nearest is ${target}, at ${score}, but no match is clear enough for a label.`;
@@ -62,7 +65,7 @@ export class Explanation {
     Object.assign(this, { answer, box, atlas: null });
     const [verdict, remark] = headline(answer, box);
     this.title.replaceChildren(verdict, " ", element("small", {}, remark));
-    this.about.textContent = `A name says where a concept lies on the object, not what it means. ${provenance(answer)}`;
+    this.about.textContent = `${LEGEND} ${provenance(answer)}`;
     this.spotlight.clear();
     this.#showClasses();
     this.#showScore();
@@ -73,7 +76,8 @@ export class Explanation {
 
   add({ maps, atlas }) {
     if (maps) this.photo.maps = maps;
-    if (atlas) this.mesh.load((this.atlas = atlas).mesh, this.answer.concepts.length ? this.answer.pose : null);
+    if (atlas) this.atlas = atlas;
+    if (atlas && !this.#blank) this.mesh.load(atlas.mesh, this.answer.concepts.length ? this.answer.pose : null);
     this.#light();
   }
 
@@ -81,15 +85,19 @@ export class Explanation {
     return this.spotlight.concept ? [this.spotlight.concept] : this.answer.concepts.slice(0, AT_FIRST);
   }
 
+  get #blank() {
+    return this.answer.label === null && !this.answer.concepts.length;
+  }
+
   #showClasses() {
     const { logits, probabilities, target, label } = this.answer;
     const names = ranked(this.answer);
-    const first = names.filter((name, rank) => rank < 2 || (rank < CLASS_BUTTONS && logits[name] > 0) || name === target);
+    const first = names.filter((name, rank) => !rank || (rank < CLASS_BUTTONS && logits[name] > 0) || (name === target && !this.onTarget));
     // Probabilities assume one of the classes, so they would mislead beside "nothing known".
     const text = (name) => (label === null ? name : `${name} ${percent(probabilities[name])}`);
     const hadFocus = this.classes.contains(document.activeElement);
     const buttons = first.map((name) => {
-      const state = { "aria-pressed": name === target, disabled: !this.onTarget && name !== target };
+      const state = { "aria-pressed": name === target && !this.#blank, disabled: !this.onTarget && name !== target };
       const title = name === label ? `Why ${name}?` : `Why not ${name}?`;
       return element("button", { type: "button", title, onclick: () => this.onTarget?.(name), ...state }, text(name));
     });
@@ -100,8 +108,9 @@ export class Explanation {
       element("option", { value: "", hidden: true }, "Why not…"),
       ...others.map((name) => element("option", { value: name }, text(name))),
     );
+    if (others.includes(target)) menu.value = target;
     this.classes.replaceChildren(...buttons, others.length && this.onTarget ? menu : "");
-    if (hadFocus) buttons[first.indexOf(target)].focus();
+    if (hadFocus) (buttons[first.indexOf(target)] ?? menu).focus();
   }
 
   #showScore() {
@@ -124,8 +133,9 @@ export class Explanation {
     this.photo.paint(shown);
     this.mesh.paint(shown);
     const what = lit ? `“${lit.name}”` : `the strongest ${shown.length > 1 ? `${shown.length} concepts` : "concept"}`;
-    const view = this.mesh.flat ? "in the object's box" : answer.pose ? "from about the photo's viewpoint" : "in 3D";
+    const view = this.mesh.flat ? "in the object's box" : `${answer.pose ? "from a guessed viewpoint" : "in 3D"}. Drag to turn it.`;
     this.captions[0].textContent = shown.length ? `The pixels behind ${what}` : "The photo";
+    this.captions[1].parentNode.hidden = this.#blank;
     this.captions[1].textContent = shown.length ? `The usual place, ${view}` : `No concept of ${answer.target} to show`;
     this.examples.show(lit, (c) => (atlas?.concepts[c.index].examples ? this.examplesOf(answer.target, c.index) : null));
   }

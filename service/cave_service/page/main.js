@@ -5,7 +5,7 @@ import { Atlas } from "./atlas.js";
 import { element, percent } from "./dom.js";
 import { Explanation } from "./explanation.js";
 import { listenForPhotos, pictureOf } from "./intake.js";
-import { readMaps } from "./photo.js";
+import { LEAST_BOX, readMaps } from "./photo.js";
 import { savePage, savePicture } from "./saving.js";
 
 const $ = (selector) => document.querySelector(selector);
@@ -61,7 +61,12 @@ function look(subject, box = null, target = null) {
       throw new api.Refusal(`This file is over the service's limit of ${model.limits.max_bytes / 1e6} MB.`, 413);
     }
     const options = { box, target, concepts: model.concepts, pose: true, model: model.version };
-    const answer = await stage("Reading the photo…", api.classify(subject.file, options, signal));
+    const answer = await stage("Reading the photo…", api.classify(subject.file, options, signal)).catch((error) => {
+      if (subject !== photo && [413, 415, 422].includes(error.status)) error.message = `${subject.file.name}: ${error.message}`;
+      throw error;
+    });
+    // Stray matches would pass for an explanation, so they wait until a class is asked about.
+    if (answer.label === null && !target) [answer.concepts, options.concepts] = [[], 0];
     subject.image ??= await stage("Reading the photo…", pictureOf(subject.file, answer.image, signal));
     showAnswer(subject, answer, box);
 
@@ -97,7 +102,7 @@ function setExplained(answer) {
 
 function showObjects() {
   const choices = [{ text: "Whole photo", box: null }];
-  for (const { label, confidence, box } of photo.objects ?? []) choices.push({ text: `${label} ${percent(confidence)}`, box });
+  for (const { label, confidence, box } of photo.objects ?? []) choices.push({ text: `Only the ${label} (${percent(confidence)})`, box });
   const outline = (box) => () => {
     view.photo.box = box;
     view.photo.draw();
@@ -143,7 +148,9 @@ $("#save-page").onclick = () => attempt(() => savePage(view, explained, stem()))
 $("#retry").onclick = () => retry();
 $("#box").onsubmit = (event) => {
   event.preventDefault();
-  look(photo, [0, 1, 2, 3].map((at) => event.target.elements[at].valueAsNumber));
+  const box = [0, 1, 2, 3].map((at) => event.target.elements[at].valueAsNumber);
+  if (Math.min(box[2] - box[0], box[3] - box[1]) >= LEAST_BOX) look(photo, box);
+  else say(`Right must be at least ${LEAST_BOX} pixels more than Left, and Bottom than Top.`);
 };
 $("#key").onsubmit = (event) => {
   event.preventDefault();

@@ -5,12 +5,23 @@ import { Raster } from "./raster.js";
 
 const USUAL = { azimuth: -40, elevation: 20, theta: 0 };
 const BARE = [218, 218, 218];
-const FLOOR = 0.2; // of a concept's peak; under it a face stays bare
+const [BRIGHT, PAINTED] = [0.3, 0.7]; // shares of a concept's relevance, from its densest face down
 const KEYS = { ArrowLeft: [1, 0], ArrowRight: [-1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
+
+// Each face's paint, which is full from 1. Scaled by the peak, one hot sliver would hide the bulk.
+function levelsOf(values, areas) {
+  const order = values.map((_, face) => face).sort((a, b) => values[b] - values[a]);
+  let sum = 0;
+  const sums = order.map((face) => (sum += values[face] * areas[face]));
+  const [top, cut] = [BRIGHT, PAINTED].map((share) => values[order[sums.findIndex((s) => s >= share * sum)]]);
+  const floor = Math.min(cut, top / 2);
+  return values.map((value) => (value - floor) / (top - floor || 1));
+}
 
 export class MeshView {
   #shown = [];
   #waiting = false;
+  #levels = new WeakMap();
 
   constructor() {
     this.canvas = element("canvas", { tabIndex: 0, role: "img" });
@@ -75,7 +86,10 @@ export class MeshView {
     const taken = [];
     for (const [concept, crowd] of crowds) {
       // A badge goes where most of its paint shows, clear of the other badges.
-      const squares = [...crowd].sort((a, b) => b[1] - a[1]).map(([at]) => [at % columns, Math.floor(at / columns)]);
+      const steps = [-2, -1, 0, 1, 2];
+      const around = (at) => steps.flatMap((y) => steps.map((x) => crowd.get(at + y * columns + x) ?? 0)).reduce((a, b) => a + b);
+      const scored = [...crowd].map(([at, own]) => [at, own * around(at)]);
+      const squares = scored.sort((a, b) => b[1] - a[1]).map(([at]) => [at % columns, Math.floor(at / columns)]);
       const place = squares.find(([x, y]) => taken.every(([u, v]) => Math.hypot(x - u, y - v) >= 2));
       if (!place) continue;
       taken.push(place);
@@ -84,13 +98,16 @@ export class MeshView {
   }
 
   #paints(shown) {
-    const rows = shown.map((concept) => ({ concept, tint: rgb(concept.colour), ...this.mesh.concepts[concept.index] }));
+    const rows = shown.map((concept) => {
+      const stored = this.mesh.concepts[concept.index];
+      if (!this.#levels.has(stored)) this.#levels.set(stored, levelsOf(stored.values, this.raster.areas));
+      return { concept, tint: rgb(concept.colour), values: this.#levels.get(stored) };
+    });
     return this.mesh.faces.map((_, face) => {
       const best = rows.reduce((a, b) => (b.values[face] > a.values[face] ? b : a), rows[0]);
-      const value = best?.values[face] ?? 0;
-      if (value <= FLOOR) return { colour: BARE };
-      const strength = Math.min(1, (value - FLOOR) / 0.4);
-      return { colour: BARE.map((bare, i) => bare + strength * (best.tint[i] - bare)), concept: best.concept, value };
+      const value = Math.min(1, best?.values[face] ?? 0);
+      if (value <= 0) return { colour: BARE };
+      return { colour: BARE.map((bare, i) => bare + Math.sqrt(value) * (best.tint[i] - bare)), concept: best.concept, value };
     });
   }
 

@@ -4,7 +4,7 @@ import { canvasOf, drawBadge, element, loadImage, rgb } from "./dom.js";
 
 const LONGEST = 1024; // the canvas's long side, so that small photos get sharp badges
 const MAP_SIDE = 320; // maps are smooth, so they are tinted small
-const LEAST_BOX = 16; // the service's smallest, in the photo's pixels
+export const LEAST_BOX = 16; // the service's smallest, in the photo's pixels
 
 // For each concept's index, its map scaled to 0..1 by a high percentile, as in the service's overlay.
 export async function readMaps({ concepts, region }) {

@@ -21,11 +21,12 @@ export class Raster {
     const radius = centred.reduce((most, vertex) => Math.max(most, Math.hypot(...vertex)), 1e-9);
     this.vertices = centred.map((vertex) => vertex.map((value) => value / radius));
     this.faces = faces;
-    this.normals = faces.map(([a, b, c]) => {
+    const crosses = faces.map(([a, b, c]) => {
       const [u, v] = [b, c].map((corner) => mix(this.vertices[corner], 1, this.vertices[a], -1));
-      const cross = [0, 1, 2].map((i) => u[(i + 1) % 3] * v[(i + 2) % 3] - u[(i + 2) % 3] * v[(i + 1) % 3]);
-      return cross.map((value) => value / (Math.hypot(...cross) || 1));
+      return [0, 1, 2].map((i) => u[(i + 1) % 3] * v[(i + 2) % 3] - u[(i + 2) % 3] * v[(i + 1) % 3]);
     });
+    this.areas = crosses.map((cross) => Math.hypot(...cross) / 2);
+    this.normals = crosses.map((cross, face) => cross.map((value) => value / (2 * this.areas[face] || 1)));
     // Turning must not change the scale, so it suits the widest and tallest that the mesh gets.
     this.girth = this.vertices.reduce((most, [x, y]) => Math.max(most, Math.hypot(x, y)), 1e-9);
     this.height = this.vertices.reduce((most, [, , z]) => Math.max(most, Math.abs(z)), 0);

@@ -43,7 +43,9 @@ export async function savePicture(view, stem) {
   shown.forEach((concept, rank) => {
     const [left, y] = [margin + 440 * (rank % 3), 798 + 46 * Math.floor(rank / 3)];
     drawBadge(context, left + 17, y, 17, concept);
-    write(`${concept.name}, ${percent(concept.share)}`, left + 44, y, 24, undefined, 385);
+    const text = `${concept.name}, ${percent(concept.share)}`;
+    const lines = text.length > 32 ? text.match(/\S.{0,43}(?=\s|$)|\S{44}/gu) : [text];
+    lines.forEach((line, at) => write(line, left + 44, y + 18 * at - 9 * (lines.length - 1), text.length > 32 ? 16 : 24, undefined, 385));
   });
   write(provenance(answer), margin, canvas.height - 36, 18, "#585d66");
   download(await new Promise((resolve) => canvas.toBlob(resolve)), `${stem}.why.png`);
