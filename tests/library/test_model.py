@@ -44,7 +44,6 @@ def test_the_relevance_lies_on_the_motorbike(model):
     assert total[y0:y1, x0:x1].sum() > 0.85 * total.sum()  # the box is 67% of the photo
 
 
-@pytest.mark.xfail(reason="the built-in model seldom tells front from rear", strict=True)
 def test_a_mirrored_photo_has_a_mirrored_viewpoint(model):
     mirrored = motorbike().transpose(Image.Transpose.FLIP_LEFT_RIGHT)
     right, left = (model.classify(photo, pose=True).pose for photo in (motorbike(), mirrored))

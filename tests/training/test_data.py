@@ -88,6 +88,8 @@ def test_radians_and_other_encodings_are_not_guessed_at(read):
             "image,class,azimuth,elevation\n"
             + "".join(f"p/a.png,car,{i / 2},0.1\n" for i in range(12))
         )
+    few = read("image,class,azimuth,elevation\np/a.png,car,1.57,0.1\np/b.png,car,3.14,0\n")
+    assert "line 3: the largest azimuth is 3.14" in few.notes[0] and not read(CLEAN).notes
     with pytest.raises(DataError, match="UTF-8"):
         read(CLEAN, "cp1252")
 

@@ -32,11 +32,18 @@ def write_card(manifest: Manifest) -> str:
         if "imported_from" in data
         else ""
     )
-    unchecked = (
-        ""
+    strangers = (
+        "A photo of anything else should get no label, but some get one."
         if any(data["backgrounds"].values())
-        else "- There were no background photos, so the recognition threshold was set from the\n"
-        "  training objects' scores alone, and photos of other things may well get a label.\n"
+        else "There were no background photos, so the recognition threshold\n"
+        "  comes from the objects' scores alone, and most other things will get a confident label."
+    )
+    places = (
+        "in the object's box, not what it means."
+        if manifest.poses == "none"
+        else "on the class's mesh, not what it means.\n"
+        "- 3D consistency rises on coarser meshes, so compare it only between models on the same "
+        "mesh."
     )
     patches = (
         "\nThe atlas holds small patches of the `train` photos, and the service shows them.\n"
@@ -73,11 +80,10 @@ Measured on `val` by `cave-train`, in the runtime that serves the model
 
 ## Limits
 
-- It knows only these classes. A photo of anything else should get no label, but some get one.
+- It knows only these classes. {strangers}
 - `val` comes from the same source as `train`. Run `cave-train evaluate` on your own photos.
-- A concept's name says where it lies on the class's mesh, not what it means.
-- 3D consistency rises on coarser meshes, so compare it only between models on the same mesh.
-{unchecked}"""
+- A concept's name says where it lies {places}
+"""
 
 
 def _plain(text: str) -> str:

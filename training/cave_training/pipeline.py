@@ -224,8 +224,9 @@ def _halved(weights: dict[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
 def _census(dataset: Dataset) -> str:
     train, held_out, val = (len(dataset.objects_in(split)) for split in (TRAIN, HELD_OUT, VAL))
     posed = sum(item.pose is not None for item in dataset.objects_in(TRAIN))
+    unchecked = ", so it will give a label to most other things too"
     return (
         f"{len(dataset.classes)} classes: {train} objects to fit ({posed} with a viewpoint), "
         f"{held_out} to calibrate and {val} to measure; "
-        f"{len(dataset.backgrounds)} background photos"
+        f"{len(dataset.backgrounds)} background photos{'' if dataset.backgrounds else unchecked}"
     )

@@ -4,7 +4,7 @@ import io
 from dataclasses import dataclass, field
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageDraw
 
 from cave.bundle.atlas import EXAMPLE_SIDE
 from cave.engine import Reading
@@ -13,13 +13,14 @@ from cave.photos.decoding import Photo
 from cave_training.data.dataset import Object, Scene
 
 REACH = 0.2  # of the object's long side, on each side of the concept's best cell
+RING = 13  # px, the radius of the mark on that cell
 
 
 @dataclass
 class Examples:
     """For one concept: its best place in each photo."""
 
-    places: dict[Scene, tuple[float, Box]] = field(default_factory=dict)
+    places: dict[Scene, tuple[float, Box, tuple[float, float]]] = field(default_factory=dict)
 
     def offer(self, item: Object, reading: Reading, label: int, concept: int) -> None:
         cells = reading.match.cells(label, concept)
@@ -29,7 +30,8 @@ class Examples:
         centre = reading.frame.cell_centres().reshape(-1, 2)[cosines.argmax()]
         side = max(1, min(round(2 * REACH * max(item.box.size)), *item.scene.size))
         x, y = (centre - side / 2).clip(0, np.subtract(item.scene.size, side)).astype(int).tolist()
-        place = float(cosines.max()), Box(x, y, x + side, y + side)
+        u, v = ((centre - (x, y)) / side * EXAMPLE_SIDE).tolist()
+        place = float(cosines.max()), Box(x, y, x + side, y + side), (u, v)
         self.places[item.scene] = max(place, self.places.get(item.scene, place))
 
     def strip(self, most: int) -> tuple[int, bytes]:
@@ -39,7 +41,11 @@ class Examples:
             return 0, b""
         strip, encoded = Image.new("RGB", (EXAMPLE_SIDE * len(best), EXAMPLE_SIDE)), io.BytesIO()
         for rank, scene in enumerate(best):
-            patch = Photo(scene.path).crop(self.places[scene][1], (EXAMPLE_SIDE, EXAMPLE_SIDE))
+            _, box, spot = self.places[scene]
+            patch = Photo(scene.path).crop(box, (EXAMPLE_SIDE, EXAMPLE_SIDE))
+            # Near the photo's edge the cell is far from the patch's centre.
+            ImageDraw.Draw(patch).circle(spot, RING, outline="black", width=4)
+            ImageDraw.Draw(patch).circle(spot, RING - 1, outline="white", width=2)
             strip.paste(patch, (rank * EXAMPLE_SIDE, 0))
         strip.save(encoded, "JPEG", quality=85)
         return len(best), encoded.getvalue()

@@ -44,6 +44,8 @@ def check(
         print(printable(f"{name:<{widest}}  {'  '.join(cells)}".rstrip()))
     for note in dataset.notes:
         print(printable(note))
+    if dataset.objects_in("train") and not dataset.objects_in("val"):
+        print("No val split: run will set some photos of each class aside for it.")
     if dataset.objects_in("train") and (wanted := needing(dataset, "labelled")):
         names = ", ".join(sorted({item.label for item in wanted}))
         print(printable(f"No viewpoints for {names}: run will estimate them, or add --poses none."))

@@ -51,7 +51,7 @@ def inspect_dataset(source: Source, unposed: bool = True) -> tuple[Dataset, list
     if not (rows or listing.problems):
         raise DataError(f"{source.path} has no rows of objects")
     objects = reader.read(rows, reader.object)
-    reader.check_angles()
+    doubts = reader.check_angles()
     backgrounds = reader.read(listing.backgrounds, reader.background)
     ignored = defaultdict(list)
     for photo, box in reader.read(listing.ignored, reader.ignored):
@@ -66,7 +66,7 @@ def inspect_dataset(source: Source, unposed: bool = True) -> tuple[Dataset, list
             objects.append(item)
     notes = tuple(f"{count} {what}" for what, count in listing.notes.items())
     found = Dataset(listing.root, tuple(objects), tuple(backgrounds), dict(ignored))
-    return replace(found, layout=listing.layout, notes=notes), listing.problems
+    return replace(found, layout=listing.layout, notes=notes + doubts), listing.problems
 
 
 def short_name(path: Path) -> str:
@@ -166,13 +166,16 @@ class _Reader:
             self._azimuths.append((abs((pose.azimuth + 180) % 360 - 180), row))
         return item
 
-    def check_angles(self) -> None:
-        if len(self._azimuths) >= 10:
+    def check_angles(self) -> tuple[str, ...]:
+        """A few small azimuths may be frontal views, so they are returned as a doubt."""
+        if self._azimuths:
             largest, row = max(self._azimuths, key=lambda each: each[0])
             if 0 < largest <= 2 * math.pi:
-                self.problems.append(
-                    str(row.error(f"the largest azimuth is {row.text('azimuth')}, {_RADIANS}"))
-                )
+                text = str(row.error(f"the largest azimuth is {row.text('azimuth')}, {_RADIANS}"))
+                if len(self._azimuths) < 10:
+                    return (f"Check {text}.",)
+                self.problems.append(text)
+        return ()
 
     def ignored(self, row: Row) -> tuple[Path, Box]:
         return self._path(row), parse_box(row.numbers("x0", "y0", "x1", "y1") or ())
