@@ -64,6 +64,7 @@ class Concept:
     contribution: float
     share: float
     box: Box
+    lead: float = field(default=0.0, kw_only=True)
 
 
 @dataclass(frozen=True)

@@ -30,6 +30,11 @@ class Reading:
     match: Match
     seconds: dict[str, float]  # by stage
 
+    def lead(self, label: int, concept: int) -> float:
+        """The mean lead of a concept's cells over the best of any other class, or background."""
+        _, cosines, rivals = self.forward.nearest
+        return float((cosines - rivals.clip(min=-1))[self.match.cells(label, concept)].mean())
+
 
 @dataclass(frozen=True)
 class Engine:

@@ -233,6 +233,7 @@ class Model:
                 contribution=float(contributions[index]),
                 share=float(contributions[index] / contributions.sum()),
                 box=reading.frame.bounds(reading.match.cells(label, index)),
+                lead=reading.lead(label, index),
             )
             for index in np.argsort(-contributions, kind="stable")[:count].tolist()
             if contributions[index] > 0

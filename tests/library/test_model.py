@@ -38,6 +38,17 @@ def test_a_real_motorbike_is_recognised_and_explained(model, box):
     assert [(c.id, c.box) for c in short.concepts] == [(c.id, c.box) for c in answer.concepts]
 
 
+def test_a_lead_is_over_the_best_of_the_other_classes(model):
+    reading = model.engine.read(Photo(motorbike()), Box(*MOTORBIKE_BOX))
+    features = reading.forward.features[:, reading.frame.counted()]
+    cosines = model.engine.dictionary.vectors @ (features / np.linalg.norm(features, axis=0))
+    first = model.classes.index("motorbike") * 20
+    rivals = np.delete(cosines, range(first, first + 20), axis=0).max(axis=0)
+    for concept in model.classify(motorbike(), box=MOTORBIKE_BOX).concepts:
+        won = cosines.argmax(axis=0) == first + concept.index
+        assert concept.lead == pytest.approx((cosines.max(axis=0) - rivals)[won].mean(), abs=1e-4)
+
+
 def test_the_relevance_lies_on_the_motorbike(model):
     answer = model.explain(motorbike())
     total, (x0, y0, x1, y1) = sum(concept.heatmap for concept in answer.concepts), MOTORBIKE_BOX

@@ -20,6 +20,7 @@ class Concept(BaseModel):
     contribution: float = Field(description="A class's contributions add up to its logit.")
     share: float = Field(description="The contribution over the logit.")
     box: Corners = Field(description="Holds the cells that the concept won.")
+    lead: float = Field(description="Those cells' mean lead in cosine over any other class.")
 
 
 class FoundObject(BaseModel):

@@ -16,6 +16,7 @@ class Found(NamedTuple):
 
     map: Floats  # H, W, on the canvas
     importance: float  # to the class's logit, here
+    lead: float | None = None  # over the other classes; only CAVE has one
 
 
 class Classifier(Protocol):
@@ -43,4 +44,7 @@ class Cave:
         if not present:
             return {}
         maps = self.attribute(reading, label, present)
-        return {i: Found(m, float(contributions[i])) for i, m in zip(present, maps, strict=True)}
+        return {
+            i: Found(values, float(contributions[i]), reading.lead(label, i))
+            for i, values in zip(present, maps, strict=True)
+        }

@@ -10,7 +10,7 @@ import numpy as np
 from cave.arrays import Bools, Floats, Ints
 from cave.engine import Reading
 from cave_training.data.dataset import Object
-from cave_training.discovery.interface import Classifier, Explainer, Found
+from cave_training.discovery.interface import Cave, Classifier, Explainer, Found
 from cave_training.discovery.masking import Masking
 from cave_training.evaluation.conditions import CLEAN
 from cave_training.evaluation.findings import Findings, average
@@ -38,9 +38,12 @@ def measure_faithfulness(
         owners = assign_pixels(found, photo)
         ranked = [i for i in sorted(found, key=lambda i: -found[i].importance) if i in owners]
         random = np.random.default_rng([trial.conditions.seed, zlib.crc32(repr(item.key).encode())])
+        orders = {"": ranked, "_random": random.permutation(ranked).tolist()}
+        if isinstance(explainer, Cave):
+            orders["_by_lead"] = sorted(ranked, key=lambda i: -(found[i].lead or 0))
         for masking in maskings:
             right = partial(_right, classifier, reading, item.label, masking)
-            for suffix, order in (("", ranked), ("_random", random.permutation(ranked).tolist())):
+            for suffix, order in orders.items():
                 deletion, insertion = trace_curves(owners, photo, order, right)
                 curves[f"deletion{suffix}.{masking}"].append(deletion)
                 curves[f"insertion{suffix}.{masking}"].append(insertion)
@@ -48,8 +51,10 @@ def measure_faithfulness(
     areas = {name: np.trapezoid(values, SHARES) for name, values in curves.items()}
     for masking in maskings:
         for kind, sign in (("deletion", -1), ("insertion", 1)):
-            lead = areas[f"{kind}.{masking}"] - areas[f"{kind}_random.{masking}"]
-            areas[f"{kind}_gain.{masking}"] = sign * lead
+            for name in (kind, f"{kind}_by_lead"):
+                if (area := areas.get(f"{name}.{masking}")) is not None:
+                    control = areas[f"{kind}_random.{masking}"]
+                    areas[f"{name}_gain.{masking}"] = sign * (area - control)
     findings.figures |= {name: average(values) for name, values in areas.items()}
     findings.details["faithfulness"] = {
         "shares": SHARES.tolist(),

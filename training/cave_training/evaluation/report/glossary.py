@@ -33,9 +33,13 @@ _MEASURES = {
         "deletion": "Area under C-Deletion (lower is better)",
         "deletion_random": "Area under C-Deletion in random order",
         "deletion_gain": "Gain over random order in C-Deletion",
+        "deletion_by_lead": "Area under C-Deletion in order of lead",
+        "deletion_by_lead_gain": "Gain of that order over random in C-Deletion",
         "insertion": "Area under C-Insertion (higher is better)",
         "insertion_random": "Area under C-Insertion in random order",
         "insertion_gain": "Gain over random order in C-Insertion",
+        "insertion_by_lead": "Area under C-Insertion in order of lead",
+        "insertion_by_lead_gain": "Gain of that order over random in C-Insertion",
     },
     "Other dictionaries": {
         "dense": "Accuracy with dense matching",

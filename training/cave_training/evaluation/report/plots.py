@@ -112,8 +112,9 @@ def _consistency(axes: Axes, figures: Figures, details: Details) -> None:
 
 
 def curves(axes: Axes, figures: Figures, details: Details, kind: str) -> None:
+    orders = ("", "by importance", "-"), ("_by_lead", "by lead", "--"), ("_random", "random", ":")
     for masking, colour in (("input", BLUE), ("colour", ORANGE), ("crop", GREEN)):
-        for suffix, order, style in (("", "by importance", "-"), ("_random", "random", ":")):
+        for suffix, order, style in orders:
             if (name := f"{kind}{suffix}.{masking}") in figures:
                 found = details["faithfulness"]
                 label = f"{masking}, {order}: {figures[name].value:.2f}"
