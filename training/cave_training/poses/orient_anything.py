@@ -89,7 +89,7 @@ def _body(state: dict[str, Tensor]) -> nn.Module:
         image_size=14 * round((positions - 1) ** 0.5),
         patch_size=14,
     )
-    logging.disable_progress_bar()  # type: ignore[no-untyped-call]
+    logging.disable_progress_bar()  # type: ignore[no-untyped-call, unused-ignore]
     # Unlike load_state_dict, this knows the names that older releases gave the weights.
     loaded: Any = Dinov2Model.from_pretrained(
         None, config=config, state_dict=state, output_loading_info=True
