@@ -22,6 +22,7 @@ from cave_training.discovery.storage import Options
 from cave_training.discovery.subspaces import Subspaces, sparse_subspace_clusters
 from cave_training.evaluation import options as evaluation
 from cave_training.evaluation.faithfulness import SHARES, assign_pixels, trace_curves
+from cave_training.evaluation.report.table import merge
 from cave_training.evaluation.runner import evaluate
 from tests.support.photos import MOTORBIKE_BOX, motorbike
 from tests.support.servers import assert_one_line_error, command
@@ -178,6 +179,41 @@ def test_pcx_conserves_the_dense_logit(trained, rendered):
     reading = model.engine.read(photo, cave.Box(0, 0, *photo.size))
     logit = pcx.dictionary.match(reading.forward.features, reading.frame.counted()).logits[car]
     assert logit > 0.02 and pcx._relevance(reading, car).sum() == pytest.approx(logit, rel=1e-3)
+
+
+def test_pcx_takes_the_channels_that_either_kind_of_photo_relies_on(tiny):
+    random = np.random.default_rng(0)
+    shares = np.repeat([[0.2, 0, 0.7, 0.1, 0], [0.2, 0.1, 0, 0.1, 0.6]], (16, 4), axis=0)
+    shares += random.uniform(0, 0.01, shares.shape)
+    assert Pcx(tiny)._fit(shares, 3, random)["channels"].tolist() == [2, 4, 0]
+
+
+def test_a_table_keeps_two_fits_of_one_method_apart(trained, rendered, tmp_path):
+    model, data, reports = cave.load(trained), Source(rendered), []
+    for concepts, seed in ((2, 0), (2, 1), (3, 0)):
+        options = Options(method="ice", classes=["car"], sample=2, concepts=concepts, seed=seed)
+        discover(model, data, tmp_path / "found", options, QUIET)
+        wanted = evaluation.Options(
+            measure=("localisation",), method=str(tmp_path / "found"), sample=1
+        )
+        reports.append(evaluate(model.bundle, data, tmp_path / "report", wanted, QUIET))
+    header, row = merge(reports, ["coverage.mask"])
+    assert header[1:] == ["fit.concepts=2 (2 runs)", "fit.concepts=3"]
+    assert "±" in row[1] and row[2] == reports[2].figures["coverage.mask"].text()
+    assert "concepts that ICE found" in (tmp_path / "report/report.html").read_text("utf-8")
+
+
+def test_a_classifier_that_does_not_fit_says_where(resnet):
+    weights = resnet.state_dict()
+    for given, classes, words in (
+        (weights, "ab", r"fc.weight has the shape \(3, 512\), not \(2, 512\)"),
+        ({f"module.{key}": value for key, value in weights.items()}, "abc", "no conv1.weight"),
+        (weights | {"head.bias": torch.zeros(3)}, "abc", "head.bias"),
+    ):
+        with pytest.raises(cave.OptionError, match=words):
+            ResNetClassifier(given, list(classes))
+    bare = {key: value for key, value in weights.items() if "num_batches" not in key}
+    assert ResNetClassifier(bare, list("abc")).weight.shape == (3, 512)
 
 
 def test_a_users_own_resnet_and_the_stored_format(tiny, rendered, resnet, tmp_path, quarters):

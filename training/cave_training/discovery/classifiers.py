@@ -13,7 +13,7 @@ from torchvision.models.resnet import BasicBlock, Bottleneck, ResNet
 
 from cave.arrays import Bools, Floats
 from cave.engine import Reading
-from cave.errors import OptionError
+from cave.errors import OptionError, quoted
 from cave.graph.network import Network
 from cave.matching import Dictionary
 from cave_training.discovery.masking import Masking, run_masked
@@ -32,13 +32,12 @@ class ResNetClassifier:
         block = Bottleneck if "layer1.0.conv3.weight" in weights else BasicBlock
         with torch.device("meta"):
             resnet = ResNet(block, depths, len(classes))
-        try:
-            resnet.load_state_dict(weights, assign=True)
-        except RuntimeError:
+        if fault := _misfit(weights, resnet.state_dict()):
             raise OptionError(
-                "the classifier must be a ResNet with torchvision's keys, and one row of fc.weight "
-                f"for each class, in this order: {', '.join(classes)}"
-            ) from None
+                f"{fault}. The classifier must be a ResNet with torchvision's keys, and one row of "
+                f"fc.weight for each class, in this order: {', '.join(classes)}"
+            )
+        resnet.load_state_dict(weights, assign=True)
         resnet = fold_batch_norms(resnet.float())
         self.classes, self._half = classes, half
         self.weight, self.bias = (p.detach().numpy() for p in (resnet.fc.weight, resnet.fc.bias))
@@ -78,6 +77,16 @@ def read_weights(path: Path) -> dict[str, Tensor]:
         return load_file(path)
     except (OSError, SafetensorError) as error:
         raise OptionError(f"cannot read {path} as a .safetensors file: {error}") from None
+
+
+def _misfit(given: dict[str, Tensor], wanted: dict[str, Tensor]) -> str | None:
+    for key, values in wanted.items():
+        if key not in given and not key.endswith("num_batches_tracked"):
+            return f"it has no {key}"
+        if key in given and values.ndim and given[key].shape != values.shape:
+            return f"{key} has the shape {tuple(given[key].shape)}, not {tuple(values.shape)}"
+    extra = sorted(set(given) - set(wanted))
+    return f"{quoted(extra[0])} is no part of a ResNet" if extra else None
 
 
 def _batches(

@@ -27,6 +27,7 @@ from cave_training.evaluation.dictionaries import dense
 
 CELLS = 100  # drawn from each photo
 MOST_CLUSTERED = 1000
+PROTOTYPES, PHOTOS_EACH = 8, 5  # PCX's most, and the photos that each one needs
 CROPS, CROP_SHARE = 6, 64 / 224  # CRAFT's patches of each photo, and their side
 
 
@@ -48,7 +49,7 @@ class PostHoc:
     def fit(self, name: str, readings: Iterable[Reading], count: int, seed: int) -> None:
         random, label = np.random.default_rng(seed), self.model.classes.index(name)
         samples = np.concatenate([self._collect(reading, label, random) for reading in readings])
-        if count > min(len(samples) - 1, samples.shape[1]):
+        if count > self._most(samples):
             raise DataError(
                 f"{quoted(name)} gives {len(samples)} samples of {samples.shape[1]} channels, too "
                 f"few for {count} concepts: give more photos, or lower --concepts"
@@ -84,6 +85,9 @@ class PostHoc:
 
     def _collect(self, reading: Reading, label: int, random: np.random.Generator) -> Floats:
         return random.permutation(self._cells(reading))[:CELLS]
+
+    def _most(self, samples: Floats) -> int:
+        return int(min(len(samples) - 1, samples.shape[1]))
 
     def _fit(self, samples: Floats, count: int, random: np.random.Generator) -> Tensors:
         raise NotImplementedError
@@ -138,20 +142,26 @@ class Mcd(PostHoc):
 
 
 class Pcx(PostHoc):
-    """Prototypes: a Gaussian mixture over photos, of how relevance is shared among channels."""
+    """Channels that matter most to a prototype: a typical way of sharing out the relevance."""
 
     def _collect(self, reading: Reading, label: int, random: np.random.Generator) -> Floats:
         total = self._relevance(reading, label).sum(axis=0, keepdims=True)
         return total / max(total.sum(), 1e-12)
 
+    def _most(self, samples: Floats) -> int:
+        return int(samples.shape[1]) if len(samples) > 1 else 0
+
     def _fit(self, samples: Floats, count: int, random: np.random.Generator) -> Tensors:
+        size = int(np.clip(len(samples) // PHOTOS_EACH, 1, PROTOTYPES))
         seed = int(random.integers(2**31))
-        mixture = GaussianMixture(count, covariance_type="diag", random_state=seed)
-        return {"prototypes": mixture.fit(samples.astype(float)).means_.astype(np.float32)}
+        mixture = GaussianMixture(size, covariance_type="diag", random_state=seed)
+        prototypes = mixture.fit(samples.astype(float)).means_
+        return {"channels": np.argsort(-prototypes.max(axis=0), kind="stable")[:count]}
 
     def _split(self, reading: Reading, label: int, stored: Tensors) -> tuple[Floats, Floats]:
-        uses = stored["prototypes"] / (stored["prototypes"].max(axis=1, keepdims=True) + 1e-12)
-        return uses @ self._relevance(reading, label).T, uses[:, None] * self._cells(reading)
+        cells, channels = self._cells(reading), stored["channels"]
+        only = np.eye(cells.shape[1], dtype=np.float32)[channels, None]
+        return self._relevance(reading, label).T[channels], only * cells
 
     def _relevance(self, reading: Reading, label: int) -> Floats:
         """(n, C): each cell's payment, split over its channels by the z⁺ rule."""

@@ -1,5 +1,6 @@
 """`cave-train discover`: fit a method to each class, and load it again for `evaluate`."""
 
+import hashlib
 import heapq
 import shutil
 from collections import defaultdict
@@ -59,7 +60,12 @@ def discover(
         method.fit(name, readings(name, "Fitting"), size, options.seed)
         classes[name], galleries[name] = _describe(method, name, readings(name, "Describing"))
     about = {"name": model.name, "version": model.version}
-    discovery = Discovery(options=options, model=about, own_classifier=own, classes=classes)
+    prints = {"data": dataset.fingerprint()[:6]}
+    if classifier:
+        prints["classifier"] = hashlib.sha256(classifier.read_bytes()).hexdigest()[:6]
+    discovery = Discovery(
+        options=options, model=about, own_classifier=own, fingerprints=prints, classes=classes
+    )
     if classifier and classifier.resolve() != (out / storage.CLASSIFIER).resolve():
         shutil.copyfile(classifier, out / storage.CLASSIFIER)
     write_pages(out, discovery, galleries)
@@ -88,7 +94,10 @@ def _method(
         return POST_HOC[options.method](model)
     weights = read_weights(file) if file else _baseline(model)
     sam = SamOptions(**options.model_dump(include=set(SamOptions.model_fields)))
-    classifier = ResNetClassifier(weights, classes or model.classes)
+    try:
+        classifier = ResNetClassifier(weights, classes or model.classes)
+    except OptionError as error:
+        raise OptionError(f"{file or model.name}: {error}") from None
     return HuMcd(classifier, Segmenter(sam, work_folder(work)), options.masking)
 
 
@@ -114,9 +123,10 @@ def _objects(dataset: Dataset, known: list[str], options: Options) -> dict[str, 
     objects = {}
     for wanted in options.classes or dataset.classes:
         if not (name := spelling.get(wanted.casefold())):
+            own = "--model or --classifier" if options.method == "hu-mcd" else "--model"
             raise OptionError(
                 f"the classifier has no class {quoted(wanted)}, only {', '.join(known)}: choose "
-                "among those with --classes, or give your own --model or --classifier"
+                f"among those with --classes, or give your own {own}"
             )
         objects[name] = selection.sample(
             dataset.objects_in(TRAIN, name), options.sample, options.seed

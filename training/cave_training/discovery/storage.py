@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field
 from safetensors import SafetensorError
-from safetensors.numpy import load_file, save_file
+from safetensors.numpy import load_file, save
 
 from cave.errors import OptionError, quoted
 from cave_training.discovery.masking import Masking
@@ -52,7 +52,21 @@ class Discovery(BaseModel):
     options: Options
     model: dict[str, str]  # the bundle that framed the photos, and that most methods explain
     own_classifier: list[str] | None  # its classes, if the folder holds the user's own
+    fingerprints: dict[str, str]  # of the data, and of that classifier
     classes: dict[str, ClassFacts]
+
+    def setting(self) -> dict[str, Any]:
+        """What tells this fit from another by the same method."""
+        own = {"min_size", *SamOptions.model_fields}
+        used = {"sample", "seed"} | (own if self.options.method == "hu-mcd" else {"concepts"})
+        return self.options.model_dump(include=used) | self.fingerprints
+
+    def explains(self) -> str:
+        if self.own_classifier:
+            return "your own classifier"
+        model = f"{self.model['name']} {self.model['version']}"
+        linear = self.options.method == "hu-mcd"
+        return f"the linear classifier in {model}" if linear else f"{model}, matched densely"
 
 
 def write_discovery(folder: Path, discovery: Discovery, concepts: dict[str, Tensors]) -> None:
@@ -61,7 +75,7 @@ def write_discovery(folder: Path, discovery: Discovery, concepts: dict[str, Tens
         for label, name in enumerate(discovery.classes)
         for key, values in concepts[name].items()
     }
-    save_file(flat, folder / CONCEPTS)
+    (folder / CONCEPTS).write_bytes(save(flat))  # save_file would let only its owner read it
     (folder / FACTS).write_text(discovery.model_dump_json(indent=1) + "\n", "utf-8")
 
 

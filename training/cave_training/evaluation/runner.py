@@ -130,6 +130,11 @@ def _rival(
         raise OptionError(f"with --method, --measure takes {', '.join(FOR_ANY_METHOD)}")
     if others := [name for name in options.measure if name not in measures]:
         findings.skipped[", ".join(others)] = "only CAVE's own concepts have these"
+    findings.details["discovery"] = discovery.setting()
+    findings.notes.append(
+        f"These are the concepts that {discovery.options.method.upper()} found for "
+        f"{discovery.explains()}, not CAVE's."
+    )
     own = (rival.masking,) if isinstance(rival, HuMcd) else ()
     changes = {
         "method": discovery.options.method + "".join(f" ({m})" for m in own if m != "input"),
@@ -189,6 +194,11 @@ def _measure_heatmaps(
         findings.skipped["consistency"] = "the model was trained without viewpoints"
         wanted.remove("consistency")
     sampled = selection.sample(trial.objects, options.sample, options.seed)
+    if len(sampled) < len(trial.objects) and wanted & set(FOR_ANY_METHOD):
+        findings.notes.append(
+            f"Heatmaps are measured on {len(sampled)} of the {len(trial.objects)} objects: "
+            "--sample 0 takes all."
+        )
     method = functools.partial(attribution.make_method, engine=engine, network=bundle.network)
     if "consistency" in wanted or "localisation" in wanted:
         study = MapTrial(trial, sampled, method(options.attribution), options.top, rival)

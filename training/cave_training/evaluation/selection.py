@@ -69,11 +69,21 @@ def make_trial(
             f"The model does not know {', '.join(sorted({o.label for o in others}))} "
             f"({len(others)} rows). Photos with nothing else count towards rejection, not accuracy."
         )
-    if not backgrounds and {"occlusion", "consistency", "clusters"} & set(options.measure):
+    if bare := sum(not item.outlined for item in objects):
+        findings.notes.append(
+            f"{bare} of the {len(objects)} objects have no box or mask. For those, the box is the "
+            "whole photo, and occluders hide a share of the photo."
+        )
+    if not backgrounds and _occludes(options):
         findings.notes.append("There are no background photos, so occluders are coloured noise.")
     dominant = [item for s in splits for item in dataset.dominant_in(s) if item.label in wanted]
     conditions = Conditions(backgrounds, options.seed)
     return Trial(subject, objects, dominant, list(strangers), conditions, progress)
+
+
+def _occludes(options: Options) -> bool:
+    by_level = {"occlusion", "consistency", "dictionaries"} if options.levels else set()
+    return bool({"clusters", *by_level} & set(options.measure))
 
 
 def sample(objects: Sequence[Object], size: int, seed: int) -> list[Object]:

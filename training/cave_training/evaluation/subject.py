@@ -68,6 +68,8 @@ class Trial:
     def readings(
         self, objects: Sequence[Object], condition: str, doing: str = "Scoring"
     ) -> Iterator[tuple[Object, Case, Reading]]:
+        if not objects:  # its bar would never end
+            return
         for item in self.progress.track(objects, description=f"{doing}: {condition}"):
             case = self.conditions.case(item, condition)
             engine = self.subject.engine

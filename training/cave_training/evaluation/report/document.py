@@ -56,6 +56,8 @@ def write_report(
             writer = csv.DictWriter(file, list(predictions[0]))
             writer.writeheader()
             writer.writerows({key: inert(v) for key, v in row.items()} for row in predictions)
+    else:  # an earlier report's would pass for this one's
+        (out / "predictions.csv").unlink(missing_ok=True)
     templates = Environment(
         loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined
     )

@@ -10,6 +10,8 @@ from typing import Any
 from cave.errors import OptionError
 from cave_training.evaluation.report.document import Report
 
+FIT = "fit."  # the prefix of `discover`'s options
+
 
 def merge(reports: Sequence[Report], patterns: Sequence[str] = ()) -> list[list[str]]:
     """A header, and a row for each figure that matches a pattern. Each setting is a column."""
@@ -18,7 +20,7 @@ def merge(reports: Sequence[Report], patterns: Sequence[str] = ()) -> list[list[
         groups[json.dumps(_setting(report), sort_keys=True)].append(report)
     settings = [json.loads(key) for key in groups]
     keys = sorted({key for setting in settings for key in setting})
-    varied = [key for key in keys if len({json.dumps(s.get(key)) for s in settings}) > 1]
+    varied = [key for key in keys if _varies(key, settings)]
 
     names = list(dict.fromkeys(name for report in reports for name in report.figures))
     chosen = [n for n in names if not patterns or any(fnmatch.fnmatchcase(n, p) for p in patterns)]
@@ -45,7 +47,16 @@ def _setting(report: Report) -> dict[str, Any]:
         "split": report.data["split"],
     }
     trained_on = {"trained_on": report.model["trained_on"][:6]}
-    return options | data | trained_on | _flat(recipe, "recipe.")
+    fit = {k: v for k, v in report.details.get("discovery", {}).items() if k != "seed"}
+    return options | data | trained_on | _flat(recipe, "recipe.") | _flat(fit, FIT)
+
+
+def _varies(key: str, settings: Sequence[Mapping[str, Any]]) -> bool:
+    """A discovery's option matters only among runs of one method."""
+    values = defaultdict(set)
+    for setting in settings:
+        values[setting["method"] if key.startswith(FIT) else ""].add(json.dumps(setting.get(key)))
+    return any(len(found) > 1 for found in values.values())
 
 
 def _flat(values: Mapping[str, Any], prefix: str) -> dict[str, Any]:
@@ -58,18 +69,26 @@ def _flat(values: Mapping[str, Any], prefix: str) -> dict[str, Any]:
 
 
 def _title(setting: Mapping[str, Any], varied: Sequence[str], runs: Sequence[Report]) -> str:
-    words = [f"{key}={setting[key]}" for key in varied if setting.get(key) not in (None, [])]
+    words = [f"{key}={_word(setting[key])}" for key in varied if setting.get(key) not in (None, [])]
     title = ", ".join(words) or runs[0].model["name"]
     return f"{title} ({len(runs)} runs)" if len(runs) > 1 else title
 
 
+def _word(value: object) -> str:
+    return ",".join(map(str, value)) if isinstance(value, list) else str(value)
+
+
 def _cell(runs: Sequence[Report], name: str) -> str:
     """The mean, with the sample deviation when several seeds measured it."""
-    by_seed = {
-        (r.model["version"], r.options["seed"]): r.figures[name] for r in runs if name in r.figures
-    }
+    # A run that was repeated counts once, unless it gave another figure.
+    by_seed = {(*_seeds(r), f.text()): f for r in runs if (f := r.figures.get(name))}
     if not by_seed:
         return ""
     first, values = next(iter(by_seed.values())), [figure.value for figure in by_seed.values()]
     spread = f" ± {first.text(statistics.stdev(values))}" if len(values) > 1 else ""
     return first.text(statistics.mean(values)) + spread
+
+
+def _seeds(report: Report) -> tuple[object, ...]:
+    fit = report.details.get("discovery", {})
+    return report.model["version"], report.options["seed"], fit.get("seed")
