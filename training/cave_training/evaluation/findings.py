@@ -25,7 +25,9 @@ class Figure(BaseModel):
         value = self.value if value is None else value
         if self.percent:
             return f"{value:.1%}"
-        return f"{value:.1e}" if 0 < abs(value) < 0.001 else f"{value:.3f}"
+        # A value near zero in a wide interval is noise, and needs no more digits.
+        size = max(abs(value), abs(self.low or 0), abs(self.high or 0))
+        return f"{value:.1e}" if 0 < size < 0.001 else f"{value:z.3f}"
 
     def interval(self) -> str:
         if self.low is None or self.high is None:
