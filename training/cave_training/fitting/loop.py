@@ -6,6 +6,7 @@ import os
 import platform
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 
@@ -67,7 +68,8 @@ def fit(
         means: dict[str, float] = defaultdict(float)
         for step, (batch, taps) in enumerate(_echoed(batches, learner)):
             terms = learner.step(batch, settling, taps)
-            (torch.stack(list(terms.values())).sum() / recipe.accumulate).backward()
+            with _repeatable(device):
+                (torch.stack(list(terms.values())).sum() / recipe.accumulate).backward()
             if (step + 1) % recipe.accumulate == 0 or step + 1 == turns:
                 optimiser.param_groups[0]["lr"] = learning_rate(recipe, epoch + step / turns)
                 ranks.average_gradients(optimiser.param_groups[0]["params"])
@@ -98,6 +100,17 @@ def _echoed(batches: Iterable[View], learner: Learner) -> Iterator[tuple[View, T
     while held := list(islice(tapped, ECHO_BATCHES if recipe.echoes > 1 else 1)):
         yield from held * recipe.echoes
         del held
+
+
+@contextmanager
+def _repeatable(device: torch.device) -> Iterator[None]:
+    """A CPU's threads would add up an indexed tensor's gradient in whatever order they finish."""
+    before = torch.get_deterministic_debug_mode()
+    torch.set_deterministic_debug_mode(max(before, int(device.type == "cpu")))
+    try:
+        yield
+    finally:
+        torch.set_deterministic_debug_mode(before)
 
 
 def _keep_freed_memory() -> None:
