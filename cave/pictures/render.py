@@ -25,7 +25,7 @@ MIN_LETTERED = 256  # smaller renders are thumbnails, with no room for text
 def still_current(version: int, concepts: int, concept: int | None) -> bool:
     """Whether a render by that version is what we would draw. The first had other late colours."""
     last = concepts - 1 if concept is None else concept
-    return version == RENDERER_VERSION or (version == 1 and last < 7)
+    return version == RENDERER_VERSION or ((version, RENDERER_VERSION) == (1, 2) and last < 7)
 
 
 def face_colours(atlas: ClassAtlas, concept: int | None) -> Floats:

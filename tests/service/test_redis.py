@@ -10,6 +10,7 @@ import pytest
 import cave
 from cave.bundle.reading import Bundle
 from cave.bundle.writing import rewrite
+from cave.pictures import render
 from cave_service.cache import renders
 from cave_service.cache.memory import MemoryStore
 from tests.support.photos import TINY
@@ -70,7 +71,8 @@ def test_a_new_model_or_renderer_never_gets_old_renders(
     )
     with serving(cave.load(folder), redis_url=redis_server.url) as other:
         assert other.get(TURNED, headers={"If-None-Match": tag}).headers["x-cache"] == "miss"
-    monkeypatch.setattr(renders, "RENDERER_VERSION", 99)
+    for module in (render, renders):
+        monkeypatch.setattr(module, "RENDERER_VERSION", 99)
     with serving(tiny, redis_url=redis_server.url) as other:
         assert [other.get(route).headers["x-cache"] for route in (TURNED, DEFAULT)] == ["miss"] * 2
 
