@@ -27,7 +27,7 @@ def test_the_answer_is_the_librarys(client, tiny, png):
     ("route", "schema"), [("/classify", schemas.Classification), ("/explain", schemas.Explanation)]
 )
 def test_the_documented_schema_is_the_whole_answer(client, png, route, schema):
-    answer = client.post(route, content=png, params={"pose": "true"}).json()
+    answer = client.post(route, content=png, params={"pose": "true", "objects": "true"}).json()
     assert schema.model_validate(answer).model_dump(mode="json") == answer
 
 

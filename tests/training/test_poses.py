@@ -13,6 +13,8 @@ from cave.photos.box import Box
 from cave.photos.framing import network_input
 from cave.terminal import progress_bars
 from cave_training import pipeline
+from cave_training.atlas.meshes import flat_mesh
+from cave_training.atlas.naming import name_concepts
 from cave_training.data.reader import read_dataset
 from cave_training.errors import EstimatorError
 from cave_training.poses.estimators import estimate
@@ -134,6 +136,14 @@ def test_the_flat_layout_spans_any_box():
     assert camera.position + 100 * camera.rays(camera.project(corners)) == pytest.approx(corners)
 
 
+def test_the_flat_layouts_left_is_the_pictures():
+    mesh = flat_mesh()
+    x, y = BoxCamera.over(Box(0, 0, 100, 100)).project(mesh.centres).T
+    corners = np.array([(x < 20) & (y < 20), (x > 80) & (y > 80)], float)
+    first, second = (set(name.split()) for name in name_concepts(mesh, corners))
+    assert "left" in first and "right" in second
+
+
 def test_class_folders_alone_give_a_model_that_says_it_has_no_poses(folders, rendered, tmp_path):
     recipe = load_recipe("quick", [*SMALL, "poses=none"])
     manifest = pipeline.run(folders, tmp_path / "flat", recipe, QUIET, tmp_path)
@@ -150,10 +160,10 @@ def test_class_folders_alone_give_a_model_that_says_it_has_no_poses(folders, ren
         values = client.get("/concepts/car/mesh?format=json").json()
     centres = np.array(values["vertices"])[values["faces"]].mean(axis=1)
     places = [
-        np.average(centres[:, 0], weights=np.add(c["values"], 1e-9)) for c in values["concepts"]
+        np.average(centres[:, 2], weights=np.add(c["values"], 1e-9)) for c in values["concepts"]
     ]
-    sides = {
-        side: [x for x, n in zip(places, names, strict=True) if side in n]
-        for side in ("left", "right")
-    }
-    assert max(sides["left"]) < min(sides["right"])  # as in the picture
+    low, high = (
+        [z for z, name in zip(places, names, strict=True) if words & set(name.split())]
+        for words in ({"lower", "bottom"}, {"upper", "top"})
+    )
+    assert max(low) < min(high)
