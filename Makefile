@@ -14,8 +14,9 @@ install: $(VENV)/.has-$(SERVE_EXTRA)
 # Installs the cave-train command.
 train: $(VENV)/.has-train
 
+# Two files at a time. Idle threads must sleep, or they spin on the other one's core.
 test: $(VENV)/.has-test
-	$(BIN)/pytest $(ARGS)
+	OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 lint: $(VENV)/.has-test $(VENV)/.has-lint
 	$(BIN)/ruff check .
