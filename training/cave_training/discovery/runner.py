@@ -1,6 +1,5 @@
 """`cave-train discover`: fit a method to each class, and load it again for `evaluate`."""
 
-import hashlib
 import heapq
 import shutil
 from collections import defaultdict
@@ -13,6 +12,7 @@ from rich.progress import Progress
 from safetensors.torch import load
 
 from cave import Model, OptionError
+from cave.bundle.backbone import sha256
 from cave.engine import Reading
 from cave.errors import quoted
 from cave.photos.decoding import Photo
@@ -62,7 +62,7 @@ def discover(
     about = {"name": model.name, "version": model.version}
     prints = {"data": dataset.fingerprint()[:6]}
     if classifier:
-        prints["classifier"] = hashlib.sha256(classifier.read_bytes()).hexdigest()[:6]
+        prints["classifier"] = sha256(classifier)[:6]
     discovery = Discovery(
         options=options, model=about, own_classifier=own, fingerprints=prints, classes=classes
     )
