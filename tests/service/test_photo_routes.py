@@ -29,6 +29,8 @@ def test_the_answer_is_the_librarys(client, tiny, png):
 def test_the_documented_schema_is_the_whole_answer(client, png, route, schema):
     answer = client.post(route, content=png, params={"pose": "true", "objects": "true"}).json()
     assert schema.model_validate(answer).model_dump(mode="json") == answer
+    plain = client.post(route, content=png, params={"pose": "true"}).json()
+    assert schema.model_validate(plain).model_dump(mode="json", exclude={"objects"}) == plain
 
 
 def test_every_way_of_sending_gives_one_answer(client, png):
