@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import os
 from collections import OrderedDict
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import torch
@@ -66,6 +67,16 @@ class FeatureCache:
             ) from None
         self._sizes[path] = len(content)
         return rounded
+
+    def filled(
+        self, paths: list[Path], compute: Callable[[list[int]], Iterable[Taps]]
+    ) -> list[Taps]:
+        """What each of `paths` holds. `compute` is given the positions of the missing ones."""
+        found = {path: taps for path in paths if (taps := self.get(path))}
+        if new := {path: index for index, path in enumerate(paths) if path not in found}:
+            for path, taps in zip(new, compute(list(new.values())), strict=True):
+                found[path] = self.put(path, taps)
+        return [found[path] for path in paths]
 
     def _prune(self) -> None:
         while self._sizes and self._total > self._limit:

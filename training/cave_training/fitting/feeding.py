@@ -115,11 +115,8 @@ class CachedFeed(Feed):
 
     def _cached(self, images: list[Tensor]) -> list[tuple[Path, Taps]]:
         paths = list(map(self.cache.path, images))
-        found = {path: taps for path in paths if (taps := self.cache.get(path))}
-        if new := {p: image for p, image in zip(paths, images, strict=True) if p not in found}:
-            for path, taps in zip(new, self._computed(list(new.values())), strict=True):
-                found[path] = self.cache.put(path, taps)
-        return [(path, found[path]) for path in paths]
+        found = self.cache.filled(paths, lambda new: self._computed([images[n] for n in new]))
+        return list(zip(paths, found, strict=True))
 
     @torch.no_grad()
     def _computed(self, images: list[Tensor]) -> list[Taps]:

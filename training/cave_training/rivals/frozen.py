@@ -35,11 +35,8 @@ class Frozen(nn.Module):
 
     def kept(self, images: Tensor, kind: str, compute: Callable[[Tensor], Tensor]) -> Tensor:
         paths = [(p := self._cache.path(image)).with_stem(f"{p.stem}-{kind}") for image in images]
-        found = [self._cache.get(path) for path in paths]
-        if new := [index for index, taps in enumerate(found) if taps is None]:
-            for index, values in zip(new, compute(images[new]), strict=True):
-                found[index] = self._cache.put(paths[index], (values,))
-        return torch.stack([taps[0] for taps in found if taps])
+        found = self._cache.filled(paths, lambda new: zip(compute(images[new])))
+        return torch.stack([taps[0] for taps in found])
 
     @torch.no_grad()
     def _cells(self, images: Tensor) -> Tensor:

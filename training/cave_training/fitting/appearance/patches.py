@@ -66,16 +66,12 @@ class PatchReader:
 
     def _taps(self, images: list[Tensor]) -> list[Taps]:
         paths = list(map(self._cache.path, images))
-        found = [self._cache.get(path) or () for path in paths]
-        if new := [n for n, taps in enumerate(found) if not taps]:
-            for n, *taps in zip(new, *self._run([images[n] for n in new]), strict=True):
-                found[n] = self._cache.put(paths[n], tuple(taps))
-        return found
+        return self._cache.filled(paths, lambda new: self._run([images[n] for n in new]))
 
     @torch.no_grad()
-    def _run(self, images: list[Tensor]) -> tuple[Tensor, ...]:
+    def _run(self, images: list[Tensor]) -> list[Taps]:
         with torch.autocast(self._device.type, torch.bfloat16, self._half):
-            return self._backbone(torch.stack(images).to(self._device))
+            return list(zip(*self._backbone(torch.stack(images).to(self._device)), strict=True))
 
     def _draw(self, item: Object, number: int) -> tuple[Tensor, Bools, Bools]:
         random = np.random.default_rng([self._recipe.seed, int(item.scene.sha256[:8], 16), number])
