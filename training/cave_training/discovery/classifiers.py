@@ -13,7 +13,7 @@ from cave.engine import Reading
 from cave.errors import OptionError, quoted
 from cave_training.methods.masking import cropped, masked_outputs
 from cave_training.methods.protocol import Masking
-from cave_training.networks.devices import best_device, has_fast_bfloat16
+from cave_training.networks.devices import best_device, in_bfloat16
 from cave_training.networks.resnet import fold_batch_norms, layout
 
 
@@ -35,7 +35,7 @@ class Classifier:
     def patches(self, image: Floats, kept: Bools, side: int) -> Floats:
         """(n, C): each of `kept` as a small picture of its own."""
         device = best_device()
-        with torch.autocast(device.type, torch.bfloat16, self._half and has_fast_bfloat16(device)):
+        with in_bfloat16(device, self._half):
             output = self.body(cropped(image, kept, (side, side)).to(device))
         return output.float().mean(dim=(2, 3)).cpu().numpy()
 

@@ -20,7 +20,7 @@ from cave.errors import OptionError, quoted
 from cave.extractor.network import network_input
 from cave.outputs.staging import put_files
 from cave.pictures.encoding import picture_file
-from cave_training.networks.devices import best_device, has_fast_bfloat16
+from cave_training.networks.devices import best_device, in_bfloat16
 
 LEAST_SHARE = 0.01  # of the photo, for a segment
 LEAST_QUALITY, LEAST_STABILITY = 0.8, 0.85
@@ -66,7 +66,7 @@ class Segmenter:
         points = torch.cartesian_prod(steps * width, steps * height)
         found: list[Tensor] = []
         qualities: list[Tensor] = []
-        with torch.autocast(model.device.type, torch.bfloat16, has_fast_bfloat16(model.device)):
+        with in_bfloat16(model.device):
             square = functional.pad(pixels, (0, side - width, 0, side - height))
             embedding = model.get_image_embeddings(square[None]).float()
             for some in points.split(POINTS_AT_ONCE):

@@ -23,7 +23,7 @@ from cave_training.fitting.viewpoints import ViewpointLoss
 from cave_training.fitting.views import View
 from cave_training.networks import ranks
 from cave_training.networks.base import CHANNELS, Network, Taps
-from cave_training.networks.devices import has_fast_bfloat16
+from cave_training.networks.devices import has_fast_bfloat16, in_bfloat16
 from cave_training.recipes import Recipe
 
 
@@ -65,11 +65,10 @@ class Learner(nn.Module):
         if not self.parts:
             self._cluster(self._places)
 
-        self._half = has_fast_bfloat16(device)
         self._frozen = []  # a list, to keep this copy out of the state dict
         if not recipe.train_backbone:
             frozen = network.frozen_backbone()
-            dtype = torch.bfloat16 if self._half else torch.float32
+            dtype = torch.bfloat16 if has_fast_bfloat16(device) else torch.float32
             self._frozen.append(frozen.to(dtype).to(memory_format=torch.channels_last))
 
     @torch.no_grad()
@@ -89,7 +88,7 @@ class Learner(nn.Module):
 
     def taps(self, images: Tensor) -> Taps:
         backbone = self._frozen[0] if self._frozen else self.network.backbone
-        with torch.autocast(self.device.type, torch.bfloat16, enabled=self._half):
+        with in_bfloat16(self.device):
             return backbone(images.contiguous(memory_format=torch.channels_last))
 
     def step(self, batch: View, settling: bool, taps: Taps | None = None) -> dict[str, Tensor]:
@@ -181,7 +180,7 @@ class Learner(nn.Module):
         return replace(head, payment=self.recipe.payment, boxes=boxes.served() if boxes else None)
 
     def decode(self, taps: Taps) -> Tensor:
-        with torch.autocast(self.device.type, torch.bfloat16, enabled=self._half):
+        with in_bfloat16(self.device):
             return self.network.decoder(*taps).float()
 
     def _concepts(self, gaussians: Tensor) -> Tensor:

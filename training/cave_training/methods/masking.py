@@ -12,7 +12,7 @@ from torch.nn import functional
 from cave.arrays import Bools, Floats
 from cave_training.methods.protocol import Masking
 from cave_training.networks.base import PatchBackbone
-from cave_training.networks.devices import has_fast_bfloat16
+from cave_training.networks.devices import in_bfloat16
 
 BATCH = 16
 LARGE, EROSION = 0.25, 7  # a mask over this share of the photo shrinks by the first kernel's size
@@ -40,7 +40,7 @@ def masked_outputs(
     outputs = []
     for some, shown in zip(images.split(BATCH), masks.split(BATCH), strict=True):
         with (
-            torch.autocast(device.type, torch.bfloat16, half and has_fast_bfloat16(device)),
+            in_bfloat16(device, half),
             _masking_layers(network, shown.to(device) if masking == "input" else None),
         ):
             outputs.append(

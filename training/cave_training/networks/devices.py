@@ -15,3 +15,8 @@ def has_fast_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     return torch.cpu._is_avx512_bf16_supported()
+
+
+def in_bfloat16(device: torch.device, wanted: bool = True) -> torch.autocast:
+    """Only where it is the faster."""
+    return torch.autocast(device.type, torch.bfloat16, wanted and has_fast_bfloat16(device))

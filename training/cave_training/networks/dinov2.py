@@ -20,7 +20,7 @@ from cave.bundle.network import StoredNetwork
 from cave.extractor.transformer import FAMILY, POSITIONS, RAISED, Architecture
 from cave.photos.framing import Framing
 from cave_training.networks.base import CHANNELS, PREFIX, Network, PatchBackbone, Taps, under
-from cave_training.networks.devices import best_device
+from cave_training.networks.devices import best_device, has_fast_bfloat16
 
 DECODERS = {"quick": [384], "paper": [1024, 512]}  # the hidden layers' widths
 # All of a configuration that changes the network. A bundle keeps these.
@@ -124,7 +124,8 @@ class Dinov2Network(Network):
 
     def frozen_backbone(self) -> nn.Module:
         frozen = copy.deepcopy(self.backbone).eval()
-        if best_device().type == "cpu":  # the fused kernel is a third slower there in bfloat16
+        device = best_device()
+        if device.type == "cpu" and has_fast_bfloat16(device):  # the fused kernel is a third slower
             frozen.model.set_attn_implementation("eager")
         return frozen
 

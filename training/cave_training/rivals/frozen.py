@@ -11,7 +11,7 @@ from cave.bundle.reading import Bundle
 from cave_training.data.workspace import work_folder
 from cave_training.fitting.cache import FeatureCache
 from cave_training.networks.choice import rebuilt_network
-from cave_training.networks.devices import best_device, has_fast_bfloat16
+from cave_training.networks.devices import best_device, in_bfloat16
 
 CACHE_BYTES = 8e9
 
@@ -41,5 +41,5 @@ class Frozen(nn.Module):
     @torch.no_grad()
     def _cells(self, images: Tensor) -> Tensor:
         device = best_device()
-        with torch.autocast(device.type, torch.bfloat16, has_fast_bfloat16(device)):
+        with in_bfloat16(device):
             return self(images.to(device)).permute(0, 2, 3, 1)

@@ -8,7 +8,7 @@ from typing import ClassVar, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from cave_training.networks.devices import has_fast_bfloat16
+from cave_training.networks.devices import has_fast_bfloat16, in_bfloat16
 
 BATCH = 64
 
@@ -73,9 +73,9 @@ class Head(nn.Module, ABC):
 
 def wide(layer: nn.Module, cells: Tensor) -> Tensor:
     """The layer that reads the backbone is most of the work, so it may run in bfloat16."""
-    fast = has_fast_bfloat16(cells.device)
-    with torch.autocast(cells.device.type, torch.bfloat16, fast):
-        return layer(cells.to(torch.bfloat16 if fast else torch.float32)).float()
+    dtype = torch.bfloat16 if has_fast_bfloat16(cells.device) else torch.float32
+    with in_bfloat16(cells.device):
+        return layer(cells.to(dtype)).float()
 
 
 def best(values: Tensor, counted: Tensor) -> torch.return_types.max:

@@ -9,7 +9,7 @@ from torch.nn.functional import interpolate, normalize
 
 from cave.errors import OptionError
 from cave_training.data.table import read_text
-from cave_training.networks.devices import best_device, has_fast_bfloat16
+from cave_training.networks.devices import best_device, in_bfloat16
 from cave_training.networks.siglip import load_siglip
 
 BUILT_IN = Path(__file__).with_name("phrases.txt")
@@ -37,7 +37,7 @@ class Phrasebook:
         """`pictures` (B, 3, H, W) run from 0 to 1."""
         device, side = self._model.device, self._model.config.vision_config.image_size
         pixels = interpolate(2 * pictures.to(device) - 1, side, mode="bilinear")
-        with torch.autocast(device.type, torch.bfloat16, has_fast_bfloat16(device)):
+        with in_bfloat16(device):
             return normalize(self._model.vision_model(pixels).pooler_output.float().cpu(), dim=1)
 
     def guides(self, embedded: Tensor) -> tuple[list[str], Tensor]:

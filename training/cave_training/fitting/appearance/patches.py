@@ -17,7 +17,7 @@ from cave.photos.grid import Grid
 from cave_training.data.dataset import Object
 from cave_training.fitting.cache import FeatureCache
 from cave_training.networks.base import Taps
-from cave_training.networks.devices import best_device, has_fast_bfloat16
+from cave_training.networks.devices import best_device, in_bfloat16
 from cave_training.networks.dinov2 import Dinov2Network
 from cave_training.recipes import Recipe
 
@@ -40,7 +40,6 @@ class Patches(NamedTuple):
 class PatchReader:
     def __init__(self, network: Dinov2Network, recipe: Recipe, folder: Path) -> None:
         self._device, self._recipe, self._network = best_device(), recipe, network
-        self._half = has_fast_bfloat16(self._device)
         self._backbone, self._patch = (
             network.frozen_backbone().to(self._device),
             network.backbone.patch,
@@ -70,7 +69,7 @@ class PatchReader:
 
     @torch.no_grad()
     def _run(self, images: list[Tensor]) -> list[Taps]:
-        with torch.autocast(self._device.type, torch.bfloat16, self._half):
+        with in_bfloat16(self._device):
             return list(zip(*self._backbone(torch.stack(images).to(self._device)), strict=True))
 
     def _draw(self, item: Object, number: int) -> tuple[Tensor, Bools, Bools]:
