@@ -66,7 +66,7 @@ class Engine:
     ) -> Reading:
         """A reading that need not be `traceable` is faster, and may share a batch or `recall`."""
         start = time.perf_counter()
-        frame = place if isinstance(place, Frame) else self.framing.frame(photo.size, place)
+        frame = self.framing.frame(photo.size, place)
         view = view_of(photo, frame)
         image = network_input(frame.canvas(view))
         if traceable and view.size != frame.view_size:

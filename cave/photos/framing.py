@@ -27,8 +27,10 @@ class Framing(BaseModel):
     padding: tuple[int, int, int]  # the colour beyond the photo's edge
     counted: Literal["box", "photo"]  # which cells pay into the logits
 
-    def frame(self, size: tuple[int, int], box: Box) -> "Frame":
-        """Centre `box`, of a photo of `size`, on the canvas."""
+    def frame(self, size: tuple[int, int], box: "Box | Frame") -> "Frame":
+        """Centre `box`, of a photo of `size`, on the canvas. A frame is already placed."""
+        if isinstance(box, Frame):
+            return box
         # A margin that the photo cannot supply would only be padding.
         extent_x = min(box.width / self.fill, size[0])
         extent_y = min(box.height / self.fill, size[1])

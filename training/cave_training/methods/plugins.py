@@ -56,7 +56,7 @@ class _Checked:
         return self.method.framing
 
     def look(self, photo: Photo, place: Box | Frame) -> Look:
-        frame = place if isinstance(place, Frame) else self.framing.frame(photo.size, place)
+        frame = self.framing.frame(photo.size, place)
         return _CheckedLook(self, self.method.look(photo, frame), frame)
 
 

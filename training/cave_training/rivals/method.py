@@ -48,7 +48,7 @@ class HeadMethod:
     head: Head
 
     def look(self, photo: Photo, place: Box | Frame) -> "_Look":
-        frame = place if isinstance(place, Frame) else self.framing.frame(photo.size, place)
+        frame = self.framing.frame(photo.size, place)
         return _Look(self, frame, network_input(frame.canvas(view_of(photo, frame))))
 
 
