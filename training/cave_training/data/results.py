@@ -1,7 +1,10 @@
 """The folders that `evaluate`, `audit`, `compare`, `discover` and `rivals` write."""
 
+import json
 from pathlib import Path
+from typing import Any
 
+from cave.errors import OptionError, quoted
 from cave.outputs.guard import SharedFolder
 from cave.photos.walking import real
 
@@ -28,3 +31,14 @@ def discovery_folder(path: Path, classifier: Path | None) -> SharedFolder:
 
 def rival_folder(path: Path) -> SharedFolder:
     return SharedFolder(path, RIVAL_FACTS, ("version", "method", "search"), (RIVAL_WEIGHTS,))
+
+
+def read_facts(path: Path, version: int) -> Any:
+    """A JSON file of ours, if it has this `version`."""
+    content = json.loads(path.read_bytes())
+    if (found := content["version"]) != version:
+        raise OptionError(
+            f"{path} has version {quoted(found)}, and this release reads {version}: "
+            "upgrade cave-xai"
+        )
+    return content

@@ -1,6 +1,5 @@
 """A discovery on disk: `discovery.json`, and every class's concepts in `concepts.safetensors`."""
 
-import json
 from pathlib import Path
 from typing import Any, Literal
 
@@ -11,7 +10,7 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file, save
 
 from cave.errors import OptionError, quoted
-from cave_training.data.results import CLASSIFIER, discovery_folder
+from cave_training.data.results import CLASSIFIER, discovery_folder, read_facts
 from cave_training.discovery.segments import SamOptions
 from cave_training.methods.protocol import Masking
 
@@ -91,12 +90,7 @@ def write_discovery(
 
 def read_discovery(folder: Path) -> tuple[Discovery, dict[str, Tensors]]:
     try:
-        content = json.loads((folder / FACTS).read_bytes())
-        if (version := content["version"]) != DISCOVERY_VERSION:
-            raise OptionError(
-                f"{folder / FACTS} has version {quoted(version)}, and this release reads "
-                f"{DISCOVERY_VERSION}: upgrade cave-xai"
-            )
+        content = read_facts(folder / FACTS, DISCOVERY_VERSION)
         discovery, flat = Discovery.model_validate(content), load_file(folder / CONCEPTS)
     except (OSError, ValueError, KeyError, TypeError, RecursionError, SafetensorError):
         raise OptionError(

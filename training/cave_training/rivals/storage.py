@@ -1,6 +1,5 @@
 """A fitted rival on disk: `rival.json`, and its head's weights in `head.safetensors`."""
 
-import json
 from pathlib import Path
 from typing import Literal
 
@@ -9,7 +8,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 
 from cave.errors import OptionError, quoted
-from cave_training.data.results import RIVAL_FACTS, RIVAL_WEIGHTS, rival_folder
+from cave_training.data.results import RIVAL_FACTS, RIVAL_WEIGHTS, read_facts, rival_folder
 from cave_training.rivals.head import Head
 from cave_training.rivals.lf_cbm import LfCbm
 from cave_training.rivals.mgproto import MGProto
@@ -69,13 +68,7 @@ def write_rival(folder: Path, facts: Facts, head: Head) -> None:
 
 def read_rival(folder: Path) -> tuple[Facts, Head]:
     try:
-        content = json.loads((folder / RIVAL_FACTS).read_bytes())
-        if (version := content["version"]) != RIVAL_VERSION:
-            raise OptionError(
-                f"{folder / RIVAL_FACTS} has version {quoted(version)}, and this release reads "
-                f"{RIVAL_VERSION}: upgrade cave-xai"
-            )
-        facts = Facts.model_validate(content)
+        facts = Facts.model_validate(read_facts(folder / RIVAL_FACTS, RIVAL_VERSION))
         head = facts.new_head()
         head.load_state_dict(load_file(folder / RIVAL_WEIGHTS))
     except (OSError, ValueError, KeyError, TypeError, RuntimeError, SafetensorError) as error:
