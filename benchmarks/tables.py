@@ -6,11 +6,11 @@ from pathlib import Path
 
 from matplotlib.figure import Figure as Canvas
 
+from cave_training.evaluation.conditions import CORRUPTIONS
 from cave_training.evaluation.findings import Figure
 from cave_training.evaluation.report.document import read_report
 
 Figures = dict[str, Figure]
-WEATHER = "fog", "snow", "blur", "low_light"
 ROBUSTNESS, LOCALISATION = "accuracy.occluded_40_60", "localisation.listed_parts"
 TABLES = (
     {
@@ -23,7 +23,7 @@ TABLES = (
     {
         "Clean": "accuracy.boxed",
         "40-60% hidden": ROBUSTNESS,
-        **{name.replace("_", " ").capitalize(): f"accuracy.{name}" for name in WEATHER},
+        **{name.replace("_", " ").capitalize(): f"accuracy.{name}" for name in CORRUPTIONS},
     },
 )
 # A post-hoc method has the accuracy of the classifier that it explains.
