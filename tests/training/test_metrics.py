@@ -15,6 +15,7 @@ from cave_training.data.masks import read_masks
 from cave_training.data.reader import read_dataset
 from cave_training.errors import DataError
 from cave_training.evaluation.conditions import CORRUPTIONS, GREY, OCCLUSIONS, Conditions
+from cave_training.evaluation.explanations import _nested_mean
 from cave_training.evaluation.findings import calibration_error, proportion
 from cave_training.evaluation.localisation import coverage, localisation, on_canvas
 from cave_training.evaluation.viewpoints import pose_error
@@ -183,3 +184,11 @@ def test_pose_error_by_hand():
     assert pose_error("car", Pose(40, 10, -5), Pose(40, 10, 7)) == pytest.approx(12)
     assert pose_error("diningtable", Pose(10, 0), Pose(200, 0)) == pytest.approx(10)
     assert pose_error("bottle", Pose(0, 20), Pose(123, 5)) == pytest.approx(15)
+
+
+def test_a_score_is_averaged_over_objects_then_concepts_then_classes():
+    mean = _nested_mean([("car", {0: 0.2, 1: 1.0}), ("car", {0: 0.8}), ("bus", {0: 0.1})])
+    assert mean(np.array([0, 1, 2])) == pytest.approx(((0.5 + 1) / 2 + 0.1) / 2)
+    # A resample may repeat an object, and leave out a class or a concept.
+    assert mean(np.array([0, 0, 1])) == pytest.approx((0.4 + 1) / 2)
+    assert mean(np.array([1, 2, 2])) == pytest.approx((0.8 + 0.1) / 2)
