@@ -59,7 +59,7 @@ class Camera:
         """Directions (..., 3) from the camera through `pixels` (..., 2), not of unit length."""
         right, up, back = self.pose.rotation()
         offset = (pixels - (self.px, self.py)) / self.focal
-        return offset[..., :1] * right - offset[..., 1:] * up - back
+        return offset @ np.stack([right, -up]) - back
 
     def mirrored(self, width: int) -> "Camera":
         """The camera that sees a left-right symmetric object as in the flipped photo."""
