@@ -17,6 +17,7 @@ import uvicorn
 
 from cave_service.app import create_app
 from cave_service.settings import Settings
+from tests.support import forked
 
 BIN = Path(sys.executable).parent
 
@@ -124,6 +125,8 @@ def serve_command(folder, *arguments, program=(BIN / "cave",), **variables):
 
 
 def command(name, *arguments, cwd=None, **variables):
+    if name == "cave-train" and not variables:  # a library may read its variables on import
+        return forked.cave_train([*map(str, arguments)], cwd, timeout=600)
     return subprocess.run(
         [BIN / name, *map(str, arguments)],
         capture_output=True,
