@@ -31,10 +31,8 @@ def assert_as_the_oracle(engine, stored, reading):
     label = int(match.logits.argmax())
     concept, directions = match.strongest(label)[0], engine.head.directions(match.nearest)
     whole, part = match.paid_to(label), match.payments * match.cells(label, concept)
-    pairs = (whole, whole), (whole, part), (part, part)
-    everything, shared, own = (
-        patch_relevance(stored, reading.image, directions, *pair) for pair in pairs
-    )
+    everything, shared = patch_relevance(stored, reading.image, directions, whole, whole, part)
+    (own,) = patch_relevance(stored, reading.image, directions, part, part)
     fast, exact = (engine.maps(reading, label, [concept], e)[0] for e in (False, True))
     assert distance(fast, pixel_relevance(picture, everything, shared)) < 1e-3
     assert distance(exact, pixel_relevance(picture, own, own)) < 1e-3

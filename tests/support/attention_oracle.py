@@ -10,8 +10,8 @@ from PIL import Image
 from torch.nn import functional as F
 
 
-def patch_relevance(stored, image, directions, whole, part):
-    """(rows, columns) for the payments `part` (h, w), on the routes of those in `whole`."""
+def patch_relevance(stored, image, directions, whole, *parts):
+    """(rows, columns) for each of the payments `parts` (h, w), on the routes of `whole`."""
     w = {name: torch.tensor(value).double() for name, value in stored.weights().items()}
     heads, taps = stored.architecture["heads"], stored.architecture["taps"]
 
@@ -64,8 +64,8 @@ def patch_relevance(stored, image, directions, whole, part):
     cosines = (features * torch.tensor(directions).permute(2, 0, 1)).sum(0)
     score = (cosines / features.norm(dim=0).detach())[torch.tensor(whole > 0)].sum()
 
-    def gradient(tensor):
-        return torch.autograd.grad(score, tensor, retain_graph=True)[0]
+    wanted = [*tapped.values(), *(t for block in blocks for t in (block[1], *block[4]))]
+    gradient = dict(zip(wanted, torch.autograd.grad(score, wanted), strict=True)).get
 
     def support(values, slope):
         return (values * slope).clamp(min=0).sum(dim=1).detach() + 1e-20
@@ -93,8 +93,10 @@ def patch_relevance(stored, image, directions, whole, part):
         column[:] = np.maximum(column - sorted(column)[int(0.02 * len(column))], 0)
     routes += 1e-20 * np.eye(len(routes))
     blends = raised(torch.eye(count - 1).double()).numpy()  # token, h, w
-    paid = (blends * part).sum(axis=(1, 2))
-    return sum(p * row / row.sum() for p, row in zip(paid, routes, strict=True)).reshape(grid)
+    return [
+        sum(p * row / row.sum() for p, row in zip(paid, routes, strict=True)).reshape(grid)
+        for paid in ((blends * part).sum(axis=(1, 2)) for part in parts)
+    ]
 
 
 def pixel_relevance(picture, whole, part):
