@@ -2,6 +2,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+INSTALL ?= $(BIN)/pip install
 SERVE_EXTRA := $(shell nvidia-smi -L >/dev/null 2>&1 && echo gpu || echo cpu)
 
 .PHONY: serve install train test test-slow lint bench gpu-check lock
@@ -15,7 +16,7 @@ install: $(VENV)/.has-$(SERVE_EXTRA)
 train: $(VENV)/.has-train
 
 # Two files at a time, each on one thread, or they fight over the cores.
-PYTEST = OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+PYTEST = OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup
 
 test: $(VENV)/.has-test
 	$(PYTEST) -m "not slow" $(ARGS)
@@ -48,5 +49,5 @@ $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.has-%: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --editable '.$(if $(filter cpu,$*),,[$*])'
+	$(INSTALL) --editable '.$(if $(filter cpu,$*),,[$*])'
 	@touch $@

@@ -26,6 +26,16 @@ def pytest_runtest_makereport():
     return report
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A model is trained once: in the slow tier, by one worker. Other tests go file by file."""
+    for item in items:
+        shared = [name for name in ("trained", "flat_bundle") if name in item.fixturenames]
+        item.add_marker(pytest.mark.xdist_group(shared[0] if shared else item.path.stem))
+        if shared:
+            item.add_marker(pytest.mark.slow)
+
+
 @pytest.fixture(scope="session")
 def model():
     """The built-in model."""

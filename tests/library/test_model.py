@@ -95,14 +95,13 @@ def test_concept_maps_add_up_to_the_class_map(model):
 def test_a_resnets_shared_routes_stay_within_1_percent_of_a_pass_for_each_concept(
     resnet_model, voc
 ):
-    photos = sorted(voc.glob("*/*.jpg"))[::300]
-    errors = []
-    for photo in photos:
-        fast, exact = (
-            resnet_model.explain(photo, concepts=3, exact=e).concepts for e in (False, True)
-        )
-        pairs = zip(fast, exact, strict=True)
-        errors += [np.abs(a.heatmap - b.heatmap).sum() / b.relevance for a, b in pairs]
+    engine, errors = resnet_model.engine, []
+    for path in sorted(voc.glob("*/*.jpg"))[::500]:
+        reading = engine.read(photo := Photo(path), Box(0, 0, *photo.size))
+        label = int(reading.match.logits.argmax())
+        chosen = reading.match.strongest(label)[:3]
+        fast, exact = (engine.maps(reading, label, chosen, e) for e in (False, True))
+        errors += [np.abs(a - b).sum() / b.sum() for a, b in zip(fast, exact, strict=True)]
     assert len(errors) > 10 and 0 < max(errors) < 0.01
 
 

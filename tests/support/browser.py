@@ -1,7 +1,9 @@
 """The page, in the system's Chromium."""
 
 import base64
+import hashlib
 import shutil
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -25,7 +27,16 @@ def browser():
 
 @pytest.fixture(scope="module")
 def service(model):
-    with serving(model) as client:
+    """The page sends the same few photos again and again, so their features are remembered."""
+    extractor, known = model.engine.extractor, {}
+    extract = extractor.extract
+
+    def remembered(images):
+        if (key := hashlib.sha256(np.stack(images)).digest()) not in known:
+            known[key] = extract(images)
+        return known[key]
+
+    with mock.patch.object(extractor, "extract", remembered), serving(model) as client:
         yield client
 
 

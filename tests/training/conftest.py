@@ -20,11 +20,3 @@ def trained(rendered, tmp_path_factory):
     assert result.returncode == 0, result.stderr
     assert "The canvas is 98×98" in result.stderr
     return folder / "shapes"
-
-
-@pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
-    """Training it in both tiers would cost CI a minute."""
-    for item in items:
-        if "trained" in item.fixturenames:
-            item.add_marker(pytest.mark.slow)

@@ -182,8 +182,8 @@ def test_every_method_is_discovered_stored_and_measured(
         assert 0 < report.figures[name].value <= 1 and report.figures[name].n == 3
 
 
-def test_pcx_conserves_the_dense_logit(flat_bundle, rendered):
-    model = cave.load(flat_bundle)  # a ResNet, whose cells are as fine as the layer that PCX reads
+def test_pcx_conserves_the_dense_logit(resnet_model, rendered):
+    model = resnet_model  # whose cells are as fine as the layer that PCX reads
     photo, pcx, car = Photo(rendered / "photos/car35.png"), Pcx(model), model.class_index("car")
     reading = model.engine.read(photo, cave.Box(0, 0, *photo.size))
     logit = pcx.head.match(reading.features, reading.grid.counted).logits[car]
