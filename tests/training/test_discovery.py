@@ -158,7 +158,8 @@ def test_every_method_is_discovered_stored_and_measured(
     options = Options(method=method, classes=["CAR"], sample=6, concepts=4, min_size=2)
     facts = discover(model, data, out, options, QUIET, work=tmp_path).classes["car"]
     assert 2 <= len(facts.concepts) <= 4 and facts.photos == 6
-    assert (out / "class-000.html").read_text("utf-8").count("data:image/jpeg") >= 6
+    page = (out / "class-000.html").read_text("utf-8")
+    assert page.count("data:image/jpeg") >= 6 and ("mean effect" in page) == (method != "ace")
     if method == "hu-mcd":
         assert (facts.segments, facts.clusters) == (24, 4) and 0 < facts.completeness < 1
 
