@@ -41,7 +41,7 @@ def read(paths: list[str]) -> dict[str, Figures]:
             model, _, condition = key.partition(".")
             if name := {"baseline": "linear", "dense": "dense"}.get(model):
                 methods[name][f"accuracy.{condition}"] = figure
-    return methods
+    return dict(sorted(methods.items(), key=lambda pair: (pair[0] != "cave", pair[0] in EXPLAINS)))
 
 
 def title(method: str) -> str:
