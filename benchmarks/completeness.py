@@ -3,17 +3,17 @@
 The class's weight is ImageNet's for a minivan.
 """
 
-import sys
 from collections.abc import Callable
-from pathlib import Path
 
 import numpy as np
 from safetensors.torch import load_file
 
 import cave
+from benchmarks.command import run
 from cave.arrays import Floats
 from cave.bundle.backbone import download
 from cave.photos.decoding import Photo
+from cave_training.commands.common import Data, Subset
 from cave_training.data import sampling
 from cave_training.data.dataset import TRAIN
 from cave_training.data.reader import read_dataset
@@ -50,8 +50,10 @@ RULES: dict[str, Rule] = {
 }
 
 
-def main(data: Path) -> None:
-    objects = read_dataset(Source(data)).objects_in(TRAIN, "car")
+def main(data: Data, subset: Subset = None) -> None:
+    """Vary the weights, the number of photos and the rule for a subspace's dimension."""
+    if not (objects := read_dataset(Source(data, subset)).objects_in(TRAIN, "car")):
+        raise cave.OptionError(f"{data} has no car in its train split")
     engine = cave.load().engine
     segmenter = Segmenter(SamOptions(sam_size=448, sam_points=8), work_folder(None))
     classifiers = {
@@ -80,4 +82,4 @@ def main(data: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    run(main)

@@ -3,12 +3,15 @@
 The font's pictures are by other hands than any training view. Their names give their classes.
 """
 
-import sys
 import unicodedata
+from pathlib import Path
+from typing import Annotated
 
 from PIL import Image, ImageDraw, ImageFont
+from typer import Argument
 
 import cave
+from benchmarks.command import run
 from cave_training.evaluation.findings import proportion
 
 KNOWN = {
@@ -35,18 +38,26 @@ def drawn(letter: str, font: ImageFont.FreeTypeFont) -> Image.Image:
     return picture
 
 
-if __name__ == "__main__":
-    font = ImageFont.truetype(sys.argv[1], 109)  # the size of its bitmaps
-    model = cave.load(*sys.argv[2:3])  # type: ignore[arg-type]
+def main(
+    font_file: Path,
+    model: Annotated[str | None, Argument(help="The built-in one by default.")] = None,
+) -> None:
+    """Classify the emoji of a colour font."""
+    font = ImageFont.truetype(font_file, 109)  # the size of its bitmaps
+    loaded = cave.load(model)
     labels = [
-        (label, model.classify(drawn(unicodedata.lookup(name), font)).label)
+        (label, loaded.classify(drawn(unicodedata.lookup(name), font)).label)
         for label, names in KNOWN.items()
         for name in names.split(", ")
     ]
     for title, hits in {
         "known, right label": [label == given for label, given in labels],
         "known, wrong label": [given not in (label, None) for label, given in labels],
-        "other, no label": [model.classify(drawn(chr(n), font)).label is None for n in OTHERS],
+        "other, no label": [loaded.classify(drawn(chr(n), font)).label is None for n in OTHERS],
     }.items():
         figure = proportion(hits)
         print(f"{title}: {figure.text()} ({figure.interval()}) of {figure.n}")
+
+
+if __name__ == "__main__":
+    run(main)

@@ -1,14 +1,17 @@
 """How far shared routes move the maps: `python -m benchmarks.exactness PHOTO...`."""
 
-import sys
+from pathlib import Path
 
 import numpy as np
 
 import cave
+from benchmarks.command import run
 
-if __name__ == "__main__":
+
+def main(photos: list[Path]) -> None:
+    """Compare the usual heatmaps with exact ones."""
     model, errors = cave.load(), []
-    for photo in sys.argv[1:]:
+    for photo in photos:
         shared, own = (model.explain(photo, concepts=20, exact=e).concepts for e in (False, True))
         errors += [
             np.abs(a.heatmap - b.heatmap).sum() / b.relevance
@@ -17,3 +20,7 @@ if __name__ == "__main__":
     print(
         f"{len(errors)} maps: L1 error {np.mean(errors):.2%} on average, {max(errors):.2%} at most."
     )
+
+
+if __name__ == "__main__":
+    run(main)

@@ -6,13 +6,15 @@ there, given the object's box and class.
 
 import csv
 import re
-import sys
 from collections import defaultdict
 from pathlib import Path
+from typing import Annotated
 
 import numpy as np
+from typer import Argument
 
 import cave
+from benchmarks.command import run
 from cave_training.evaluation.findings import proportion
 
 CLASSES = ("bicycle", "bus", "car", "motorbike")
@@ -51,9 +53,17 @@ def _rows(path: Path) -> list[dict[str, str]]:
         return list(csv.DictReader(file))
 
 
-if __name__ == "__main__":
-    found = wheel_names(cave.load(*sys.argv[2:3]), Path(sys.argv[1]))  # type: ignore[arg-type]
+def main(
+    objects: Path,
+    model: Annotated[str | None, Argument(help="The built-in one by default.")] = None,
+) -> None:
+    """Count how often the concept on a wheel is named as a wheel, or as low."""
+    found = wheel_names(cave.load(model), objects)
     found["all"] = [hit for hits in found.values() for hit in hits]
     for name, own in found.items():
         figure = proportion(own)
         print(f"{name}: {figure.text()} ({figure.interval()}) of {figure.n}")
+
+
+if __name__ == "__main__":
+    run(main)

@@ -3,22 +3,28 @@
 It names, from their patches alone, the built-in model's concepts whose parts the labels know.
 """
 
-import sys
 from collections import Counter
-from pathlib import Path
+from typing import Annotated
+
+from typer import Argument
 
 import cave
+from benchmarks.command import run
 from cave.photos.decoding import Photo
 from cave_training.building.atlas.examples import Examples
 from cave_training.building.atlas.guessing import BUILT_IN, Guesser
+from cave_training.commands.common import Data, Subset
 from cave_training.data.dataset import TRAIN, evenly
 from cave_training.data.reader import read_dataset
+from cave_training.data.source import Source
 
 OBJECTS = 20  # of each class
 
-if __name__ == "__main__":
-    model, dataset = cave.load(), read_dataset(Path(sys.argv[1]), unposed=False)
-    guesser, outcomes = Guesser(next(iter(sys.argv[2:]), BUILT_IN)), Counter[str]()
+
+def main(data: Data, words: Annotated[str, Argument()] = BUILT_IN, subset: Subset = None) -> None:
+    """Count the guessed names that agree with the labels."""
+    model, dataset = cave.load(), read_dataset(Source(data, subset), unposed=False)
+    guesser, outcomes = Guesser(words), Counter[str]()
     for label, page in enumerate(model.bundle.atlas):
         known = {i: Examples() for i, c in enumerate(page.concepts) if c.named_by == "labels"}
         for item in evenly(dataset.objects_in(TRAIN, page.name), OBJECTS if known else 0):
@@ -31,3 +37,7 @@ if __name__ == "__main__":
             outcomes["no word" if not guess else "right" if guess == part else "other"] += 1
             print(f"{page.name}/{index}: {part}, guessed {guess}", flush=True)
     print(dict(outcomes))
+
+
+if __name__ == "__main__":
+    run(main)
