@@ -1,20 +1,29 @@
-"""Compare viewpoints, volumes and framing: `python -m benchmarks.supervision CSV OUT [JOBS]`.
+"""Compare viewpoints, volumes and framing: `python -m benchmarks.supervision DATA OUT [WORKERS]`.
 
 The training photos are halved. One half trains the estimator, so that it has never seen the labels
 of the other half, on which all the compared models are trained. They are small, to suit a CPU.
+What OUT already holds is kept, so a run that was stopped goes on.
 """
 
 import csv
 import os
-import sys
 import zlib
 from collections.abc import Callable
 from concurrent.futures import Future, ProcessPoolExecutor
+from dataclasses import replace
 from multiprocessing import get_context
 from pathlib import Path
+from typing import Annotated
 
+from typer import Argument
+
+from benchmarks.command import run
 from cave.bundle.reading import Bundle
 from cave.terminal import progress_bars
+from cave_training.commands.common import Data, Subset
+from cave_training.data.dataset import VAL, Scene
+from cave_training.data.poses.estimates import write_estimates
+from cave_training.data.reader import read_dataset
 from cave_training.data.source import Source
 from cave_training.recipes import load_recipe
 
@@ -32,29 +41,31 @@ VARIANTS = {
 MEASURES = "accuracy", "occlusion", "consistency", "pose", "framing"
 
 
-def write_halves(source: Path, out: Path) -> None:
-    def copy(name: str, target: str, keep: Callable[[dict[str, str], int], bool]) -> None:
-        with source.with_name(name).open(newline="") as file:
-            rows = list(csv.DictReader(file))
-        with (out / target).open("w", newline="") as file:
-            writer = csv.DictWriter(file, list(rows[0]))
-            writer.writeheader()
-            for row in rows:
-                wanted = "class" not in row or row["class"] in CLASSES
-                if wanted and keep(row, zlib.crc32(row["image"].encode())):
-                    writer.writerow(row | {"image": source.resolve().parent / row["image"]})
+def write_halves(source: Path | Source, out: Path) -> None:
+    dataset = read_dataset(source, unposed=False)
 
-    def half(which: int) -> Callable[[dict[str, str], int], bool]:
+    def lot(scene: Scene) -> int:
+        return zlib.crc32(dataset.name_of(scene).encode())
+
+    def copy(target: str, keep: Callable[[Scene], bool]) -> None:
+        if not (out / target).exists():
+            objects = (o for o in dataset.objects if o.label in CLASSES and keep(o.scene))
+            write_estimates(out / target, replace(dataset, objects=tuple(objects)), {})
+
+    def half(which: int) -> Callable[[Scene], bool]:
         """Little of `val`, since the cards' figures are not used."""
-        return lambda row, lot: lot % 8 == 0 if row["split"] == "val" else lot % 2 == which
+        return lambda scene: lot(scene) % 8 == 0 if scene.split == VAL else lot(scene) % 2 == which
 
     out.mkdir(parents=True, exist_ok=True)
-    copy(source.name, "half0.csv", half(0))
-    copy(source.name, "half1.csv", half(1))
-    copy(source.name, "val.csv", lambda row, _: row["split"] == "val")
-    copy("background.csv", "background.csv", lambda _, lot: lot % 4 == 0)
-    if not (out / "cad").exists():
-        (out / "cad").symlink_to(source.resolve().with_name("cad"))
+    copy("half0.csv", half(0))
+    copy("half1.csv", half(1))
+    copy("val.csv", lambda scene: scene.split == VAL)
+    if not (out / "background.csv").exists():
+        rows = [(scene.path, scene.split) for scene in dataset.backgrounds if lot(scene) % 4 == 0]
+        with (out / "background.csv").open("w", newline="", encoding="utf-8") as file:
+            csv.writer(file).writerows([("image", "split"), *rows])
+    if not (out / "cad").is_symlink() and not (out / "cad").exists():
+        (out / "cad").symlink_to(dataset.cad.resolve())
 
 
 def train(out: Path, name: str) -> None:
@@ -73,11 +84,13 @@ def train(out: Path, name: str) -> None:
         evaluate(Bundle(model), Source(out / "val.csv"), report, options, quiet)
 
 
-if __name__ == "__main__":
-    source, out = map(Path, sys.argv[1:3])
-    write_halves(source, out)
+def main(
+    data: Data, out: Path, workers: Annotated[int, Argument(min=1)] = 2, subset: Subset = None
+) -> None:
+    """Train and measure a small model for each variant."""
+    write_halves(Source(data, subset), out)
     os.environ |= {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
-    with ProcessPoolExecutor(int(*sys.argv[3:] or ["2"]), get_context("spawn")) as pool:
+    with ProcessPoolExecutor(workers, get_context("spawn")) as pool:
         jobs: dict[str, Future[None]] = {}
         for name in VARIANTS:
             if name == "estimated":
@@ -86,3 +99,7 @@ if __name__ == "__main__":
         for job in jobs.values():
             job.result()
     print(f"Compare them with: cave-train table {out / 'reports'}/*")
+
+
+if __name__ == "__main__":
+    run(main)
