@@ -29,11 +29,13 @@ CLASSES, CELLS, CHANNELS = 3, 9, 16
 
 
 def planted(count, seed):
-    """Class c has a strong channel c in one cell. Outside the box is the next class's, stronger."""
+    """Class c has a strong channel c in one cell. Outside the box is any class's, stronger."""
     torch.manual_seed(seed)
     rows, labels, places = torch.arange(count), torch.arange(count) % 3, torch.randint(8, (count,))
     cells = 0.3 * torch.randn(count, CELLS, CHANNELS)
     cells[rows, places, labels] += 8
+    # Only a prototype's best cell gets a gradient, so pure noise can hide the strong cell for good.
+    cells[rows, :8, labels] += 0.5
     cells[rows, 8, torch.randint(3, (count,))] += 12
     counted = (torch.arange(CELLS) < 8).expand(count, -1)
     # Three phrases that the channels show, and two that nothing does.
@@ -61,14 +63,15 @@ def heads(views):
 def test_each_finds_the_planted_cell_and_ignores_what_is_outside_the_box(heads, name):
     head, (new, places) = heads[name], planted(60, 1)
     assert accuracy(head, new) > 0.95
+    blanked = new.cells * new.counted[..., None]
+    assert torch.allclose(head(blanked, new.counted), head(new.cells, new.counted))
     hits = 0
     for cells, counted, label, place in zip(
         new.cells, new.counted, new.labels, places, strict=True
     ):
         _, maps, importances = head.evidence(cells[None], counted[None], int(label))
         hits += maps[importances.argmax(), :8].argmax() == place
-    # One class of three can be told by having no strong cell of the others. Chance is 7 hits.
-    assert hits >= 40
+    assert hits >= 54  # chance is 7
 
 
 @pytest.mark.parametrize("name", ["protopnet", "tesnet", "mgproto"])
