@@ -5,6 +5,7 @@ import pytest
 
 import cave
 from cave.photos.decoding import Photo
+from cave_training.methods.attribution import find_function
 from cave_training.methods.plugins import load_plugin
 from cave_training.methods.protocol import Found
 from tests.support.photos import blobs
@@ -20,6 +21,7 @@ def test_a_researchers_mistake_is_named(tiny):
         ("nowhere:build", "cannot be imported"),
         ("math:pi", "not a function"),
         ("builtins:repr", "has no classes"),
+        ("operator:add", r"must take \(model\)"),
     ):
         with pytest.raises(cave.OptionError, match=words):
             load_plugin(name, tiny)
@@ -27,5 +29,23 @@ def test_a_researchers_mistake_is_named(tiny):
     look = method.look(Photo(blobs(0)), cave.Box(0, 0, 40, 40))
     with pytest.raises(cave.OptionError, match=r"finite maps of shape .* \(7, 7\)"):
         look.concepts("a")
-    with pytest.raises(cave.OptionError, match=r"no verdict\(\)"):
+    with pytest.raises(cave.OptionError, match=r"no verdict\(\).* without accuracy, occlusion"):
+        look.verdict()
+    with pytest.raises(cave.OptionError, match=r"must take \(model, image, concepts\)"):
+        find_function("tests.training.test_plugins:coarse")
+
+
+@pytest.mark.parametrize(
+    ("answer", "words"),
+    [({0: np.ones((7, 7))}, "Found, and gave ndarray"), ([], "Mapping, and gave list")],
+)
+def test_an_answer_of_the_wrong_type_is_named(tiny, monkeypatch, answer, words):
+    own = SimpleNamespace(concepts=lambda name: answer, verdict=lambda: answer)
+    method = SimpleNamespace(classes=["a"], framing=tiny.engine.framing, look=lambda *_: own)
+    monkeypatch.setattr(f"{__name__}.coarse", lambda model: method)
+    checked = load_plugin(f"{__name__}:coarse", tiny).method
+    look = checked.look(Photo(blobs(0)), cave.Box(0, 0, 40, 40))
+    with pytest.raises(cave.OptionError, match=words):
+        look.concepts("a")
+    with pytest.raises(cave.OptionError, match="Verdict, and gave"):
         look.verdict()

@@ -1,8 +1,10 @@
 """A researcher's own code, named as `module:function`."""
 
 import importlib
+import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,9 +19,15 @@ from cave.photos.decoding import Photo
 from cave.photos.framing import Frame, Framing
 from cave_training.methods.protocol import Found, Look, Masking, Method, Rival, Verdict
 
+NEEDED_BY = {
+    "verdict": "accuracy, occlusion and corruption",
+    "concepts": "consistency, localisation and faithfulness",
+    "masked": "faithfulness",
+}
 
-def imported(option: str, name: str) -> Callable[..., Any]:
-    """The module may be in the current folder."""
+
+def imported(option: str, name: str, *parameters: str) -> Callable[..., Any]:
+    """A function that takes those `parameters`. Its module may be in the current folder."""
     module, _, function = name.rpartition(":")
     if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
@@ -29,11 +37,17 @@ def imported(option: str, name: str) -> Callable[..., Any]:
         raise OptionError(f"{option} {quoted(name)} cannot be imported: {error}") from None
     if not callable(found):
         raise OptionError(f"{option} {quoted(name)} is not a function")
+    try:
+        with suppress(ValueError):  # a compiled function may not tell its signature
+            inspect.signature(found).bind(*parameters)
+    except TypeError as error:
+        wanted = ", ".join(parameters)
+        raise OptionError(f"{option} {quoted(name)} must take ({wanted}): {error}") from None
     return found
 
 
 def load_plugin(name: str, model: Model) -> Rival:
-    method = imported("--method", name)(model)
+    method = imported("--method", name, "model")(model)
     if lacking := [part for part in ("classes", "framing", "look") if not hasattr(method, part)]:
         raise OptionError(f"{name} must return a method, but what it returned has no {lacking[0]}")
     checked, note = _Checked(name, method), f"This is the method {name}, and not CAVE."
@@ -67,15 +81,18 @@ class _CheckedLook:
     frame: Frame
 
     def verdict(self) -> Verdict:
-        verdict = self._call("verdict")
+        verdict = self._typed("verdict() to return", self._call("verdict"), Verdict)
         logits = self._array("logits", verdict.logits, len(self.method.classes))
         return verdict._replace(logits=logits)
 
     def concepts(self, name: str) -> dict[int, Found]:
         size = self.frame.framing.height, self.frame.framing.width
+        concepts = self._typed("concepts() to return", self._call("concepts", name), Mapping)
+        for found in concepts.values():
+            self._typed("each concept to be", found, Found)
         return {
             index: found._replace(map=self._array("maps", found.map, *size))
-            for index, found in self._call("concepts", name).items()
+            for index, found in concepts.items()
         }
 
     def masked(self, kept: Bools, masking: Masking) -> Floats:
@@ -84,8 +101,19 @@ class _CheckedLook:
 
     def _call(self, name: str, *args: object) -> Any:
         if not hasattr(self.look, name):
-            raise OptionError(f"{self.method.name}'s look has no {name}(), which a measure needs")
+            raise OptionError(
+                f"{self.method.name}'s look has no {name}(): add it, or give a --measure without "
+                f"{NEEDED_BY[name]}"
+            )
         return getattr(self.look, name)(*args)
+
+    def _typed(self, what: str, given: Any, kind: type) -> Any:
+        if not isinstance(given, kind):
+            raise OptionError(
+                f"{self.method.name} needs {what} a {kind.__module__}.{kind.__name__}, and gave "
+                f"{type(given).__name__}"
+            )
+        return given
 
     def _array(self, what: str, given: Any, *shape: int) -> Floats:
         values = np.asarray(given, np.float32)

@@ -30,7 +30,7 @@ def find_function(name: str) -> Callable[..., Any] | None:
     elif ":" not in name:
         choices = ", ".join((OURS, *RIVALS))
         raise OptionError(f"--attribution is {quoted(name)}: give {choices} or module:function")
-    return imported("--attribution", name)
+    return imported("--attribution", name, "model", "image", "concepts")
 
 
 def attribute_by(name: str, head: Head, twin: Callable[[], Network]) -> Attribute | None:
