@@ -2,9 +2,12 @@
 
 import json
 import math
+import shlex
+from unittest.mock import Mock
 
 import pytest
 import torch
+from rich.progress import Progress
 from torch.nn.functional import cross_entropy, normalize
 
 import cave
@@ -143,6 +146,11 @@ def test_the_command_searches_stores_and_is_measured(trained, rendered, tmp_path
     facts = read_rival(tmp_path / "tesnet")[0]
     assert [each.setting for each in facts.search] == list(TesNet.TRIED)
     assert facts.chosen.accuracy == max(each.accuracy for each in facts.search) > 0.5
+    assert f"tesnet has the learning rate {facts.chosen.setting:g}." in done.stdout
+    hint = shlex.split(done.stdout.partition("Measure one with:")[2])
+    assert hint[2:6] == list(map(str, (trained, rendered, "--method", tmp_path / "tesnet")))
+    parent = command(*hint[:5], tmp_path, "--out", tmp_path / "report")
+    assert_one_line_error(parent, f"such as {tmp_path / 'pip-net'}")
 
     measure = "accuracy", "localisation", "consistency", "faithfulness", "pose"
     wanted = evaluation.Options(measure=measure, sample=2, levels=(), masking=("input", "colour"))
@@ -164,3 +172,17 @@ def test_the_command_searches_stores_and_is_measured(trained, rendered, tmp_path
         read_rival(tmp_path / "tesnet")
     with pytest.raises(cave.OptionError, match="give some of protopnet"):
         next(fit_rivals(Bundle(trained), Source(rendered), out, ["protopet"], Options(), QUIET))
+
+
+@pytest.mark.slow
+def test_lf_cbm_warns_that_its_own_phrases_are_for_other_classes(
+    trained, rendered, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(
+        "cave_training.rivals.runner.Phrasebook", Mock(side_effect=InterruptedError)
+    )
+    for phrases in None, tmp_path / "mine.txt":
+        progress, given = Progress(), (Bundle(trained), Source(rendered), tmp_path, ["lf-cbm"])
+        with progress.console.capture() as printed, pytest.raises(InterruptedError):
+            next(fit_rivals(*given, Options(), progress, phrases, tmp_path))
+        assert ("--phrases" in printed.get()) == (phrases is None)

@@ -121,7 +121,7 @@ def evaluate(
 
 def _other_method(method: str, bundle: Bundle, work: Path | None) -> tuple[Bundle, "Rival"]:
     from cave_training.discovery.rival import load_rival
-    from cave_training.discovery.storage import read_discovery
+    from cave_training.discovery.storage import FACTS, read_discovery
     from cave_training.methods.plugins import load_plugin
     from cave_training.rivals.method import load_head
 
@@ -130,6 +130,9 @@ def _other_method(method: str, bundle: Bundle, work: Path | None) -> tuple[Bundl
         return bundle, load_head(folder, bundle, work)
     if ":" in folder.name and not folder.exists():
         return bundle, load_plugin(method, Model(bundle))
+    inner = sorted([*folder.glob(f"*/{RIVAL_FACTS}"), *folder.glob(f"*/{FACTS}")])
+    if inner and not (folder / FACTS).exists():
+        raise OptionError(f"--method takes one method's folder, such as {inner[0].parent}")
     # The name that it was discovered under may since have passed to a newer built-in model.
     found_on = read_discovery(folder)[0].model["version"]
     if earlier := predecessors(bundle.manifest.version).get(found_on):

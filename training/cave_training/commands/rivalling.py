@@ -1,5 +1,6 @@
 """`rivals`."""
 
+import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -53,6 +54,9 @@ def rivals(
     with progress_bars() as progress:
         for facts in fit_rivals(bundle, source, out, names, options, progress, phrases, work):
             tried = ", ".join(f"{each.accuracy:.1%} at {each.setting:g}" for each in facts.search)
-            line = f"{out / facts.method}: held-out accuracy by {facts.knob}: {tried}"
-            print(printable(line), flush=True)
-    print(printable(f"Measure one with: cave-train evaluate --method {out / names[0]}"))
+            kept = f"{out / facts.method} has the {facts.knob} {facts.chosen.setting:g}"
+            print(printable(f"{kept}. Held-out accuracy was {tried}."), flush=True)
+    given = {"--subset": subset, "--layout": layout, "--method": out / names[0]}
+    words = [model, data, *(word for pair in given.items() if pair[1] for word in pair)]
+    words += ["--skip-bad"] * skip_bad + ["--out", f"reports/{names[0]}"]
+    print(printable(f"Measure one with: cave-train evaluate {shlex.join(map(str, words))}"))

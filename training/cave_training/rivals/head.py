@@ -48,7 +48,7 @@ class Evidence(NamedTuple):
 
 
 class Head(nn.Module, ABC):
-    KNOB: ClassVar[str] = "rate"  # what the search varies
+    KNOB: ClassVar[str] = "learning rate"  # what the search varies
     TRIED: ClassVar[tuple[float, ...]]  # the authors' value first
 
     def __init__(self, channels: int, classes: int, concepts: int) -> None:

@@ -8,8 +8,10 @@ from rich.progress import Progress
 
 from cave.bundle.reading import Bundle
 from cave.errors import OptionError, quoted
+from cave.terminal import printable
 from cave_training.data.dataset import HELD_OUT, TRAIN, VAL
 from cave_training.data.material import prepare
+from cave_training.data.shapes import SHAPES
 from cave_training.data.source import Source
 from cave_training.errors import DataError
 from cave_training.fitting.views import ViewSampler
@@ -42,6 +44,10 @@ def fit_rivals(
         raise OptionError(f"{manifest.name} has one class, and a rival needs two to tell apart")
     frozen = Frozen(bundle, work)
     learning, searching = _samplers(bundle, data, frozen.stride, progress, work)
+    others = [name for name in manifest.classes if name.casefold() not in SHAPES]
+    if "lf-cbm" in methods and others and not phrases:
+        warning = f"LF-CBM's built-in phrases are for Pascal3D+, and not for {quoted(others[0])}"
+        progress.console.print(printable(f"{warning}. For a fair comparison, give --phrases FILE."))
     book = Phrasebook(phrases, manifest.classes) if "lf-cbm" in methods else None
     twins = "pip-net" in methods
     views = draw(learning, options.views, frozen, progress, twins, book.embed if book else None)
