@@ -82,3 +82,4 @@ def test_ace_recovers_the_colours_and_ranks_the_one_that_the_class_needs_first(r
     truth = colours(readings[0].image)[:, y0:y1, x0:x1].reshape(3, -1)
     assert matched(maps, truth).min() > 0.8 and matched(maps[:1], truth).argmax() == 1
     assert [round(each.importance) for each in found] == [1, 0, 0]
+    assert all(0 <= each.importance <= 1 for each in found)

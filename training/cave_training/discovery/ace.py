@@ -108,7 +108,7 @@ def cluster(features: Floats, photos: Ints, count: int, seed: int) -> tuple[Floa
 def tcav(features: Floats, own: Ints, descents: Floats, random: np.random.Generator) -> float:
     """The share of photos whose loss falls along the concept, or a half if chance explains it.
 
-    A linear head mostly gives 0 or 1, so a hundredth of the mean cosine is added to break ties.
+    A linear head mostly gives 0 or 1, so a fiftieth of the score is the mean cosine, to break ties.
     """
 
     def cosines(chosen: Ints | None) -> Floats:
@@ -119,4 +119,5 @@ def tcav(features: Floats, own: Ints, descents: Floats, random: np.random.Genera
 
     found, chance = (np.array([cosines(c) for _ in range(RANDOM_SETS)]) for c in (own, None))
     real = ttest_ind(found.mean(axis=1), chance.mean(axis=1), equal_var=False).pvalue < SIGNIFICANT
-    return float(((found > 0).mean() if real else 0.5) + found.mean() / 100)
+    share = (found > 0).mean() if real else 0.5
+    return float((100 * share + 1 + found.mean()) / 102)
