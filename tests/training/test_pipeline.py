@@ -1,3 +1,4 @@
+import re
 import shutil
 import zlib
 from types import SimpleNamespace
@@ -12,6 +13,7 @@ from cave.terminal import progress_bars
 from cave_training import pipeline
 from cave_training.building.calibration import fit_probabilities, fit_threshold
 from cave_training.data.dataset import HELD_OUT, TRAIN
+from cave_training.data.material import prepare
 from cave_training.data.reader import read_dataset
 from cave_training.data.volumes import make_volumes
 from cave_training.errors import CheckpointError
@@ -222,3 +224,14 @@ def test_a_checkpoint_from_when_quick_was_the_default_is_pointed_out(rendered, t
     pipeline.checkpoint_path(tmp_path, dataset, load_recipe("quick", ["epochs=7"])).touch()
     pipeline._point_to_earlier_runs(tmp_path, dataset, load_recipe("dino", ["epochs=7"]), QUIET)
     assert "use --recipe quick," in " ".join(capsys.readouterr().err.split())
+
+
+def test_classes_that_differ_from_the_models_are_named(rendered):
+    own, recipe = read_dataset(rendered).classes, load_recipe("quick")
+    for classes, words in (
+        (own[1:], re.escape(f"only the data has {own[0]}")),
+        ([*own, "zebra"], "only the model has zebra"),
+        (own[::-1], "edit --add"),
+    ):
+        with pytest.raises(cave.CaveError, match=words):
+            prepare(rendered, recipe, QUIET, volumes=dict.fromkeys(classes))

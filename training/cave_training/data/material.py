@@ -80,9 +80,12 @@ def _estimates(
 
 def _check_classes(dataset: Dataset, volumes: dict[str, Volume] | None) -> None:
     if volumes and list(volumes) != dataset.classes:
-        odd = min(set(volumes) ^ set(dataset.classes))
+        if not (odd := min(set(volumes) ^ set(dataset.classes), default="")):
+            raise RecipeError("this model has a class from `edit --add`: use the one before that")
         raise RecipeError(
-            f"the model and the data must have the same classes, but only one has {odd}"
+            f"the model and the data must have the same classes, but only the "
+            f"{'model' if odd in volumes else 'data'} has {odd}: give the data that the model "
+            "learnt from, or train one on this data with `cave-train run`"
         )
     if untrained := [name for name in dataset.classes if not dataset.objects_in(TRAIN, name)]:
         raise DataError(f"the class {untrained[0]} has no object in the train split")
