@@ -60,7 +60,8 @@ def discover(
     with progress_bars() as progress:
         found = runner.discover(loaded, source, out, options, progress, classifier, work)
     for name, facts in found.classes.items():
-        line = f"{name}: {len(facts.concepts)} concepts from {facts.photos} photos"
+        counts = (len(facts.concepts), "concept"), (facts.photos, "photo")
+        line = f"{name}: " + " from ".join(f"{n} {word}{'s' * (n != 1)}" for n, word in counts)
         if facts.completeness is not None:
             line += f"; {facts.clusters} clusters, completeness {facts.completeness:.2f}"
         print(printable(line))
