@@ -9,7 +9,8 @@ from benchmarks.command import run
 from cave import OptionError
 from cave_training.evaluation.conditions import CORRUPTIONS
 from cave_training.evaluation.findings import Figure
-from cave_training.evaluation.report.document import read_report
+from cave_training.evaluation.options import Options
+from cave_training.evaluation.report.document import Report, read_report
 
 Figures = dict[str, Figure]
 ROBUSTNESS = "accuracy.occluded_40_60"
@@ -35,15 +36,27 @@ def layouts(label: str) -> list[dict[str, str]]:
     return [explanations, {"Clean": "accuracy.boxed", "40-60% hidden": ROBUSTNESS, **weather}]
 
 
+def basis(report: Report) -> dict[str, object]:
+    """What all reports must share. The data's fingerprint would change with --background."""
+    return {
+        "models": report.model["version"],
+        "data": (report.data["name"], report.data["split"]),
+        "classes": sorted(report.options["classes"]),
+    }
+
+
 def read(paths: list[Path]) -> dict[str, Figures]:
     methods: dict[str, Figures] = defaultdict(dict)
     reports = {path: read_report(path) for path in paths}
     shown = {key for label in LABELS for columns in layouts(label) for key in columns.values()}
     sources: dict[tuple[str, str], Path] = {}
     for path, report in reports.items():
-        if report.model["version"] != reports[paths[0]].model["version"]:
-            raise OptionError(f"{paths[0]} and {path} are of different models: leave one out")
-        method = report.options["method"].split()[0]
+        for what, value in basis(report).items():
+            if value != basis(reports[paths[0]])[what]:
+                raise OptionError(f"{paths[0]} and {path} are of different {what}: leave one out")
+        options = Options.model_validate(report.options)
+        changed = [f"{name}={value}" for name, value in options.ablations.items()]
+        method = ", ".join([options.method.split()[0], *changed])
         for key in sorted(shown & report.figures.keys()):
             first = sources.setdefault((method, key), path)
             if reports[first].figures[key] != report.figures[key]:
@@ -57,7 +70,9 @@ def read(paths: list[Path]) -> dict[str, Figures]:
 
 
 def title(method: str) -> str:
-    return next((name for name in NAMES if name.lower() == method), method.upper())
+    name, comma, changes = method.partition(",")
+    usual = name if ":" in name else name.upper()  # module:function keeps its spelling
+    return next((each for each in NAMES if each.lower() == name), usual) + comma + changes
 
 
 def cell(figure: Figure, best: float | None) -> str:

@@ -18,15 +18,16 @@ HIDDEN = "accuracy.occluded_40_60"
 
 @pytest.fixture
 def report(tmp_path):
-    def write(name, method, figures, version="1"):
+    def write(name, method, figures, version="1", data="voc", **options):
         content = Report(
             model={"version": version},
-            options={"method": method},
+            data={"name": data, "split": "val"},
+            options={"method": method, "classes": []} | options,
             figures={
                 key: Figure(value=v, low=v - 0.1, high=v + 0.1, n=9, percent="occluded" in key)
                 for key, v in figures.items()
             },
-            **{"recipe": {}, "data": {}, "skipped": {}, "notes": [], "details": {}},
+            **{"recipe": {}, "skipped": {}, "notes": [], "details": {}},
         )
         (tmp_path / name).write_text(content.model_dump_json())
         return tmp_path / name
@@ -61,10 +62,24 @@ def test_the_tables_join_reports_and_mark_the_best(report, tmp_path, capsys, lab
     assert (0xD5, 0x5E, 0) in colours and (0, 0x72, 0xB2) not in colours  # CAVE, and no rival head
 
 
+def test_an_ablation_and_a_researchers_method_get_rows_of_their_own(report):
+    reports = [
+        report("a", "cave", {HIDDEN: 0.8}, attribution="nov-lrp"),
+        report("b", "cave", {HIDDEN: 0.7}, attribution="grad-cam"),
+        report("c", "mine:Middle", {HIDDEN: 0.6}),
+    ]
+    titles = list(map(tables.title, tables.read(reports)))
+    assert titles == ["CAVE", "CAVE, attribution=grad-cam", "mine:Middle"]
+
+
 def test_the_tables_refuse_reports_that_do_not_belong_together(report, tmp_path):
     first, picture = report("a", "cave", {HIDDEN: 0.8}), tmp_path / "figure.png"
     with pytest.raises(OptionError, match="different models"):
         tables.main(picture, [first, report("b", "tesnet", {HIDDEN: 0.8}, version="2")])
+    with pytest.raises(OptionError, match="different data"):
+        tables.main(picture, [first, report("b", "tesnet", {HIDDEN: 0.8}, data="apples")])
+    with pytest.raises(OptionError, match="different classes"):
+        tables.main(picture, [first, report("b", "tesnet", {HIDDEN: 0.8}, classes=["car"])])
     with pytest.raises(OptionError, match=f"differ on cave's {HIDDEN}"):
         tables.main(picture, [first, report("c", "cave", {HIDDEN: 0.7})])
     with pytest.raises(OptionError, match="needs a method with both"):

@@ -46,6 +46,12 @@ class Options(BaseModel):
     def occlusions(self) -> list[str]:
         return [list(OCCLUSIONS)[level - 1] for level in self.levels]
 
+    @property
+    def ablations(self) -> dict[str, object]:
+        """The options given that make CAVE another model."""
+        names = {"attribution", "concepts", "extraction", "dense", "top", "precision"}
+        return self.model_dump(include=names, exclude_defaults=True)
+
     @field_validator("measure")
     @classmethod
     def _known(cls, names: tuple[str, ...]) -> tuple[str, ...]:

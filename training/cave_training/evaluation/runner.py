@@ -126,9 +126,8 @@ def evaluate(
 
 def _narrowed(options: Options, rival: Rival, findings: Findings) -> Options:
     """To the rival's classes, and to what it can answer."""
-    for name in ("attribution", "concepts", "extraction", "dense", "top", "precision"):
-        if getattr(options, name) != Options.model_fields[name].default:
-            raise OptionError(f"--{name} changes CAVE's concepts, so it cannot go with --method")
+    if name := next(iter(options.ablations), None):
+        raise OptionError(f"--{name} changes CAVE's concepts, so it cannot go with --method")
     known = {name.casefold() for name in rival.classes}
     if missing := [name for name in options.classes if name.casefold() not in known]:
         raise OptionError(
