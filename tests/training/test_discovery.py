@@ -216,6 +216,18 @@ def test_a_table_keeps_two_fits_of_one_method_apart(trained, rendered, tmp_path)
     assert "concepts that ICE found" in (tmp_path / "report/report.html").read_text("utf-8")
 
 
+def test_a_report_names_its_classes_only_if_some_have_no_concepts(trained, rendered, tmp_path):
+    model, data, named = cave.load(trained), Source(rendered), []
+    wanted = evaluation.Options(measure=("localisation",), sample=1)
+    for classes in ["car"], []:
+        options = Options(method="ice", classes=classes, sample=2, concepts=2)
+        discover(model, data, tmp_path / "found", options, QUIET)
+        rival = load_rival(tmp_path / "found", model, tmp_path)
+        report = evaluate(model.bundle, data, tmp_path / "report", wanted, QUIET, rival=rival)
+        named.append((report.options["classes"], report.data["objects"]))
+    assert named[0][0] == ("car",) and named[1] == ((), len(model.classes) * named[0][1])
+
+
 def test_a_classifier_that_does_not_fit_says_where(resnet):
     weights = resnet.state_dict()
     for given, classes, words in (

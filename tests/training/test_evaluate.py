@@ -177,6 +177,15 @@ def test_the_table_gives_mean_and_spread_over_seeds(full, tmp_path):
     assert f"| {content['model']['name']}: attribution=grad-cam |" in table
 
 
+def test_reports_of_different_measures_are_one_run(full):
+    report, names = read_report(full), ("accuracy.boxed", "coverage.mask")
+    halves = [report.model_copy(update={"figures": {n: report.figures[n]}}) for n in names]
+    assert merge(halves) == [
+        ["figure", report.model["name"]],
+        *([name, report.figures[name].text()] for name in names),
+    ]
+
+
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [

@@ -140,10 +140,11 @@ def _narrowed(options: Options, rival: Rival, findings: Findings) -> Options:
         findings.skipped[", ".join(others)] = "only CAVE's own concepts have these"
     findings.details["discovery"] = rival.setting
     findings.notes.append(rival.note)
+    fewer = set(rival.classes) < set(rival.method.classes)
     changes = {
         "method": rival.name,
         "measure": measures,
-        "classes": options.classes or (() if rival.classifies else rival.classes),
+        "classes": options.classes or (rival.classes if fewer else ()),
         "masking": options.masking or rival.masking,
     }
     return options.model_copy(update=changes)

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from cave.errors import OptionError
+from cave_training.evaluation.findings import Figure
 from cave_training.evaluation.report.document import Report
 from cave_training.recipes import Recipe
 
@@ -101,7 +102,9 @@ def _title(
     words = [f"{key}={_word(setting[key])}" for key in varied if setting.get(key) not in (None, [])]
     names = ", ".join(dict.fromkeys(run.model["name"] for run in (runs if named else runs[:1])))
     title = ": ".join(filter(None, [names if named or not words else "", ", ".join(words)]))
-    return f"{title} ({len(runs)} runs)" if len(runs) > 1 else title
+    # Reports of different measures fill one column, and are no repeats of each other.
+    count = max((len(_repeats(runs, name)) for run in runs for name in run.figures), default=1)
+    return f"{title} ({count} runs)" if count > 1 else title
 
 
 def _named(
@@ -129,13 +132,16 @@ def _word(value: object) -> str:
 
 def _cell(runs: Sequence[Report], name: str) -> str:
     """The mean, with the sample deviation when several seeds measured it."""
-    # A run that was repeated counts once, unless it gave another figure.
-    by_seed = {(*_seeds(r), f.text()): f for r in runs if (f := r.figures.get(name))}
-    if not by_seed:
+    if not (found := _repeats(runs, name)):
         return ""
-    first, values = next(iter(by_seed.values())), [figure.value for figure in by_seed.values()]
+    first, values = found[0], [figure.value for figure in found]
     spread = f" ± {first.text(statistics.stdev(values))}" if len(values) > 1 else ""
     return first.text(statistics.mean(values)) + spread
+
+
+def _repeats(runs: Sequence[Report], name: str) -> list[Figure]:
+    """A run that was made twice counts once, unless it gave another figure."""
+    return list({(*_seeds(r), f.text()): f for r in runs if (f := r.figures.get(name))}.values())
 
 
 def _seeds(report: Report) -> tuple[object, ...]:
