@@ -62,7 +62,8 @@ def test_a_researchers_own_code_is_measured(tmp_path, module, commands):
     rows = "image,class,x0,y0,x1,y1", "a.jpg,motorbike,100,50,700,470"
     (tmp_path / "data/objects.csv").write_text("\n".join(rows))
     run("sh", commands, tmp_path)
-    assert '"localisation.box"' in (tmp_path / "reports/mine/report.json").read_text()
+    (report,) = tmp_path.glob("reports/*/report.json")
+    assert '"localisation.box"' in report.read_text()
 
 
 def test_the_examples_were_found_and_a_bad_one_fails(address, tmp_path):
