@@ -41,7 +41,7 @@ def basis(report: Report) -> dict[str, object]:
     return {
         "models": report.model["version"],
         "data": (report.data["name"], report.data["split"]),
-        "classes": sorted(report.options["classes"]),
+        "objects": report.data["objects"],
     }
 
 

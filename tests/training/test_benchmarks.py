@@ -18,11 +18,11 @@ HIDDEN = "accuracy.occluded_40_60"
 
 @pytest.fixture
 def report(tmp_path):
-    def write(name, method, figures, version="1", data="voc", **options):
+    def write(name, method, figures, version="1", data="voc", objects=9, **options):
         content = Report(
             model={"version": version},
-            data={"name": data, "split": "val"},
-            options={"method": method, "classes": []} | options,
+            data={"name": data, "split": "val", "objects": objects},
+            options={"method": method} | options,
             figures={
                 key: Figure(value=v, low=v - 0.1, high=v + 0.1, n=9, percent="occluded" in key)
                 for key, v in figures.items()
@@ -78,8 +78,8 @@ def test_the_tables_refuse_reports_that_do_not_belong_together(report, tmp_path)
         tables.main(picture, [first, report("b", "tesnet", {HIDDEN: 0.8}, version="2")])
     with pytest.raises(OptionError, match="different data"):
         tables.main(picture, [first, report("b", "tesnet", {HIDDEN: 0.8}, data="apples")])
-    with pytest.raises(OptionError, match="different classes"):
-        tables.main(picture, [first, report("b", "tesnet", {HIDDEN: 0.8}, classes=["car"])])
+    with pytest.raises(OptionError, match="different objects"):
+        tables.main(picture, [first, report("b", "tesnet", {HIDDEN: 0.8}, objects=3)])
     with pytest.raises(OptionError, match=f"differ on cave's {HIDDEN}"):
         tables.main(picture, [first, report("c", "cave", {HIDDEN: 0.7})])
     with pytest.raises(OptionError, match="needs a method with both"):
