@@ -92,6 +92,13 @@ def table(methods: dict[str, Figures], columns: dict[str, str]) -> str:
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
+def whiskers(figure: Figure) -> list[list[float]]:
+    """One object gives no interval, and a bootstrap's need not hold its own figure."""
+    if figure.low is None or figure.high is None:
+        return [[0], [0]]
+    return [[max(figure.value - figure.low, 0)], [max(figure.high - figure.value, 0)]]
+
+
 def plot(methods: dict[str, Figures], label: str, path: Path) -> None:
     canvas = Canvas((8, 5.5), layout="constrained")
     axes = canvas.subplots()
@@ -107,7 +114,7 @@ def plot(methods: dict[str, Figures], label: str, path: Path) -> None:
         )
     for rank, name in enumerate(sorted(placed, key=lambda name: placed[name][0].value)):
         x, y = placed[name]
-        across, up = ([[f.value - (f.low or 0)], [(f.high or 0) - f.value]] for f in (x, y))
+        across, up = whiskers(x), whiskers(y)
         marker, colour = ("s", "#666666") if name in EXPLAINS else ("o", "#0072b2")
         colour = "#d55e00" if name == "cave" else colour
         axes.errorbar(x.value, y.value, up, across, marker, color=colour, ecolor=f"{colour}50")

@@ -62,6 +62,15 @@ def test_the_tables_join_reports_and_mark_the_best(report, tmp_path, capsys, lab
     assert (0xD5, 0x5E, 0) in colours and (0, 0x72, 0xB2) not in colours  # CAVE, and no rival head
 
 
+@pytest.mark.parametrize(
+    ("low", "high", "lengths"), [(0.25, 1, [0.25, 0.5]), (None, None, [0, 0]), (0.75, 1, [0, 0.5])]
+)
+def test_the_figure_is_drawn_whatever_the_interval(tmp_path, low, high, lengths):
+    figure = Figure(value=0.5, low=low, high=high, n=1)
+    tables.plot({"cave": {"localisation.box": figure, HIDDEN: figure}}, "box", tmp_path / "a.png")
+    assert tables.whiskers(figure) == [[length] for length in lengths]
+
+
 def test_an_ablation_and_a_researchers_method_get_rows_of_their_own(report):
     reports = [
         report("a", "cave", {HIDDEN: 0.8}, attribution="nov-lrp"),
