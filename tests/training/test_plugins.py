@@ -37,7 +37,12 @@ def test_a_researchers_mistake_is_named(tiny):
 
 @pytest.mark.parametrize(
     ("answer", "words"),
-    [({0: np.ones((7, 7))}, "Found, and gave ndarray"), ([], "Mapping, and gave list")],
+    [
+        ({0: np.ones((7, 7))}, "Found, and gave ndarray"),
+        ([], "Mapping, and gave list"),
+        ({"wheel": Found(np.ones((7, 7)), 1)}, "key to be .*Integral, and gave str"),
+        ({np.int64(0): Found(np.ones((7, 7)), None)}, "finite importances"),
+    ],
 )
 def test_an_answer_of_the_wrong_type_is_named(tiny, monkeypatch, answer, words):
     own = SimpleNamespace(concepts=lambda name: answer, verdict=lambda: answer)

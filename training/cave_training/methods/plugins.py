@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -88,8 +89,9 @@ class _CheckedLook:
     def concepts(self, name: str) -> dict[int, Found]:
         size = self.frame.framing.height, self.frame.framing.width
         concepts = self._typed("concepts() to return", self._call("concepts", name), Mapping)
-        for found in concepts.values():
-            self._typed("each concept to be", found, Found)
+        for index, found in concepts.items():
+            self._typed("each concept's key to be", index, Integral)
+            self._array("importances", self._typed("each concept to be", found, Found).importance)
         return {
             index: found._replace(map=self._array("maps", found.map, *size))
             for index, found in concepts.items()
