@@ -225,6 +225,9 @@ def test_a_report_names_its_classes_only_if_some_have_no_concepts(trained, rende
         rival = load_rival(tmp_path / "found", model, tmp_path)
         report = evaluate(model.bundle, data, tmp_path / "report", wanted, QUIET, rival=rival)
         named.append((report.options["classes"], report.data["objects"]))
+    with pytest.raises(cave.OptionError, match=r"with ice, .* only consistency, .* faithfulness"):
+        accuracy = evaluation.Options(measure=("accuracy",))
+        evaluate(model.bundle, data, tmp_path / "report", accuracy, QUIET, rival=rival)
     assert named[0][0] == ("car",) and named[1] == ((), len(model.classes) * named[0][1])
 
 

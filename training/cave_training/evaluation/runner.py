@@ -134,10 +134,11 @@ def _narrowed(options: Options, rival: Rival, findings: Findings) -> Options:
             f"{options.method} has no concepts of {missing[0]}, only {', '.join(rival.classes)}"
         )
     possible = FOR_ANY_CLASSIFIER if rival.classifies else FOR_ANY_METHOD
+    takes = f"with {rival.name}, --measure takes only {', '.join(possible)}"
     if not (measures := tuple(name for name in options.measure if name in possible)):
-        raise OptionError(f"with --method, --measure takes {', '.join(possible)}")
+        raise OptionError(takes)
     if others := [name for name in options.measure if name not in measures]:
-        findings.skipped[", ".join(others)] = "only CAVE's own concepts have these"
+        findings.skipped[", ".join(others)] = takes
     findings.details["discovery"] = rival.setting
     findings.notes.append(rival.note)
     fewer = set(rival.classes) < set(rival.method.classes)
