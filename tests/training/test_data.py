@@ -8,6 +8,7 @@ from cave.photos.box import Box
 from cave_training.data.dataset import HELD_OUT, TRAIN, VAL, Object
 from cave_training.data.mesh_files import read_mesh
 from cave_training.data.reader import read_dataset
+from cave_training.data.source import Source
 from cave_training.data.volumes import estimate_extents, narrowest_range
 from cave_training.errors import DataError
 from tests.support.photos import blobs
@@ -140,3 +141,9 @@ def test_an_objs_objects_become_parts(tmp_path):
     )
     mesh = read_mesh(tmp_path / "a.obj")
     assert sorted(mesh.part_names[part] for part in mesh.parts) == ["lid", "spout", "spout"]
+
+
+def test_a_source_gives_the_flags_that_read_it_again(tmp_path):
+    assert Source(tmp_path).flags() == []
+    flags = Source(tmp_path, "pascal", skip_bad=True, layout="voc").flags()
+    assert flags == ["--skip-bad", "--layout", "voc", "--subset", "pascal"]

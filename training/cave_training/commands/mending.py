@@ -33,12 +33,10 @@ def audit(
     need_extra()
     from cave_training.mending import audit
 
-    reading = {"--layout": layout, "--subset": subset, "--data": data}
-    command = ["cave-train", "edit", model, *(["--skip-bad"] if skip_bad else [])]
-    command += [word for flag, value in reading.items() if value for word in (flag, str(value))]
+    source = Source(data, subset, None, skip_bad, layout)
+    command = ["cave-train", "edit", model, *source.flags(), "--data", str(data)]
     command += ["--out", str(_beside(Path(model)))]
     with progress_bars() as progress:
-        source = Source(data, subset, None, skip_bad, layout)
         found = audit.audit(bundle, source, out, command, progress)
     for each in found["suspects"][:SHOWN]:
         print(printable(f"{each['id']}: {each['reason']}"))

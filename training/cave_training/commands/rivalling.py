@@ -56,7 +56,6 @@ def rivals(
             tried = ", ".join(f"{each.accuracy:.1%} at {each.setting:g}" for each in facts.search)
             kept = f"{out / facts.method} has the {facts.knob} {facts.chosen.setting:g}"
             print(printable(f"{kept}. Held-out accuracy was {tried}."), flush=True)
-    given = {"--subset": subset, "--layout": layout, "--method": out / names[0]}
-    words = [model, data, *(word for pair in given.items() if pair[1] for word in pair)]
-    words += ["--skip-bad"] * skip_bad + ["--out", f"reports/{names[0]}"]
-    print(printable(f"Measure one with: cave-train evaluate {shlex.join(map(str, words))}"))
+    command = ["cave-train", "evaluate", model, str(data), *source.flags()]
+    command += ["--method", str(out / names[0]), "--out", f"reports/{names[0]}"]
+    print(printable(f"Measure one with: {shlex.join(command)}"))

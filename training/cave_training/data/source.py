@@ -16,3 +16,11 @@ class Source:
     layout: Layout | None = None  # by default, it is recognised
     backgrounds: tuple[Path, ...] = ()  # folders of photos with none of the classes
     scoring: bool = False  # whether those with no split are to be scored, and not learnt from
+
+    def flags(self) -> list[str]:
+        """For a command that we suggest, so that it reads the same rows."""
+        words = ["--skip-bad"] if self.skip_bad else []
+        for flag, value in ("--layout", self.layout), ("--subset", self.subset):
+            if value:
+                words += [flag, value]
+        return words
