@@ -44,11 +44,7 @@ def fit_rivals(
         raise OptionError(f"{manifest.name} has one class, and a rival needs two to tell apart")
     frozen = Frozen(bundle, work)
     learning, searching = _samplers(bundle, data, frozen.stride, progress, work)
-    others = [name for name in manifest.classes if name.casefold() not in SHAPES]
-    if "lf-cbm" in methods and others and not phrases:
-        warning = f"LF-CBM's built-in phrases are for Pascal3D+, and not for {quoted(others[0])}"
-        progress.console.print(printable(f"{warning}. For a fair comparison, give --phrases FILE."))
-    book = Phrasebook(phrases, manifest.classes) if "lf-cbm" in methods else None
+    book = _phrasebook(phrases, manifest.classes, progress) if "lf-cbm" in methods else None
     twins = "pip-net" in methods
     views = draw(learning, options.views, frozen, progress, twins, book.embed if book else None)
     if missing := set(range(len(manifest.classes))) - set(views.labels.tolist()):
@@ -84,6 +80,13 @@ def fit_rivals(
 def accuracy(head: Head, views: Views) -> float:
     answers = [head(b.cells, b.counted).argmax(dim=1).cpu() for b in views.batches(head.device)]
     return float((torch.cat(answers) == views.labels).float().mean())
+
+
+def _phrasebook(file: Path | None, classes: Sequence[str], progress: Progress) -> Phrasebook:
+    if not file and (others := [name for name in classes if name.casefold() not in SHAPES]):
+        warning = f"LF-CBM's built-in phrases are for Pascal3D+, and not for {quoted(others[0])}"
+        progress.console.print(printable(f"{warning}. For a fair comparison, give --phrases FILE."))
+    return Phrasebook(file, classes)
 
 
 def _samplers(
