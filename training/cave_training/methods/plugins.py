@@ -89,13 +89,13 @@ class _CheckedLook:
     def concepts(self, name: str) -> dict[int, Found]:
         size = self.frame.framing.height, self.frame.framing.width
         concepts = self._typed("concepts() to return", self._call("concepts", name), Mapping)
+        checked = {}
         for index, found in concepts.items():
             self._typed("each concept's key to be", index, Integral)
-            self._array("importances", self._typed("each concept to be", found, Found).importance)
-        return {
-            index: found._replace(map=self._array("maps", found.map, *size))
-            for index, found in concepts.items()
-        }
+            self._typed("each concept to be", found, Found)
+            self._array("importances", found.importance)
+            checked[index] = found._replace(map=self._array("maps", found.map, *size))
+        return checked
 
     def masked(self, kept: Bools, masking: Masking) -> Floats:
         logits = self._call("masked", kept, masking)
