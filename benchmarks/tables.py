@@ -50,9 +50,10 @@ def read(paths: list[Path]) -> dict[str, Figures]:
     reports = {path: read_report(path) for path in paths}
     shown = {key for label in LABELS for columns in layouts(label) for key in columns.values()}
     sources: dict[tuple[str, str], Path] = {}
+    wanted = basis(reports[paths[0]])
     for path, report in reports.items():
         for what, value in basis(report).items():
-            if value != basis(reports[paths[0]])[what]:
+            if value != wanted[what]:
                 raise OptionError(f"{paths[0]} and {path} are of different {what}: leave one out")
         options = Options.model_validate(report.options)
         changed = [f"{name}={value}" for name, value in options.ablations.items()]

@@ -103,7 +103,8 @@ def _title(
     names = ", ".join(dict.fromkeys(run.model["name"] for run in (runs if named else runs[:1])))
     title = ": ".join(filter(None, [names if named or not words else "", ", ".join(words)]))
     # Reports of different measures fill one column, and are no repeats of each other.
-    count = max((len(_repeats(runs, name)) for run in runs for name in run.figures), default=1)
+    figures = {name for run in runs for name in run.figures}
+    count = max((len(_repeats(runs, name)) for name in figures), default=1)
     return f"{title} ({count} runs)" if count > 1 else title
 
 
