@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from benchmarks.machine import peak_memory
-from cave_training.networks.choice import new_network
+from cave_training.backbones.registry import new_network
 from cave_training.recipes import load_recipe
 
 

@@ -13,15 +13,19 @@ from benchmarks.command import run
 from cave.arrays import Floats
 from cave.bundle.backbone import download
 from cave.photos.decoding import Photo
+from cave_training.baselines.posthoc.classifiers import ResNetClassifier
+from cave_training.baselines.posthoc.segments import SamOptions, Segmenter
+from cave_training.baselines.posthoc.subspaces import (
+    Subspaces,
+    principal_basis,
+    sparse_subspace_clusters,
+)
 from cave_training.commands.common import Data, Subset
 from cave_training.data import sampling
 from cave_training.data.dataset import TRAIN
 from cave_training.data.reader import read_dataset
 from cave_training.data.source import Source
-from cave_training.data.workspace import work_folder
-from cave_training.discovery.classifiers import ResNetClassifier
-from cave_training.discovery.segments import SamOptions, Segmenter
-from cave_training.discovery.subspaces import Subspaces, principal_basis, sparse_subspace_clusters
+from cave_training.folders import work_folder
 
 MINIVAN, PHOTOS, MIN_SIZE = 656, (25, 50, 100), 9
 WEIGHTS = "timm/resnet50.a1_in1k", "timm/resnet50.tv_in1k"

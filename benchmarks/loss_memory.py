@@ -7,10 +7,10 @@ import torch
 from torch.nn.functional import normalize
 
 from benchmarks.machine import peak_memory
-from cave_training.fitting import losses
-from cave_training.fitting.banks import Banks
-from cave_training.networks.base import CHANNELS
-from cave_training.networks.devices import best_device
+from cave_training.backbones.base import CHANNELS
+from cave_training.backbones.devices import best_device
+from cave_training.learners.volumes import losses
+from cave_training.learners.volumes.banks import Banks
 from cave_training.recipes import load_recipe
 
 CLASSES = 189

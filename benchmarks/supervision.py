@@ -22,7 +22,7 @@ from cave.bundle.reading import Bundle
 from cave.terminal import progress_bars
 from cave_training.commands.common import Data, Subset
 from cave_training.data.dataset import VAL, Scene
-from cave_training.data.poses.estimates import write_estimates
+from cave_training.data.geometry.poses.estimates import write_estimates
 from cave_training.data.reader import read_dataset
 from cave_training.data.source import Source
 from cave_training.recipes import load_recipe

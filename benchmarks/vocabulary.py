@@ -11,12 +11,12 @@ from typer import Argument
 import cave
 from benchmarks.command import run
 from cave.photos.decoding import Photo
-from cave_training.building.atlas.examples import Examples
-from cave_training.building.atlas.guessing import BUILT_IN, Guesser
 from cave_training.commands.common import Data, Subset
 from cave_training.data.dataset import TRAIN, evenly
 from cave_training.data.reader import read_dataset
 from cave_training.data.source import Source
+from cave_training.export.atlas.examples import Examples
+from cave_training.export.atlas.guessing import BUILT_IN, Guesser
 
 OBJECTS = 20  # of each class
 

@@ -24,7 +24,9 @@ class _Server(uvicorn.Server):
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         if sys.platform != "win32":
-            asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, self.service.shelf.reload)
+            asyncio.get_running_loop().add_signal_handler(
+                signal.SIGHUP, self.service.registry.reload
+            )
         await super().startup(sockets)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:

@@ -13,8 +13,8 @@ from cave_service.cache.renders import Renders
 from cave_service.logs import log
 from cave_service.metrics import Metrics
 from cave_service.problems import not_ready
+from cave_service.registry import Loaded, ModelRegistry
 from cave_service.settings import Settings
-from cave_service.shelf import Loaded, Shelf
 from cave_service.web.body import UploadBudget
 
 Models = Model | Sequence[Model]
@@ -27,7 +27,7 @@ class Service:
         self._models = [models]  # taken out once loaded, so that a replaced one can be freed
         self.uploads = UploadBudget(settings.upload_memory)
         self.lanes: dict[str, Lane] = {}
-        self.shelf = Shelf(settings, self.metrics, self._with_renders)
+        self.registry = ModelRegistry(settings, self.metrics, self._with_renders)
         url = settings.redis_url
         self._redis = RedisStore(url.get_secret_value(), self.metrics) if url else None
         self._ready = asyncio.Event()
@@ -37,13 +37,13 @@ class Service:
     @property
     def loaded(self) -> Loaded | None:
         """The default model."""
-        return next(iter(self.shelf.named), None)
+        return next(iter(self.registry.named), None)
 
     async def run(self) -> None:
         """Wait for the models, and keep them and the cache current until cancelled."""
         try:
             await self._start()
-            await asyncio.gather(self.shelf.keep_current(), self._keep_cached())
+            await asyncio.gather(self.registry.keep_current(), self._keep_cached())
         except Exception as error:
             self._fail(error)
         finally:
@@ -61,7 +61,7 @@ class Service:
                 await self._ready.wait()
         if self.loaded is None:
             raise not_ready()
-        return await self.shelf.pick(wanted)
+        return await self.registry.pick(wanted)
 
     def recheck(self, model: Model) -> None:
         """After most CUDA errors every later call fails too, and only a new process mends that."""
@@ -81,9 +81,9 @@ class Service:
         given = await asyncio.wrap_future(self._models.pop())
         models = list(given) if isinstance(given, Sequence) else [given]
         self._open_lanes(max(model.engine.extractor.batch for model in models))
-        await self.shelf.fill(models)
+        await self.registry.fill(models)
         self._ready.set()
-        for each in self.shelf.named:
+        for each in self.registry.named:
             model = each.model
             fields = {"model": model.name, "version": model.version, "cache": each.renders.state}
             log.info("Ready", extra={"fields": fields | {"device": model.engine.extractor.device}})
@@ -105,7 +105,7 @@ class Service:
         task = asyncio.current_task()
         while self._redis and task and not task.cancelling():  # the client can swallow that
             await asyncio.sleep(PROBE_SECONDS)
-            await self._redis.keep([each.renders.lasting for each in self.shelf.loaded])
+            await self._redis.keep([each.renders.lasting for each in self.registry.loaded])
 
     def _open_lanes(self, batch: int) -> None:
         settings = self.settings

@@ -21,7 +21,7 @@ import shutil, sys
 from pathlib import Path
 from cave.terminal import progress_bars
 from cave_training import pipeline
-from cave_training.fitting import loop
+from cave_training.learners.volumes import loop
 from cave_training.recipes import load_recipe
 
 assert Path(pipeline.__file__).is_relative_to(Path.cwd())

@@ -15,9 +15,9 @@ from cave.engine import Engine
 from cave.extractor.network import network_input
 from cave.head.matching import Head
 from cave.photos.framing import Framing
-from cave_training.networks import resnet
-from cave_training.networks.choice import new_network
-from cave_training.networks.export import export
+from cave_training.backbones import resnet
+from cave_training.backbones.onnx_export import export
+from cave_training.backbones.registry import new_network
 from cave_training.recipes import load_recipe
 from tests.support.photos import blobs
 

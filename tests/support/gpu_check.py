@@ -19,7 +19,7 @@ from cave.terminal import progress_bars
 from cave_service.doctor import examine
 from cave_service.settings import Settings
 from cave_training import pipeline
-from cave_training.networks.devices import best_device
+from cave_training.backbones.devices import best_device
 from cave_training.recipes import load_recipe
 from tests.support.engines import write_tiny_dinov2
 from tests.support.rendered import SMALL, write_dataset

@@ -30,7 +30,7 @@ COMMANDS = f"""\
 run data --out volumes --set backbone=WORK/dinov2 --work WORK {SMALL} {VOLUMES}
 run data --out WORK/flat --poses none --set backbone=WORK/dinov2 --work WORK {SMALL}
 edit WORK/flat --out edited --off pan/1 --add WORK/cup
-rivals volumes data --out WORK/rivals --methods tesnet --views 20 --epochs 1 --concepts 2 --work WORK
+rivals volumes data --out WORK/rivals --methods tesnet --views=20 --epochs 1 --concepts 2 --work WORK
 evaluate volumes data --out report --method WORK/rivals/tesnet --measure accuracy --work WORK
 audit edited data --out audit
 compare WORK/flat edited data --out comparison"""

@@ -12,11 +12,11 @@ from cave.bundle.backbone import REVISIONS
 from cave.extractor.network import network_input
 from cave.terminal import progress_bars
 from cave_training import pipeline
+from cave_training.backbones.features import FeatureCache
+from cave_training.backbones.registry import new_network, servable
 from cave_training.errors import CheckpointError, RecipeError
-from cave_training.fitting.cache import FeatureCache
-from cave_training.fitting.learner import Learner
+from cave_training.learners.volumes.model import VolumeModel
 from cave_training.methods.masking import masked_outputs
-from cave_training.networks.choice import new_network, servable
 from cave_training.recipes import load_recipe
 from tests.support.engines import tiny_dinov2, write_tiny_dinov2
 from tests.support.photos import blobs
@@ -35,8 +35,8 @@ def brief(tiny_backbone):
 @pytest.fixture
 def passes(monkeypatch):
     """The number of canvases in each pass through the backbone."""
-    counts, taps = [], Learner.taps
-    monkeypatch.setattr(Learner, "taps", lambda self, x: counts.append(len(x)) or taps(self, x))
+    counts, taps = [], VolumeModel.taps
+    monkeypatch.setattr(VolumeModel, "taps", lambda self, x: counts.append(len(x)) or taps(self, x))
     return counts
 
 

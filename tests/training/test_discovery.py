@@ -11,15 +11,15 @@ import cave
 from cave.bundle.reading import Bundle
 from cave.photos.decoding import Photo
 from cave.terminal import progress_bars
+from cave_training.baselines.posthoc import segments
+from cave_training.baselines.posthoc.activations import Pcx
+from cave_training.baselines.posthoc.classifiers import ResNetClassifier
+from cave_training.baselines.posthoc.method import load_discovery
+from cave_training.baselines.posthoc.runner import discover, load_method
+from cave_training.baselines.posthoc.segments import SamOptions, Segmenter, overlay
+from cave_training.baselines.posthoc.storage import Options
+from cave_training.baselines.posthoc.subspaces import Subspaces, sparse_subspace_clusters
 from cave_training.data.source import Source
-from cave_training.discovery import segments
-from cave_training.discovery.classifiers import ResNetClassifier
-from cave_training.discovery.posthoc import Pcx
-from cave_training.discovery.rival import load_rival
-from cave_training.discovery.runner import discover, load_method
-from cave_training.discovery.segments import SamOptions, Segmenter, overlay
-from cave_training.discovery.storage import Options
-from cave_training.discovery.subspaces import Subspaces, sparse_subspace_clusters
 from cave_training.evaluation import options as evaluation
 from cave_training.evaluation.faithfulness import SHARES, assign_pixels, trace_curves
 from cave_training.evaluation.report.table import merge
@@ -175,7 +175,7 @@ def test_every_method_is_discovered_stored_and_measured(
         tmp_path / "report",
         wanted,
         QUIET,
-        rival=load_rival(out, model, tmp_path),
+        rival=load_discovery(out, model, tmp_path),
     )
     assert report.options["method"] == method and "accuracy" in report.skipped
     masking = "input" if method == "hu-mcd" else "colour"
@@ -206,7 +206,7 @@ def test_a_table_keeps_two_fits_of_one_method_apart(trained, rendered, tmp_path)
         wanted = evaluation.Options(
             measure=("localisation",), method=str(tmp_path / "found"), sample=1
         )
-        rival = load_rival(tmp_path / "found", model, tmp_path)
+        rival = load_discovery(tmp_path / "found", model, tmp_path)
         reports.append(
             evaluate(model.bundle, data, tmp_path / "report", wanted, QUIET, rival=rival)
         )
@@ -222,7 +222,7 @@ def test_a_report_names_its_classes_only_if_some_have_no_concepts(trained, rende
     for classes in ["car"], []:
         options = Options(method="ice", classes=classes, sample=2, concepts=2)
         discover(model, data, tmp_path / "found", options, QUIET)
-        rival = load_rival(tmp_path / "found", model, tmp_path)
+        rival = load_discovery(tmp_path / "found", model, tmp_path)
         report = evaluate(model.bundle, data, tmp_path / "report", wanted, QUIET, rival=rival)
         named.append((report.options["classes"], report.data["objects"]))
     with pytest.raises(cave.OptionError, match=r"with ice, .* only consistency, .* faithfulness"):
@@ -250,7 +250,9 @@ def test_a_users_own_resnet_and_the_stored_format(tiny, rendered, resnet, tmp_pa
     discover(tiny, Source(rendered), out, options, QUIET, file, tmp_path)
     file.unlink()
     method, _ = load_method(out, tiny, tmp_path)
-    look = load_rival(out, tiny, tmp_path).method.look(Photo(motorbike()), cave.Box(*MOTORBIKE_BOX))
+    look = load_discovery(out, tiny, tmp_path).method.look(
+        Photo(motorbike()), cave.Box(*MOTORBIKE_BOX)
+    )
     expected = resnet(torch.tensor(look.reading.image)[None])[0].detach().numpy()
     assert look.verdict().logits == pytest.approx(expected, abs=0.05)
     assert np.array_equal(method.weight("car"), resnet.fc.weight[1].detach())

@@ -13,17 +13,17 @@ from cave.extractor.network import IMAGENET_DEVIATION, IMAGENET_MEAN
 from cave.geometry.camera import Camera, Pose
 from cave.geometry.raster import pixel_centres
 from cave.geometry.volume import ellipsoid
-from cave_training.building.splitting import replace_idle
+from cave_training.backbones.registry import new_network
+from cave_training.backbones.resnet import Decoder
+from cave_training.data.geometry.volumes import make_volumes
 from cave_training.data.reader import read_dataset
-from cave_training.data.volumes import make_volumes
-from cave_training.fitting import losses
-from cave_training.fitting.banks import Banks, LearntBanks
-from cave_training.fitting.baseline import GAIN, Baseline
-from cave_training.fitting.concepts import cluster, concept_vectors, often_seen
-from cave_training.fitting.viewpoints import ViewpointLoss
-from cave_training.fitting.views import ViewSampler
-from cave_training.networks.choice import new_network
-from cave_training.networks.resnet import Decoder
+from cave_training.learners.volumes import losses
+from cave_training.learners.volumes.banks import Banks, LearntBanks
+from cave_training.learners.volumes.baseline import GAIN, Baseline
+from cave_training.learners.volumes.concepts import cluster, concept_vectors, often_seen
+from cave_training.learners.volumes.splitting import replace_idle
+from cave_training.learners.volumes.viewpoints import ViewpointLoss
+from cave_training.learners.volumes.views import ViewSampler
 from cave_training.recipes import load_recipe
 from tests.support.rendered import SMALL
 

@@ -17,18 +17,18 @@ from cave.photos.decoding import Photo
 from cave.terminal import progress_bars
 from cave_training import pipeline
 from cave_training.data.reader import read_dataset
-from cave_training.data.seen import Seen
 from cave_training.data.source import Source
+from cave_training.data.training_photos import TrainingPhotos
+from cave_training.editing.audit import audit
+from cave_training.editing.edit import edit
+from cave_training.editing.edited_model import EditedModel
+from cave_training.editing.usage import logits_without
 from cave_training.errors import DataError
 from cave_training.evaluation import comparison, runner
 from cave_training.evaluation.options import Options
 from cave_training.evaluation.report.table import merge
-from cave_training.fitting.appearance.decoder import TOLERANCE, YCBCR, compute_decoder
-from cave_training.fitting.appearance.kinds import part_shared
-from cave_training.mending.audit import audit
-from cave_training.mending.draft import Draft
-from cave_training.mending.editing import edit
-from cave_training.mending.habits import logits_without
+from cave_training.learners.appearance.decoder import TOLERANCE, YCBCR, compute_decoder
+from cave_training.learners.appearance.kinds import part_shared
 from cave_training.recipes import default_recipe, load_recipe
 from tests.support.photos import blobs, motorbike
 from tests.support.servers import assert_one_line_error, command
@@ -118,7 +118,7 @@ def test_the_forecast_of_switching_off_is_what_the_edit_does(fooled, data):
     photo, label = Photo(data / "red/0.png"), fooled.classes.index("red")
     reading = fooled.engine.read(photo, Box(0, 0, 112, 112))
     for index, forecast in enumerate(logits_without(fooled.engine, reading, label)):
-        head = Draft.of(fooled.bundle).switched_off(f"RED/{index}").head
+        head = EditedModel.of(fooled.bundle).switched_off(f"RED/{index}").head
         match, wanted = (
             head.match(reading.features, reading.grid.counted),
             reading.match.logits.copy(),
@@ -234,7 +234,7 @@ def test_evaluate_leaves_out_the_photos_that_made_the_model(fooled, data, tmp_pa
         ["figure", "fooled"],
         ["kept", "100.0% (70.1% to 100.0%, n=9)"],
     ]
-    fitted = next(s for s in read_dataset(data).scenes if s in Seen.by(fooled.bundle))
+    fitted = next(s for s in read_dataset(data).scenes if s in TrainingPhotos.by(fooled.bundle))
     shutil.copy(fitted.path, lay_out(tmp_path / "one", "red", []) / "renamed.png")
     with pytest.raises(DataError, match="add --fitted"):
         evaluate(tmp_path / "one")
@@ -243,10 +243,10 @@ def test_evaluate_leaves_out_the_photos_that_made_the_model(fooled, data, tmp_pa
 
 def test_a_bundle_without_a_list_knows_its_own_data_by_its_fingerprint(fooled, data):
     bundle, dataset = Bundle(fooled.bundle.folder), read_dataset(data)
-    listed = Seen.by(bundle)
+    listed = TrainingPhotos.by(bundle)
     del bundle.manifest.files["photos.safetensors"]
-    assert Seen.by(bundle, dataset) == listed
-    assert Seen.by(bundle, replace(dataset, objects=dataset.objects[1:])) is None
+    assert TrainingPhotos.by(bundle, dataset) == listed
+    assert TrainingPhotos.by(bundle, replace(dataset, objects=dataset.objects[1:])) is None
 
 
 @pytest.mark.slow

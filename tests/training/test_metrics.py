@@ -11,6 +11,11 @@ from cave.bundle.network import StoredNetwork
 from cave.geometry.camera import Pose
 from cave.photos.box import Box
 from cave.photos.decoding import Photo
+from cave_training.backbones.registry import rebuilt_network
+from cave_training.baselines.attribution import BUILT_IN as ATTRIBUTIONS
+from cave_training.baselines.attribution import attribute_by
+from cave_training.baselines.attribution.gradients import vanilla_lrp
+from cave_training.baselines.attribution.torch_model import ConceptModel
 from cave_training.data.masks import read_masks
 from cave_training.data.reader import read_dataset
 from cave_training.errors import DataError
@@ -19,11 +24,7 @@ from cave_training.evaluation.explanations import _nested_mean
 from cave_training.evaluation.findings import calibration_error, proportion
 from cave_training.evaluation.localisation import coverage, localisation, on_canvas
 from cave_training.evaluation.viewpoints import pose_error
-from cave_training.methods.attribution import RIVALS, attribute_by
-from cave_training.methods.attribution.rivals import vanilla_lrp
-from cave_training.methods.attribution.torch_model import ConceptModel
 from cave_training.methods.dictionaries import frechet_distance
-from cave_training.networks.choice import rebuilt_network
 from tests.support.engines import engine_on, tiny_resnet
 from tests.support.photos import MOTORBIKE_BOX, blobs, motorbike
 
@@ -157,7 +158,7 @@ def small():
     return network, engine.head, engine.read(Photo(blobs(0)), Box(0, 0, 40, 30))
 
 
-@pytest.mark.parametrize("name", RIVALS)
+@pytest.mark.parametrize("name", ATTRIBUTIONS)
 def test_each_rival_gives_a_map_for_each_concept(small, name):
     network, head, reading = small
     label = int(reading.match.logits.argmax())

@@ -8,15 +8,15 @@ import torch
 
 from benchmarks.names import wheel_names
 from cave.pictures import render
-from cave_training.building.atlas.guessing import Guesser
-from cave_training.building.atlas.naming import name_concepts
-from cave_training.building.atlas.painting import on_named_faces
-from cave_training.building.atlas.phrases import is_plain
-from cave_training.building.atlas.sightings import Sightings
-from cave_training.data.anatomy import Anatomy
-from cave_training.data.meshes import flat_mesh
-from cave_training.data.shapes import built_in_mesh
+from cave_training.data.geometry.anatomy import Anatomy
+from cave_training.data.geometry.meshes import flat_mesh
+from cave_training.data.geometry.shapes import built_in_mesh
 from cave_training.errors import RecipeError
+from cave_training.export.atlas.guessing import Guesser
+from cave_training.export.atlas.naming import name_concepts
+from cave_training.export.atlas.painting import on_named_faces
+from cave_training.export.atlas.phrases import is_plain
+from cave_training.export.atlas.sightings import Sightings
 
 CAR = Anatomy([], built_in_mesh("car"))
 FRONT, TOP = CAR.mesh.centres[:, 1] < 0, CAR.mesh.centres[:, 2] > -0.06

@@ -13,7 +13,7 @@ from cave import CaveError
 from cave_training.commands.evaluating import evaluate, table
 from cave_training.commands.preparing import check, poses
 from cave_training.errors import CheckpointError, RecipeError
-from cave_training.fitting.checkpoint import save_checkpoint
+from cave_training.learners.volumes.checkpoint import save_checkpoint
 from cave_training.recipes import load_recipe
 from tests.support.photos import FIXTURES, TINY, blobs
 

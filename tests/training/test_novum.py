@@ -13,8 +13,8 @@ from torchvision.models import resnet50
 import cave
 from cave.photos.box import Box
 from cave.photos.decoding import Photo
-from cave_training.building.novum import read_checkpoint
 from cave_training.errors import CheckpointError
+from cave_training.export.novum import read_checkpoint
 from tests.support.rendered import SHAPES, write_csv
 from tests.support.servers import assert_one_line_error, command
 

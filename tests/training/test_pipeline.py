@@ -11,16 +11,16 @@ import cave
 from cave.head.matching import BACKGROUND
 from cave.terminal import progress_bars
 from cave_training import pipeline
-from cave_training.building.calibration import fit_probabilities, fit_threshold
+from cave_training.backbones.registry import new_network
 from cave_training.data.dataset import HELD_OUT, TRAIN
-from cave_training.data.material import prepare
+from cave_training.data.geometry.volumes import make_volumes
 from cave_training.data.reader import read_dataset
-from cave_training.data.volumes import make_volumes
+from cave_training.data.training_set import prepare
 from cave_training.errors import CheckpointError
-from cave_training.fitting import loop
-from cave_training.fitting.learner import Learner
-from cave_training.fitting.views import ViewSampler
-from cave_training.networks.choice import new_network
+from cave_training.export.calibration import fit_probabilities, fit_threshold
+from cave_training.learners.volumes import loop
+from cave_training.learners.volumes.model import VolumeModel
+from cave_training.learners.volumes.views import ViewSampler
 from cave_training.recipes import as_first_released, load_recipe
 from tests.support.engines import tiny_resnet
 from tests.support.photos import blobs, decode
@@ -69,7 +69,7 @@ def test_a_checkpoint_of_the_first_release_keeps_its_name_and_its_layout(rendere
     recipe, dataset = load_recipe("quick-1"), read_dataset(rendered)
     assert as_first_released(load_recipe("quick")) == recipe
     named = pipeline.checkpoint_path(tmp_path, SimpleNamespace(fingerprint=lambda: "data"), recipe)
-    learner = Learner(
+    learner = VolumeModel(
         new_network(recipe),
         recipe,
         make_volumes(dataset, recipe),

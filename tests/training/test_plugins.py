@@ -5,7 +5,7 @@ import pytest
 
 import cave
 from cave.photos.decoding import Photo
-from cave_training.methods.attribution import find_function
+from cave_training.baselines.attribution import find_function
 from cave_training.methods.plugins import load_plugin
 from cave_training.methods.protocol import Found
 from tests.support.photos import blobs

@@ -12,12 +12,12 @@ from cave.geometry.camera import BoxCamera, Pose
 from cave.photos.box import Box
 from cave.terminal import progress_bars
 from cave_training import pipeline
-from cave_training.building.atlas.phrases import places
-from cave_training.data.meshes import flat_mesh
-from cave_training.data.poses.estimators import estimate
-from cave_training.data.poses.orient_anything import OrientAnything, square
+from cave_training.data.geometry.meshes import flat_mesh
+from cave_training.data.geometry.poses.estimators import estimate
+from cave_training.data.geometry.poses.orient_anything import OrientAnything, square
 from cave_training.data.reader import read_dataset
 from cave_training.errors import EstimatorError
+from cave_training.export.atlas.phrases import places
 from cave_training.recipes import load_recipe
 from tests.support.photos import TINY
 from tests.support.rendered import write_csv

@@ -13,18 +13,18 @@ from torch.nn.functional import cross_entropy, normalize
 import cave
 from cave.bundle.reading import Bundle
 from cave.terminal import progress_bars
+from cave_training.baselines.rivals.base import CachedViews
+from cave_training.baselines.rivals.lf_cbm import cubed_cosine
+from cave_training.baselines.rivals.method import load_rival
+from cave_training.baselines.rivals.mgproto import WIDTH, MGProto
+from cave_training.baselines.rivals.phrases import distinct
+from cave_training.baselines.rivals.protopnet import ProtoPNet
+from cave_training.baselines.rivals.runner import accuracy, fit_rivals
+from cave_training.baselines.rivals.storage import RIVALS, Options, read_rival
+from cave_training.baselines.rivals.tesnet import TesNet
 from cave_training.data.source import Source
 from cave_training.evaluation import options as evaluation
 from cave_training.evaluation.runner import evaluate
-from cave_training.rivals.head import Views
-from cave_training.rivals.lf_cbm import cubed_cosine
-from cave_training.rivals.method import load_head
-from cave_training.rivals.mgproto import WIDTH, MGProto
-from cave_training.rivals.phrases import distinct
-from cave_training.rivals.protopnet import ProtoPNet
-from cave_training.rivals.runner import accuracy, fit_rivals
-from cave_training.rivals.storage import HEADS, Options, read_rival
-from cave_training.rivals.tesnet import TesNet
 from tests.support.servers import assert_one_line_error, command
 
 QUIET = progress_bars(show=False)
@@ -44,7 +44,7 @@ def planted(count, seed):
     # Three phrases that the channels show, and two that nothing does.
     guides = torch.cat([cells[:, :8, :3].mean(dim=1), torch.randn(count, 2)], dim=1)
     twins = cells + 0.1 * torch.randn_like(cells)
-    return Views(cells.half(), counted, labels, twins.half(), guides), places
+    return CachedViews(cells.half(), counted, labels, twins.half(), guides), places
 
 
 @pytest.fixture(scope="module")
@@ -55,14 +55,14 @@ def views():
 @pytest.fixture(scope="module")
 def heads(views):
     fitted = {}
-    for name, kind in HEADS.items():
+    for name, kind in RIVALS.items():
         torch.manual_seed(0)
         fitted[name] = kind(CHANNELS, CLASSES, 5)
         fitted[name].fit(views, 40, kind.TRIED[0])
     return {name: head.requires_grad_(False) for name, head in fitted.items()}
 
 
-@pytest.mark.parametrize("name", HEADS)
+@pytest.mark.parametrize("name", RIVALS)
 def test_each_finds_the_planted_cell_and_ignores_what_is_outside_the_box(heads, name):
     head, (new, places) = heads[name], planted(60, 1)
     assert accuracy(head, new) > 0.95
@@ -105,7 +105,7 @@ def test_pip_nets_sheet_is_sparse_and_it_abstains_when_nothing_is_present(heads,
     head = heads["pip-net"]
     assert head.sheet.min() == 0 and (head.sheet == 0).float().mean() > 0.2
     assert head.shares(views.cells[:4]).sum(dim=2).numpy() == pytest.approx(1, abs=1e-5)
-    blank = HEADS["pip-net"](CHANNELS, CLASSES, 20)
+    blank = RIVALS["pip-net"](CHANNELS, CLASSES, 20)
     assert not blank(torch.zeros(1, CELLS, CHANNELS), views.counted[:1]).any()
 
 
@@ -154,7 +154,7 @@ def test_the_command_searches_stores_and_is_measured(trained, rendered, tmp_path
 
     measure = "accuracy", "localisation", "consistency", "faithfulness", "pose"
     wanted = evaluation.Options(measure=measure, sample=2, levels=(), masking=("input", "colour"))
-    rival = load_head(tmp_path / "tesnet", Bundle(trained), tmp_path / "work")
+    rival = load_rival(tmp_path / "tesnet", Bundle(trained), tmp_path / "work")
     out = tmp_path / "report"
     report = evaluate(Bundle(trained), Source(rendered), out, wanted, QUIET, rival=rival)
     assert report.options["method"] == "tesnet" and "pose" in report.skipped
@@ -163,7 +163,7 @@ def test_the_command_searches_stores_and_is_measured(trained, rendered, tmp_path
 
     assert_one_line_error(command("cave-train", *given, "--methods=tesnet"), "--force")
     with pytest.raises(cave.OptionError, match="was fitted on version"):
-        load_head(tmp_path / "tesnet", cave.load().bundle, tmp_path)
+        load_rival(tmp_path / "tesnet", cave.load().bundle, tmp_path)
     (tmp_path / "tesnet/head.safetensors").write_bytes(b"")
     with pytest.raises(cave.OptionError, match="damaged"):
         read_rival(tmp_path / "tesnet")
@@ -179,7 +179,7 @@ def test_lf_cbm_warns_that_its_own_phrases_are_for_other_classes(
     trained, rendered, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(
-        "cave_training.rivals.runner.Phrasebook", Mock(side_effect=InterruptedError)
+        "cave_training.baselines.rivals.runner.Phrasebook", Mock(side_effect=InterruptedError)
     )
     for phrases in None, tmp_path / "mine.txt":
         progress, given = Progress(), (Bundle(trained), Source(rendered), tmp_path, ["lf-cbm"])

@@ -15,21 +15,21 @@ from cave.errors import OptionError
 from cave.head.calibration import BY_MATCH
 from cave.outputs.staging import check_writable
 from cave.terminal import printable
-from cave_training.building.assembly import Fitted, assemble, repaint
-from cave_training.building.atlas.guessing import Guesser
+from cave_training.backbones import ranks
+from cave_training.backbones.registry import servable
 from cave_training.data.dataset import Dataset
-from cave_training.data.material import Material, prepare
-from cave_training.data.meshes import atlas_meshes
-from cave_training.data.poses import DEFAULT_ESTIMATOR
-from cave_training.data.seen import Seen
+from cave_training.data.geometry.meshes import atlas_meshes
+from cave_training.data.geometry.poses import DEFAULT_ESTIMATOR
 from cave_training.data.source import Source
-from cave_training.data.workspace import work_file, work_folder
-from cave_training.fitting.appearance.kinds import as_gaussians
-from cave_training.fitting.concepts import extract
-from cave_training.fitting.learner import Learner
-from cave_training.fitting.loop import fit
-from cave_training.networks import ranks
-from cave_training.networks.choice import servable
+from cave_training.data.training_photos import TrainingPhotos
+from cave_training.data.training_set import TrainingSet, prepare
+from cave_training.export.assembly import Fitted, assemble, repaint
+from cave_training.export.atlas.guessing import Guesser
+from cave_training.folders import work_file, work_folder
+from cave_training.learners.appearance.kinds import as_gaussians
+from cave_training.learners.volumes.concepts import extract
+from cave_training.learners.volumes.loop import fit
+from cave_training.learners.volumes.model import VolumeModel
 from cave_training.recipes import DEFAULT, Recipe, rebased
 
 
@@ -48,23 +48,23 @@ def run(
     stage = by_appearance if recipe.fit == "appearance" else _by_volumes
     if not (done := stage(data, recipe, progress, work, estimator)):
         return None
-    fitted, material = done
-    return assemble(fitted, material, atlas_meshes(material), out, force, progress)
+    fitted, training = done
+    return assemble(fitted, training, atlas_meshes(training), out, force, progress)
 
 
 def by_appearance(
     data: Path | Source, recipe: Recipe, progress: Progress, work: Path | None, estimator: str
-) -> tuple[Fitted, Material] | None:
+) -> tuple[Fitted, TrainingSet] | None:
     """One process does it all. It needs no checkpoint: the feature cache holds the slow part."""
-    from cave_training.fitting.appearance.fit import (
+    from cave_training.learners.appearance.fit import (
         fit_appearance,  # transformers is slow to import
     )
 
     with ranks.together():
         if not ranks.is_first():
             return None
-    material = _checked(data, recipe, progress, work, estimator)
-    dataset, recipe, cache = material.dataset, material.recipe, work_folder(work) / "features"
+    training = _checked(data, recipe, progress, work, estimator)
+    dataset, recipe, cache = training.dataset, training.recipe, work_folder(work) / "features"
     check_writable(cache / "views")
     _point_to_earlier_runs(work, dataset, rebased(recipe, "appearance", DEFAULT), progress)
     network, head, baseline, recall = fit_appearance(dataset, recipe, cache, progress)
@@ -72,44 +72,44 @@ def by_appearance(
     stored = network.stored(recipe.framing.height, recipe.framing.width, True, recipe.half_weights)
     gaussians, visibility = map(np.array, zip(*dense, strict=True))
     head = replace(head, payment=recipe.payment, calibration=BY_MATCH)
-    return Fitted(stored, head, gaussians, visibility, baseline, recall=recall), material
+    return Fitted(stored, head, gaussians, visibility, baseline, recall=recall), training
 
 
 def _by_volumes(
     data: Path | Source, recipe: Recipe, progress: Progress, work: Path | None, estimator: str
-) -> tuple[Fitted, Material] | None:
-    learner, material, first = train(data, recipe, progress, work, estimator)
+) -> tuple[Fitted, TrainingSet] | None:
+    learner, training, first = train(data, recipe, progress, work, estimator)
     if not first:
         return None
-    frozen, framing = not recipe.train_backbone, material.recipe.framing
+    frozen, framing = not recipe.train_backbone, training.recipe.framing
     fitted = Fitted(
         learner.network.stored(framing.height, framing.width, frozen, recipe.half_weights),
-        learner.head(material.dataset.classes),
+        learner.head(training.dataset.classes),
         learner.banks.gaussians.detach().cpu().numpy(),
         learner.visibility,
         learner.baseline.cpu().folded() if frozen else None,
         learner.parts.alone if learner.parts else None,
     )
-    return fitted, material
+    return fitted, training
 
 
 def train(
     data: Path | Source, recipe: Recipe, progress: Progress, work: Path | None, estimator: str
-) -> tuple[Learner, Material, bool]:
+) -> tuple[VolumeModel, TrainingSet, bool]:
     """Fit, or finish fitting. The flag says whether this is the first process."""
     with ranks.together():
-        material = _checked(data, recipe, progress, work, estimator)
-        checkpoint = checkpoint_path(work, material.dataset, recipe)
+        training = _checked(data, recipe, progress, work, estimator)
+        checkpoint = checkpoint_path(work, training.dataset, recipe)
         check_writable(checkpoint)
         if not checkpoint.exists():
-            _point_to_earlier_runs(work, material.dataset, recipe, progress)
+            _point_to_earlier_runs(work, training.dataset, recipe, progress)
         progress.console.print(printable(f"The checkpoint is {checkpoint}"))
         progress.console.print(
             printable(f"Watch with: tensorboard --logdir {checkpoint.with_suffix('')}")
         )
-        recipe = recipe.model_copy(update={"framing": material.recipe.framing})
-        learner = fit(material.dataset, material.volumes, recipe, checkpoint, progress)
-        return learner, material, ranks.is_first()
+        recipe = recipe.model_copy(update={"framing": training.recipe.framing})
+        learner = fit(training.dataset, training.volumes, recipe, checkpoint, progress)
+        return learner, training, ranks.is_first()
 
 
 def rebuild(
@@ -130,11 +130,11 @@ def rebuild(
         names_file = read_names_file(bundle.folder)
     check_target(out, force, names_file == read_names_file(out))
     volumes = dict(zip(bundle.manifest.classes, bundle.volumes, strict=True))
-    material = prepare(data, recipe, progress, None, estimator, volumes)
-    material.facts.update({k: v for k, v in bundle.manifest.data.items() if k == "imported_from"})
-    meshes = atlas_meshes(material, kept=bundle.atlas)
+    training = prepare(data, recipe, progress, None, estimator, volumes)
+    training.facts.update({k: v for k, v in bundle.manifest.data.items() if k == "imported_from"})
+    meshes = atlas_meshes(training, kept=bundle.atlas)
     if not new_concepts:
-        return repaint(bundle, material, meshes, out, force, progress, names_file)
+        return repaint(bundle, training, meshes, out, force, progress, names_file)
     head = bundle.head.with_concepts(extract(bundle.gaussians, bundle.visibility, recipe))
     head = replace(head, payment=recipe.payment)
     fitted = Fitted(
@@ -143,9 +143,9 @@ def rebuild(
         bundle.gaussians,
         bundle.visibility,
         bundle.baseline(),
-        seen=Seen.by(bundle),
+        seen=TrainingPhotos.by(bundle),
     )
-    return assemble(fitted, material, meshes, out, force, progress)
+    return assemble(fitted, training, meshes, out, force, progress)
 
 
 def checkpoint_path(work: Path | None, dataset: Dataset, recipe: Recipe) -> Path:
@@ -162,13 +162,13 @@ def checkpoint_path(work: Path | None, dataset: Dataset, recipe: Recipe) -> Path
 
 def _checked(
     data: Path | Source, recipe: Recipe, progress: Progress, work: Path | None, estimator: str
-) -> Material:
+) -> TrainingSet:
     """A mistake must show before the long work."""
-    material = prepare(data, recipe, progress, work, estimator)
-    atlas_meshes(material)
+    training = prepare(data, recipe, progress, work, estimator)
+    atlas_meshes(training)
     if recipe.vocabulary:
         Guesser(recipe.vocabulary)
-    return replace(material, recipe=_suited(material.recipe, progress))
+    return replace(training, recipe=_suited(training.recipe, progress))
 
 
 def _suited(recipe: Recipe, progress: Progress) -> Recipe:

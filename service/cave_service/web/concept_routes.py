@@ -11,7 +11,7 @@ from cave import Model
 from cave.errors import NotFoundError, quoted
 from cave.pictures.palette import colour
 from cave_service.cache.renders import MeshRequest
-from cave_service.shelf import Loaded
+from cave_service.registry import Loaded
 from cave_service.web import schemas
 from cave_service.web.body import hung_up
 from cave_service.web.options import ExamplesOptions, MeshOptions, ModelQuery, parse_options

@@ -55,7 +55,7 @@ async def models(request: Request) -> schemas.ServedModels:
             default=each is default,
             folder=each.folder.name,
         )
-        for each in service.shelf.named
+        for each in service.registry.named
     ]
     return schemas.ServedModels(models=listed)
 

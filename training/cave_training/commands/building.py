@@ -14,7 +14,7 @@ from cave.bundle.writing import check_target
 from cave.terminal import printable, progress_bars
 from cave_training.commands import common
 from cave_training.commands.common import need_extra, print_figures
-from cave_training.data.poses import DEFAULT_ESTIMATOR
+from cave_training.data.geometry.poses import DEFAULT_ESTIMATOR
 from cave_training.data.source import Source
 from cave_training.recipes import Recipe, change_recipe, default_recipe, load_recipe
 
@@ -143,7 +143,7 @@ def import_novum(
     chosen = _recipe("paper", overrides)
     check_target(out, force)
     need_extra()
-    from cave_training.building import novum
+    from cave_training.export import novum
 
     source = Source(data, subset, None, skip_bad, layout, tuple(background or ()))
     with _bars() as progress:

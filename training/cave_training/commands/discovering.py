@@ -10,8 +10,8 @@ import cave
 from cave.errors import describe
 from cave.terminal import printable, progress_bars
 from cave_training.commands import common
-from cave_training.data.results import discovery_folder
 from cave_training.data.source import Source
+from cave_training.folders import discovery_folder
 
 
 def discover(
@@ -46,8 +46,8 @@ def discover(
     common.need_extra()
     import torch
 
-    from cave_training.discovery import runner
-    from cave_training.discovery.storage import Options
+    from cave_training.baselines.posthoc import runner
+    from cave_training.baselines.posthoc.storage import Options
 
     given: dict[str, Any] = {"method": method, "classes": common.items(classes), "seed": seed}
     given |= {"sample": sample, "concepts": concepts, "masking": masking, "min_size": min_size}

@@ -30,11 +30,11 @@ from cave_training.commands.common import (
     need_extra,
     print_figures,
 )
-from cave_training.data.results import RIVAL_FACTS, report_folder
 from cave_training.data.source import Source
+from cave_training.folders import RIVAL_FACTS, report_folder
 
 if TYPE_CHECKING:
-    from cave_training.methods.protocol import Rival
+    from cave_training.methods.protocol import OtherMethod
 
 
 def evaluate(
@@ -119,15 +119,15 @@ def evaluate(
     print(printable(f"Wrote {out / 'report.html'}"))
 
 
-def _other_method(method: str, bundle: Bundle, work: Path | None) -> tuple[Bundle, "Rival"]:
-    from cave_training.discovery.rival import load_rival
-    from cave_training.discovery.storage import FACTS, read_discovery
+def _other_method(method: str, bundle: Bundle, work: Path | None) -> tuple[Bundle, "OtherMethod"]:
+    from cave_training.baselines.posthoc.method import load_discovery
+    from cave_training.baselines.posthoc.storage import FACTS, read_discovery
+    from cave_training.baselines.rivals.method import load_rival
     from cave_training.methods.plugins import load_plugin
-    from cave_training.rivals.method import load_head
 
     folder = Path(method)
     if (folder / RIVAL_FACTS).exists():
-        return bundle, load_head(folder, bundle, work)
+        return bundle, load_rival(folder, bundle, work)
     if ":" in folder.name and not folder.exists():
         return bundle, load_plugin(method, Model(bundle))
     inner = sorted([*folder.glob(f"*/{RIVAL_FACTS}"), *folder.glob(f"*/{FACTS}")])
@@ -138,7 +138,7 @@ def _other_method(method: str, bundle: Bundle, work: Path | None) -> tuple[Bundl
     if earlier := predecessors(bundle.manifest.version).get(found_on):
         bundle = Bundle(earlier)
         print(printable(f"{method} was discovered on {earlier.name}, so that is measured."))
-    return bundle, load_rival(folder, Model(bundle), work)
+    return bundle, load_discovery(folder, Model(bundle), work)
 
 
 def table(

@@ -12,8 +12,8 @@ from cave.bundle.writing import check_target
 from cave.terminal import complain, printable, progress_bars
 from cave_training.commands import common
 from cave_training.commands.common import need_extra, print_figures
-from cave_training.data.results import page_folder
 from cave_training.data.source import Source
+from cave_training.folders import page_folder
 
 SHOWN = 5  # suspects
 
@@ -31,7 +31,7 @@ def audit(
     bundle = Bundle(locate(model))
     page_folder(out, "audit").check(force, [data])
     need_extra()
-    from cave_training.mending import audit
+    from cave_training.editing import audit
 
     source = Source(data, subset, None, skip_bad, layout)
     command = ["cave-train", "edit", model, *source.flags(), "--data", str(data)]
@@ -73,7 +73,7 @@ def edit(
         raise OptionError("an edit never changes the old model: give --out another folder")
     check_target(out, force)
     need_extra()
-    from cave_training.mending import editing
+    from cave_training.editing import edit as editing
 
     source = Source(data, subset, None, skip_bad, layout, tuple(background or ())) if data else None
     with progress_bars() as progress:

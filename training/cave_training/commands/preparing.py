@@ -11,7 +11,7 @@ from cave.pictures.encoding import picture_file
 from cave.terminal import complain, printable, progress_bars
 from cave_training.commands import common
 from cave_training.commands.common import need_extra
-from cave_training.data.poses import DEFAULT_ESTIMATOR
+from cave_training.data.geometry.poses import DEFAULT_ESTIMATOR
 from cave_training.data.problems import summarise
 from cave_training.data.source import Source
 from cave_training.recipes import DEFAULT, load_recipe
@@ -33,7 +33,7 @@ def check(
         raise OptionError("--out must end with .jpg or .png")
     need_extra()
     from cave_training.data import checking
-    from cave_training.data.poses.estimates import needing
+    from cave_training.data.geometry.poses.estimates import needing
     from cave_training.data.reader import inspect_dataset
 
     dataset, problems = inspect_dataset(Source(data, subset, pascal3d, layout=layout))
@@ -81,8 +81,8 @@ def poses(
         raise OptionError("--out must end with .csv")
     check_file(out, force, [data, Path(estimator)])
     need_extra()
-    from cave_training.data.poses.estimates import write_estimates
-    from cave_training.data.poses.estimators import estimate
+    from cave_training.data.geometry.poses.estimates import write_estimates
+    from cave_training.data.geometry.poses.estimators import estimate
     from cave_training.data.reader import read_dataset
 
     dataset = read_dataset(Source(data, subset, None, skip_bad, layout))

@@ -11,8 +11,8 @@ from cave.bundle.reading import Bundle, locate
 from cave.errors import OptionError, describe
 from cave.terminal import printable, progress_bars
 from cave_training.commands import common
-from cave_training.data.results import rival_folder
 from cave_training.data.source import Source
+from cave_training.folders import rival_folder
 
 
 def rivals(
@@ -43,8 +43,8 @@ def rivals(
     for name in names:
         rival_folder(out / name).check(force, [data])
     common.need_extra()
-    from cave_training.rivals.runner import fit_rivals
-    from cave_training.rivals.storage import Options
+    from cave_training.baselines.rivals.runner import fit_rivals
+    from cave_training.baselines.rivals.storage import Options
 
     try:
         options = Options(views=views, epochs=epochs, concepts=concepts, seed=seed)

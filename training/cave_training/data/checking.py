@@ -10,8 +10,8 @@ from cave.photos.decoding import Photo
 from cave.photos.framing import Framing
 from cave.pictures.lettering import FAINT_INK, write
 from cave_training.data.dataset import TEST, TRAIN, VAL, Dataset, Object, evenly
+from cave_training.data.geometry.volumes import make_volumes, place_cameras
 from cave_training.data.masks import read_masks
-from cave_training.data.volumes import make_volumes, place_cameras
 from cave_training.errors import DataError
 from cave_training.recipes import Recipe
 

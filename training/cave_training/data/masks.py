@@ -12,8 +12,8 @@ from cave.arrays import Bools, Ints
 from cave.errors import quoted
 from cave.photos.box import Box
 from cave_training.data.dataset import Object, Part
-from cave_training.data.layouts.pascal import PART_CLASSES
-from cave_training.data.layouts.records import as_list
+from cave_training.data.formats.pascal import PART_CLASSES
+from cave_training.data.formats.records import as_list
 from cave_training.errors import DataError
 
 MIN_OVERLAP = 0.4

@@ -15,12 +15,12 @@ from cave.photos.box import Box, parse_box
 from cave.photos.decoding import Photo
 from cave.photos.walking import real
 from cave_training.data.dataset import SPLIT_NAMES, TEST, TRAIN, VAL, Dataset, Object, Scene
-from cave_training.data.layouts import list_rows
-from cave_training.data.layouts.backgrounds import background_rows
-from cave_training.data.layouts.listing import Listing
-from cave_training.data.layouts.listing import row as new_row
-from cave_training.data.layouts.part_files import with_parts
-from cave_training.data.layouts.tree import Tree
+from cave_training.data.formats import list_rows
+from cave_training.data.formats.backgrounds import background_rows
+from cave_training.data.formats.listing import Listing
+from cave_training.data.formats.listing import row as new_row
+from cave_training.data.formats.part_files import with_parts
+from cave_training.data.formats.tree import Tree
 from cave_training.data.problems import Problem, summarise
 from cave_training.data.source import Source
 from cave_training.data.table import Row

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from cave.bundle.reading import Bundle
 from cave_training.data.dataset import Dataset, Object
-from cave_training.data.volumes import place_cameras
+from cave_training.data.geometry.volumes import place_cameras
 
 
 def align(dataset: Dataset, bundle: Bundle) -> Dataset:

@@ -14,12 +14,12 @@ from cave.pictures.encoding import data_uri
 from cave.pictures.sheet import draw_sheet
 from cave_training.data.dataset import Dataset, Object, evenly
 from cave_training.data.reader import read_dataset, short_name
-from cave_training.data.results import page_folder
-from cave_training.data.seen import Seen
 from cave_training.data.source import Source
+from cave_training.data.training_photos import TrainingPhotos
 from cave_training.errors import DataError
 from cave_training.evaluation import selection
 from cave_training.evaluation.findings import Figure, proportion
+from cave_training.folders import page_folder
 from cave_training.pages import render
 
 LEVEL = 0.05  # the chance of calling an equal model worse
@@ -126,7 +126,7 @@ def _objects(
 ) -> tuple[list[Object], list[str]]:
     notes, split = list(dataset.notes), selection.choose_split(dataset, split)
     sides = dict(zip(("The old model", "The new model"), models, strict=True))
-    seen = {side: Seen.by(model.bundle, dataset) for side, model in sides.items()}
+    seen = {side: TrainingPhotos.by(model.bundle, dataset) for side, model in sides.items()}
     dataset = selection.unseen(dataset, split, seen, fitted, notes)
     objects = [o for o in dataset.objects if o.scene.split in selection.splits_of(split)]
     labels, lacked = sorted({item.label for item in objects}), []

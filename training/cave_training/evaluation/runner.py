@@ -12,13 +12,14 @@ from cave.bundle.network import StoredNetwork
 from cave.bundle.reading import Bundle
 from cave.engine import Engine
 from cave.geometry.mesh import Mesh
+from cave_training.backbones.registry import can_rebuild, rebuilt_network
+from cave_training.baselines import attribution
 from cave_training.data import sampling
 from cave_training.data.dataset import TRAIN, Dataset
 from cave_training.data.masks import read_masks
 from cave_training.data.reader import read_dataset, short_name
-from cave_training.data.results import report_folder
-from cave_training.data.seen import Seen
 from cave_training.data.source import Source
+from cave_training.data.training_photos import TrainingPhotos
 from cave_training.evaluation import accuracy, selection
 from cave_training.evaluation.clusters import measure_clusters
 from cave_training.evaluation.conditions import CLEAN, CORRUPTIONS, REMOVALS
@@ -33,10 +34,10 @@ from cave_training.evaluation.report.document import Report, write_report
 from cave_training.evaluation.subject import Trial
 from cave_training.evaluation.tracing import measure_conservation, measure_randomisation
 from cave_training.evaluation.viewpoints import measure_pose
-from cave_training.methods import attribution, dictionaries
+from cave_training.folders import report_folder
+from cave_training.methods import dictionaries
 from cave_training.methods.cave import Cave
-from cave_training.methods.protocol import BASELINE, Rival
-from cave_training.networks.choice import can_rebuild, rebuilt_network
+from cave_training.methods.protocol import BASELINE, OtherMethod
 
 NEED_CONCEPTS = (*FOR_ANY_METHOD, "conservation", "randomisation", "clusters")
 
@@ -48,9 +49,9 @@ def evaluate(
     options: Options,
     progress: Progress,
     cad: Path | None = None,
-    rival: Rival | None = None,
+    other: OtherMethod | None = None,
 ) -> Report:
-    """A `rival` is measured in CAVE's place, on the same photos and meshes."""
+    """A `other` is measured in CAVE's place, on the same photos and meshes."""
     # Whatever a user can get wrong is checked before the long work starts.
     attribution.find_function(options.attribution)
     if options.dense and (options.concepts or options.extraction):
@@ -62,12 +63,12 @@ def evaluate(
         Findings(notes=list(given.notes)),
         selection.choose_split(given, options.split),
     )
-    seen = {bundle.manifest.name: Seen.by(bundle, given)}
+    seen = {bundle.manifest.name: TrainingPhotos.by(bundle, given)}
     given = sampling.align(given, bundle)
     dataset = selection.unseen(given, split, seen, options.fitted, findings.notes)
-    if rival:
-        options = _narrowed(options, rival, findings)
-    method = rival.method if rival else _cave(bundle, options, findings)
+    if other:
+        options = _narrowed(options, other, findings)
+    method = other.method if other else _cave(bundle, options, findings)
     trial = selection.make_trial(method, dataset, options, findings, progress)
     for item in trial.objects:
         if item.masks:
@@ -124,29 +125,29 @@ def evaluate(
     return report
 
 
-def _narrowed(options: Options, rival: Rival, findings: Findings) -> Options:
-    """To the rival's classes, and to what it can answer."""
+def _narrowed(options: Options, other: OtherMethod, findings: Findings) -> Options:
+    """To the other's classes, and to what it can answer."""
     if name := next(iter(options.ablations), None):
         raise OptionError(f"--{name} changes CAVE's concepts, so it cannot go with --method")
-    known = {name.casefold() for name in rival.classes}
+    known = {name.casefold() for name in other.classes}
     if missing := [name for name in options.classes if name.casefold() not in known]:
         raise OptionError(
-            f"{options.method} has no concepts of {missing[0]}, only {', '.join(rival.classes)}"
+            f"{options.method} has no concepts of {missing[0]}, only {', '.join(other.classes)}"
         )
-    possible = FOR_ANY_CLASSIFIER if rival.classifies else FOR_ANY_METHOD
-    takes = f"with {rival.name}, --measure takes only {', '.join(possible)}"
+    possible = FOR_ANY_CLASSIFIER if other.classifies else FOR_ANY_METHOD
+    takes = f"with {other.name}, --measure takes only {', '.join(possible)}"
     if not (measures := tuple(name for name in options.measure if name in possible)):
         raise OptionError(takes)
     if others := [name for name in options.measure if name not in measures]:
         findings.skipped[", ".join(others)] = takes
-    findings.details["discovery"] = rival.setting
-    findings.notes.append(rival.note)
-    fewer = set(rival.classes) < set(rival.method.classes)
+    findings.details["discovery"] = other.setting
+    findings.notes.append(other.note)
+    fewer = set(other.classes) < set(other.method.classes)
     changes = {
-        "method": rival.name,
+        "method": other.name,
         "measure": measures,
-        "classes": options.classes or (rival.classes if fewer else ()),
-        "masking": options.masking or rival.masking,
+        "classes": options.classes or (other.classes if fewer else ()),
+        "masking": options.masking or other.masking,
     }
     return options.model_copy(update=changes)
 

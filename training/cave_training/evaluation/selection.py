@@ -9,8 +9,8 @@ from cave.bundle.reading import Bundle
 from cave.errors import OptionError, quoted
 from cave.geometry.mesh import Mesh
 from cave_training.data.dataset import HELD_OUT, TEST, TRAIN, VAL, Dataset, Object
-from cave_training.data.mesh_files import find_mesh, read_mesh
-from cave_training.data.seen import Seen
+from cave_training.data.geometry.mesh_files import find_mesh, read_mesh
+from cave_training.data.training_photos import TrainingPhotos
 from cave_training.errors import DataError
 from cave_training.evaluation.conditions import Conditions
 from cave_training.evaluation.findings import Findings
@@ -34,7 +34,11 @@ def splits_of(split: str) -> tuple[str, ...]:
 
 
 def unseen(
-    dataset: Dataset, split: str, models: Mapping[str, Seen | None], keep: bool, notes: list[str]
+    dataset: Dataset,
+    split: str,
+    models: Mapping[str, TrainingPhotos | None],
+    keep: bool,
+    notes: list[str],
 ) -> Dataset:
     """Without the split's photos that one of the `models` was made from, unless asked to `keep`."""
     notes += [

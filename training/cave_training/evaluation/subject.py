@@ -10,7 +10,7 @@ from cave.arrays import Bools, Floats, Ints
 from cave.engine import Engine, Reading
 from cave.photos.decoding import Photo
 from cave_training.data.dataset import Object, Scene
-from cave_training.data.volumes import frame_by_camera
+from cave_training.data.geometry.volumes import frame_by_camera
 from cave_training.evaluation.conditions import BY_CAMERA, Case, Conditions
 from cave_training.methods.protocol import Look, Method, Verdict
 

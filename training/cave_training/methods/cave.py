@@ -11,9 +11,9 @@ from cave.head.matching import Head
 from cave.photos.box import Box
 from cave.photos.decoding import Photo
 from cave.photos.framing import Frame, Framing
+from cave_training.backbones.base import TorchNetwork
 from cave_training.methods.masking import masked_images, masked_outputs
 from cave_training.methods.protocol import BASELINE, Found, Masking, Verdict
-from cave_training.networks.base import Network
 
 Attribute = Callable[[Reading, int, list[int]], Floats]  # (reading, class, concepts) to (n, H, W)
 
@@ -22,7 +22,7 @@ Attribute = Callable[[Reading, int, list[int]], Floats]  # (reading, class, conc
 class Cave:
     engine: Engine
     baseline: Weights | None = None
-    twin: Callable[[], Network] | None = None  # the network in torch, made when first needed
+    twin: Callable[[], TorchNetwork] | None = None  # the network in torch, made when first needed
     variants: Mapping[str, Head] = field(default_factory=dict)  # scored on the same features
     attribute: Attribute | None = None  # in place of the tracer
     top: int | None = None  # trace only each class's first concepts

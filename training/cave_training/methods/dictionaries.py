@@ -12,7 +12,7 @@ from cave.arrays import Floats, unit
 from cave.bundle.reading import Bundle
 from cave.errors import OptionError
 from cave.head.matching import Head
-from cave_training.fitting.concepts import cluster, often_seen
+from cave_training.learners.volumes.concepts import cluster, often_seen
 
 Extraction = Literal["kmeans", "pca", "nmf"]
 SWEEP = (5, 10, 20, 40, 60, 90)

@@ -10,9 +10,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from cave.arrays import Bools, Floats
+from cave_training.backbones.base import PatchBackbone
+from cave_training.backbones.devices import in_bfloat16
 from cave_training.methods.protocol import Masking
-from cave_training.networks.base import PatchBackbone
-from cave_training.networks.devices import in_bfloat16
 
 BATCH = 16
 LARGE, EROSION = 0.25, 7  # a mask over this share of the photo shrinks by the first kernel's size

@@ -18,7 +18,7 @@ from cave.errors import OptionError, quoted
 from cave.photos.box import Box
 from cave.photos.decoding import Photo
 from cave.photos.framing import Frame, Framing
-from cave_training.methods.protocol import Found, Look, Masking, Method, Rival, Verdict
+from cave_training.methods.protocol import Found, Look, Masking, Method, OtherMethod, Verdict
 
 NEEDED_BY = {
     "verdict": "accuracy, occlusion and corruption",
@@ -47,12 +47,12 @@ def imported(option: str, name: str, *parameters: str) -> Callable[..., Any]:
     return found
 
 
-def load_plugin(name: str, model: Model) -> Rival:
+def load_plugin(name: str, model: Model) -> OtherMethod:
     method = imported("--method", name, "model")(model)
     if lacking := [part for part in ("classes", "framing", "look") if not hasattr(method, part)]:
         raise OptionError(f"{name} must return a method, but what it returned has no {lacking[0]}")
     checked, note = _Checked(name, method), f"This is the method {name}, and not CAVE."
-    return Rival(checked, name, tuple(method.classes), (), {}, note, classifies=True)
+    return OtherMethod(checked, name, tuple(method.classes), (), {}, note, classifies=True)
 
 
 @dataclass(frozen=True)

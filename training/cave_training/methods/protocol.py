@@ -55,7 +55,7 @@ class Method(Protocol):
 
 
 @dataclass(frozen=True)
-class Rival:
+class OtherMethod:
     """A method in CAVE's place, and what a report says about it."""
 
     method: Method

@@ -9,7 +9,7 @@ import numpy as np
 from cave.bundle.manifest import BACKBONE, WEIGHTS
 from cave.bundle.network import StoredNetwork
 from cave.bundle.writing import tensor_file
-from cave_training.networks.base import PREFIX
+from cave_training.backbones.base import PREFIX
 
 _LAYER = re.compile(r"backbone\.(?:encoder\.)?layer(\.?)(\d+)\.")
 

@@ -31,7 +31,7 @@ class _Strict(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
-class Views(_Strict):
+class Augmentation(_Strict):
     """How training draws views from photos."""
 
     placement: Literal["box", "camera"]
@@ -107,7 +107,7 @@ class Recipe(_Strict):
     credit: str = ""
     terms: str = ""
 
-    views: Views
+    views: Augmentation
     framing: Framing
 
     @model_validator(mode="after")

@@ -12,12 +12,12 @@ from pydantic import BaseModel, ValidationError
 from cave.errors import OptionError
 from cave.pictures.encoding import data_uri
 from cave.tables import inert
-from cave_training.data.results import report_folder
 from cave_training.evaluation.findings import Figure
 from cave_training.evaluation.report.conclusions import conclusions
 from cave_training.evaluation.report.glossary import definitions, meaning, sections
 from cave_training.evaluation.report.mistakes import Mistake
 from cave_training.evaluation.report.plots import HOMES, draw_plots
+from cave_training.folders import report_folder
 from cave_training.pages import render
 
 REPORT_VERSION = 1

@@ -1,0 +1,1 @@
+"""The networks in torch, with a file for each family of backbone."""

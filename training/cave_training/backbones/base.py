@@ -1,0 +1,76 @@
+"""What training needs of a network, whatever its backbone."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+
+import numpy as np
+from torch import Tensor, nn
+
+from cave.arrays import Weights
+from cave.bundle.backbone import HubWeights
+from cave.bundle.manifest import WEIGHTS
+from cave.bundle.network import StoredNetwork
+from cave.bundle.writing import tensor_file
+from cave.photos.framing import Framing
+from cave_training.errors import RecipeError
+
+CHANNELS = 128  # of a cell's feature
+PREFIX = "backbone."
+
+# A backbone's activations, each (B, C, h, w). A plain classifier pools the last.
+Taps = tuple[Tensor, ...]
+
+
+class PatchBackbone(nn.Module, ABC):
+    """A backbone that reads patches, and so can leave some out altogether."""
+
+    @abstractmethod
+    def forward(self, image: Tensor, shown: Tensor | None = None) -> Taps:
+        """It reads only the patches that hold a pixel of `shown` (B, 1, H, W)."""
+
+
+class TorchNetwork(nn.Module, ABC):
+    """Its features are not yet of unit length: matching and the losses normalise them."""
+
+    backbone: nn.Module  # from canvases to `Taps`
+    decoder: nn.Module  # from those to features (B, CHANNELS, h, w)
+    stride: int  # canvas pixels to a cell
+    pooled: int  # the channels of the last tap
+    hub: HubWeights | None = None  # where the backbone came from, if from the hub
+    checksum = ""  # of the file that the backbone came from
+
+    def forward(self, image: Tensor) -> Tensor:
+        return self.decoder(*self.backbone(image))
+
+    @property
+    @abstractmethod
+    def last_relu(self) -> nn.Module:
+        """Its output is what the projection to the features reads."""
+
+    @abstractmethod
+    def frozen_backbone(self) -> nn.Module:
+        """The backbone, or a faster copy of it, for inference."""
+
+    @abstractmethod
+    def describe(self, height: int, width: int) -> tuple[StoredNetwork, Weights]:
+        """The network for that canvas without its weights, and those by their stored names."""
+
+    def suited(self, framing: Framing) -> Framing:
+        """The framing to train with, if `framing` is asked for."""
+        if framing.height % self.stride or framing.width % self.stride:
+            raise RecipeError(f"framing.height and .width must each be a multiple of {self.stride}")
+        return framing
+
+    def stored(self, height: int, width: int, frozen: bool, half: bool) -> StoredNetwork:
+        """As a bundle keeps it. A `frozen` backbone from the hub is named, and not held."""
+        bare, weights = self.describe(height, width)
+        hub = self.hub if frozen else None
+        own = {name: w for name, w in weights.items() if not (hub and name.startswith(PREFIX))}
+        if half:  # kernels only: a norm's statistics are few, and can pass float16's range
+            kernels = {n for n, w in own.items() if n.endswith(".weight") and w.ndim > 1}
+            own = {name: w.astype(np.float16) if name in kernels else w for name, w in own.items()}
+        return StoredNetwork(bare.architecture, hub, bare.files | {WEIGHTS: tensor_file(own)})
+
+
+def under(state: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:
+    return {key.removeprefix(prefix): v for key, v in state.items() if key.startswith(prefix)}

@@ -1,0 +1,170 @@
+"""A DINOv2 transformer, and a small perceptron that turns each patch's token into features."""
+
+import copy
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors.numpy import load_file
+from torch import Tensor, nn
+from torch.nn import functional
+from transformers import Dinov2Config, Dinov2Model
+from transformers.utils import logging
+
+from cave.arrays import Weights
+from cave.bundle.network import StoredNetwork
+from cave.extractor.transformer import FAMILY, POSITIONS, RAISED, Architecture
+from cave.photos.framing import Framing
+from cave_training.backbones.base import CHANNELS, PREFIX, PatchBackbone, Taps, TorchNetwork, under
+from cave_training.backbones.devices import best_device, has_fast_bfloat16
+
+DECODERS = {"quick": [384], "paper": [1024, 512]}  # the hidden layers' widths
+# All of a configuration that changes the network. A bundle keeps these.
+SETTINGS = {
+    *("hidden_size", "num_hidden_layers", "num_attention_heads", "mlp_ratio", "hidden_act"),
+    *("layer_norm_eps", "image_size", "patch_size", "qkv_bias", "use_swiglu_ffn"),
+}
+
+
+class Backbone(PatchBackbone):
+    def __init__(self, state: Mapping[str, Tensor], settings: Mapping[str, Any]) -> None:
+        super().__init__()
+        self.config = Dinov2Config(**settings)
+        with _quiet():
+            self.model = Dinov2Model.from_pretrained(
+                None, config=self.config, state_dict=dict(state), dtype=torch.float32
+            )
+        depth = self.config.num_hidden_layers
+        # The last blocks know the class best, and the earlier ones the part.
+        self.taps = sorted({max(1, depth * 3 // 4), depth})
+        assert isinstance(self.config.patch_size, int)
+        self.patch = self.config.patch_size
+
+    def forward(self, image: Tensor, shown: Tensor | None = None) -> Taps:
+        tokens, grid = self.model.embeddings(image), [s // self.patch for s in image.shape[2:]]
+        if shown is None:
+            patches, summary = self._read(tokens)
+        else:
+            kept = functional.max_pool2d(shown, self.patch).flatten(1) > 0
+            pairs = zip(tokens, functional.pad(kept, (1, 0), value=True), strict=True)
+            some, summaries = zip(*(self._read(own[None, k]) for own, k in pairs), strict=True)
+            patches, summary = (
+                some[0].new_zeros(*kept.shape, some[0].shape[2]),
+                torch.cat(summaries),
+            )
+            patches[kept] = torch.cat(some, dim=1)[0]
+        return patches.mT.unflatten(2, grid), summary[..., None, None]
+
+    def _read(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
+        """The tapped patches side by side, and the last class token beside the mean patch."""
+        taps = []
+        for depth, block in enumerate(self.model.encoder.layer, 1):
+            tokens = block(tokens)
+            if depth in self.taps:
+                taps.append(self.model.layernorm(tokens))
+        summary = torch.cat([taps[-1][:, 0], taps[-1][:, 1:].mean(dim=1).nan_to_num()], dim=1)
+        return torch.cat(taps, dim=2)[:, 1:], summary
+
+
+class Decoder(nn.Module):
+    def __init__(self, widths: Sequence[int], dropout: float) -> None:
+        super().__init__()
+        layers: list[nn.Module] = []
+        for inputs, outputs in pairwise(widths):
+            layers += [nn.Conv2d(inputs, outputs, 1), nn.ReLU()]
+        self.dropout, self.layers = nn.Dropout2d(dropout), nn.Sequential(*layers[:-1])
+
+    def forward(self, patches: Tensor, summary: Tensor) -> Tensor:
+        features = self.layers(self.dropout(patches)).float()
+        return functional.interpolate(features, scale_factor=RAISED, mode="bilinear")
+
+
+class Dinov2Network(TorchNetwork):
+    backbone: Backbone
+    decoder: Decoder
+
+    def __init__(
+        self,
+        state: Mapping[str, Tensor],
+        config: Mapping[str, Any],
+        decoder: str,
+        dropout: float = 0,
+    ) -> None:
+        """`state` and `config` are the backbone's, as the hub's files have them."""
+        super().__init__()
+        self._settings = {key: config[key] for key in sorted(SETTINGS & set(config))}
+        self.backbone, self._kind = Backbone(state, self._settings), decoder
+        width = self.backbone.config.hidden_size
+        self.decoder = Decoder(
+            [width * len(self.backbone.taps), *DECODERS[decoder], CHANNELS], dropout
+        )
+        self.stride, self.pooled = self.backbone.patch // RAISED, 2 * width
+
+    @classmethod
+    def rebuilt(cls, state: Mapping[str, Tensor], described: Mapping[str, Any]) -> "Dinov2Network":
+        """From a bundle's weights and architecture."""
+        network = cls(under(state, PREFIX), described["config"], described["decoder"])
+        network.backbone.taps = list(described["taps"])
+        network.load_decoder(under(state, "decoder."))
+        return network
+
+    def load_decoder(self, state: Mapping[str, Tensor]) -> None:
+        """Of whatever widths, since one may be computed, or widened by an edit."""
+        shapes = [state[f"layers.{2 * n}.weight"].shape for n in range(len(state) // 2)]
+        self.decoder = Decoder([shapes[0][1], *(shape[0] for shape in shapes)], 0)
+        self.decoder.load_state_dict(state)
+
+    @property
+    def last_relu(self) -> nn.Module:
+        return self.decoder.layers[-2]
+
+    def frozen_backbone(self) -> nn.Module:
+        frozen = copy.deepcopy(self.backbone).eval()
+        device = best_device()
+        if device.type == "cpu" and has_fast_bfloat16(device):  # the fused kernel is a third slower
+            frozen.model.set_attn_implementation("eager")
+        return frozen
+
+    def suited(self, framing: Framing) -> Framing:
+        """Rounded to whole patches, so that a size chosen for another backbone still works."""
+        patch, sides = self.backbone.patch, {"height": framing.height, "width": framing.width}
+        whole = {name: max(round(side / patch), 3) * patch for name, side in sides.items()}
+        return framing.model_copy(update=whole)
+
+    def describe(self, height: int, width: int) -> tuple[StoredNetwork, Weights]:
+        model, config = self.cpu().backbone.model, self.backbone.config
+        with tempfile.TemporaryDirectory() as folder, _quiet():
+            model.save_pretrained(folder)  # under the hub's names, which are not the modules'
+            weights = {
+                PREFIX + name: value
+                for name, value in load_file(Path(folder) / "model.safetensors").items()
+            }
+        count = height * width // self.backbone.patch**2 + 1
+        tokens = torch.zeros(1, count, config.hidden_size)
+        positions = model.embeddings.interpolate_pos_encoding(tokens, height, width)
+        weights[POSITIONS] = positions[0].detach().numpy()
+        weights |= {f"decoder.{k}": v.numpy() for k, v in self.decoder.state_dict().items()}
+        served = Architecture(
+            canvas=(height, width),
+            heads=config.num_attention_heads,
+            epsilon=config.layer_norm_eps,
+            taps=tuple(self.backbone.taps),
+        )
+        names = {"backbone": FAMILY, "decoder": self._kind, "config": self._settings}
+        return StoredNetwork(names | served.model_dump(mode="json"), None, {}), weights
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """transformers would draw its progress bars through ours."""
+    shown = logging.is_progress_bar_enabled()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        if shown:
+            logging.enable_progress_bar()

@@ -1,0 +1,1 @@
+"""What CAVE is compared with. Training, editing and the measures import none of it."""

@@ -1,0 +1,66 @@
+"""The views that every rival learns from: the first of those that the model itself learnt from."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import torch
+from rich.progress import Progress
+from torch import Tensor
+from torch.nn.functional import adaptive_max_pool2d
+from torch.utils.data import default_collate
+from torchvision.transforms.v2 import ColorJitter
+
+from cave.extractor.network import IMAGENET_DEVIATION, IMAGENET_MEAN
+from cave_training.baselines.rivals.base import CachedViews
+from cave_training.baselines.rivals.frozen import Frozen
+from cave_training.learners.volumes.views import View, ViewSampler
+
+AT_ONCE = 32
+MOST_EMBEDDED = 1500  # SigLIP costs three times what the backbone does
+_MEAN, _DEVIATION = (torch.tensor(v)[:, None, None] for v in (IMAGENET_MEAN, IMAGENET_DEVIATION))
+
+
+def draw(
+    sampler: ViewSampler,
+    count: int,
+    frozen: Frozen,
+    progress: Progress,
+    twins: bool = False,
+    embed: Callable[[Tensor], Tensor] | None = None,
+) -> CachedViews:
+    """With `embed`, the guides are its vectors for the first views."""
+    cells, counted, labels, others, guides = (list[Tensor]() for _ in range(5))
+    task = progress.add_task("Drawing views", total=count)
+    for images, votes, label in _labelled(sampler, count):
+        found = frozen.cells(images)
+        cells.append(found.flatten(1, 2))
+        counted.append(adaptive_max_pool2d(votes.float(), found.shape[1:3]).flatten(1) > 0)
+        if twins:
+            others.append(frozen.cells(_recoloured(images, len(labels))).flatten(1, 2))
+        if embed and sum(map(len, labels)) < MOST_EMBEDDED:
+            guides.append(frozen.kept(images * _DEVIATION + _MEAN, "siglip", embed).float())
+        labels.append(label)
+        progress.advance(task, len(label))
+    extras = (torch.cat(each) if each else None for each in (others, guides))
+    return CachedViews(torch.cat(cells), torch.cat(counted), torch.cat(labels), *extras)
+
+
+def _labelled(sampler: ViewSampler, count: int) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+    """A rival has no class for the background, so views of none are passed over."""
+    start = 0
+    while count:
+        drawn = sampler.__getitems__(list(range(start, start := start + AT_ONCE)))
+        if views := [view for view in drawn if np.any(view.votes)][:count]:
+            batch: View = default_collate(views)
+            count -= len(views)
+            yield batch.image, batch.votes, batch.label
+
+
+def _recoloured(images: Tensor, seed: int) -> Tensor:
+    with torch.random.fork_rng([]):
+        torch.manual_seed(seed)
+        jitter = ColorJitter(0.4, 0.4, 0.4)
+        pictures = torch.stack(
+            [jitter((image * _DEVIATION + _MEAN).clip(0, 1)) for image in images]
+        )
+    return (pictures - _MEAN) / _DEVIATION

@@ -1,0 +1,152 @@
+"""What each column of a CSV of objects means, by the names that tools give them."""
+
+import re
+from dataclasses import dataclass, replace
+
+from cave.errors import quoted
+from cave.tables import CORNERS, IMAGE, find_column, plain_name
+from cave_training.data.dataset import SPLIT_NAMES
+from cave_training.data.formats.label_studio import unpacked
+from cave_training.data.formats.listing import Listing, corners
+from cave_training.data.formats.sheets import Sheet
+from cave_training.data.table import Row
+from cave_training.errors import DataError
+
+# In order of preference, without case, spaces or underscores.
+_NAMES = {
+    "image": IMAGE,
+    "class": "class label classname category labelname categoryname labels classes choice species "
+    "tag target classid categoryid labelid",
+    "photo_width": "photowidth imagewidth imgwidth",
+    "photo_height": "photoheight imageheight imgheight",
+}
+_SPLITS = "split set dataset partition"
+_OWN = (
+    "azimuth elevation theta distance px py truncated coarse_pose camera_fit subset level "
+    "occlusion_level nuisance occluded mask parts occluder_mask"
+)
+_WRITTEN = "pose_source confidence seal"  # by `cave-train poses`, for its reader
+_STARTS = "x0 y0", "xmin ymin", "x1 y1", "left top", "x y"
+_CENTRES = "cx cy", "xc yc", "xcenter ycenter", "centerx centery", "xcentre ycentre"
+_BOXES = {
+    "corners": CORNERS,
+    "start": [f"{xy} {size}" for xy in _STARTS for size in ("w h", "width height")],
+    "centre": [f"{xy} {size}" for xy in _CENTRES for size in ("w h", "width height")],
+}
+_BOX_PREFIXES = "", "bbox", "box"
+_BINARY = re.compile(r"[01]([.,]0*)?(e[+-]?0+)?|true|false|yes|no|", re.IGNORECASE)
+_NO_CLASS = "unlabeled"  # Roboflow's column for a photo that has no label yet
+
+
+def names_photos(header: list[str]) -> bool:
+    return find_column(header, _NAMES["image"]) is not None
+
+
+def names_objects(header: list[str]) -> bool:
+    """With three columns or more, it may be one-hot."""
+    has_class = find_column(header, _NAMES["class"]) is not None
+    return names_photos(header) and (has_class or sum(map(bool, header)) > 2)
+
+
+@dataclass(frozen=True)
+class Columns:
+    sheet: Sheet
+    places: dict[str, int]  # by our name
+    box: str  # how the box is given, if it is
+    one_hot: dict[str, int]  # by class
+
+    @classmethod
+    def of(cls, sheet: Sheet, classes: bool = True) -> "Columns":
+        header = sheet.header
+        names = _NAMES | {name: plain_name(name) for name in _OWN.split()}
+        found = {ours: find_column(header, theirs) for ours, theirs in names.items()}
+        places = {ours: place for ours, place in found.items() if place is not None}
+        for name in _SPLITS.split():
+            place = find_column(header, name)
+            values = set() if place is None else {v.lower() for v in sheet.column(place)}
+            if place is not None and (name == "split" or values <= set(SPLIT_NAMES)):
+                places.setdefault("split", place)
+        kind, box = _box(sheet)
+        places |= box
+        # Beside our own names, a width and a height have always been free to mean anything.
+        sides = [find_column(header, side) for side in ("width", "height")]
+        if kind == "corners" and plain_name(header[box["x0"]]) != "x0":
+            for ours, place in zip(("width", "height"), sides, strict=True):
+                if place is not None:
+                    places[ours] = place
+        one_hot = {}
+        if classes and "class" not in places:
+            free = [n for n, name in enumerate(header) if name and n not in places.values()]
+            one_hot = {header[n]: n for n in free if _is_binary(sheet.column(n))}
+        return cls(sheet, places, kind, one_hot if len(one_hot) > 1 else {})
+
+    @property
+    def has_classes(self) -> bool:
+        return "class" in self.places or bool(self.one_hot)
+
+    def rows(self, listing: Listing) -> list[Row]:
+        """With our own names for the cells."""
+        columns = self.places | {f"is {name}": n for name, n in self.one_hot.items()}
+        header, rows = self.sheet.header, []
+        for row in self.sheet.rows(columns, listing):
+            with listing.reading(row.file, row.place):
+                row = replace(row, cells=row.cells | self._box_of(row))
+                rows += self._classed(row, listing) if self.one_hot else unpacked(row)
+        ours = _WRITTEN.split() if "pose_source" in header else []
+        if unused := [
+            quoted(name) if name else f"number {n + 1}, which has no name"
+            for n, name in enumerate(header)
+            if n not in columns.values() and name not in ours and any(self.sheet.column(n))
+        ]:
+            listing.remark(f"These columns of {self.sheet.path.name} were not used", unused, None)
+        return rows
+
+    def _box_of(self, row: Row) -> dict[str, str]:
+        values = row.numbers("x0", "y0", "x1", "y1") if self.box == "corners" else None
+        if values:
+            size = row.numbers("width", "height") if "height" in self.places else None
+            own = values[2] - values[0], values[3] - values[1]
+            if size and max(abs(a - b) for a, b in zip(size, own, strict=True)) > 1:
+                return {"photo_width": str(size[0]), "photo_height": str(size[1])}
+        elif self.box != "corners" and (values := row.numbers("x", "y", "width", "height")):
+            x, y, width, height = values
+            if self.box == "centre":
+                x, y = x - width / 2, y - height / 2
+            return {name: str(v) for name, v in corners(x, y, x + width, y + height).items()}
+        return {}
+
+    def _classed(self, row: Row, listing: Listing) -> list[Row]:
+        for name in self.one_hot:
+            if not _BINARY.fullmatch(text := row.text(f"is {name}")):
+                raise row.error(f"{quoted(name)} is {quoted(text)}, and must be 0 or 1")
+        marked = [name for name in self.one_hot if row.flag(f"is {name}")]
+        if len(marked) > 1:
+            both = " and ".join(map(quoted, marked[:2]))
+            raise row.error(f"the photo is marked as both {both}: keep one, or give each a box")
+        if not marked or marked[0].lower() == _NO_CLASS:
+            listing.note("rows with no class marked were left out", row.text("image"))
+            return []
+        return [replace(row, cells=row.cells | {"class": marked[0]})]
+
+
+def _box(sheet: Sheet) -> tuple[str, dict[str, int]]:
+    nearly = ""
+    for kind, conventions in _BOXES.items():
+        ours = ("x0", "y0", "x1", "y1") if kind == "corners" else ("x", "y", "width", "height")
+        for names in conventions:
+            for prefix in _BOX_PREFIXES:
+                found = {name: find_column(sheet.header, prefix + name) for name in names.split()}
+                places = [place for place in found.values() if place is not None]
+                if len(places) == 4:
+                    return kind, dict(zip(ours, places, strict=True))
+                if len(places) == 3 and kind == "corners":
+                    nearly = nearly or prefix + next(k for k, v in found.items() if v is None)
+    if nearly:
+        raise DataError(f"{sheet.path} has three of a box's four columns: add {nearly}")
+    return "", {}
+
+
+def _is_binary(cells: list[str]) -> bool:
+    """Mostly, so that a slip in one cell is a fault of its row, and loses no class."""
+    filled = [bool(_BINARY.fullmatch(cell)) for cell in cells if cell]
+    return sum(filled) > len(filled) / 2

@@ -1,0 +1,94 @@
+"""A folder of photos for each class, perhaps under `train`, `val` and `test`."""
+
+from collections import defaultdict
+from pathlib import Path
+
+from cave.errors import quoted
+from cave.outputs.seal import is_ours
+from cave.photos.decoding import PHOTO_SUFFIXES
+from cave.photos.walking import visible
+from cave_training.data.dataset import TRAIN
+from cave_training.data.formats.listing import Listing, row, split_of_folder
+from cave_training.data.formats.tree import Tree
+from cave_training.data.problems import Problem
+
+BACKGROUND = "_background"
+_NOT_CLASSES = {"images", "image", "imgs", "img", "jpegimages", "labels", "annotations", "masks"}
+Branch = tuple[str, ...]  # the folders above a photo, below its split's
+
+
+def read(tree: Tree, leaves: bool = False) -> Listing | None:
+    """A class is a top folder, or with `leaves` the folder that a photo is in."""
+    inside = {
+        path: path.relative_to(tree.root).parts[:-1]
+        for path in tree.walked[0]
+        if path.suffix.lower() in PHOTO_SUFFIXES or not (path.suffix or path.parent == tree.root)
+    }
+    splits = _splits(set(inside.values()))
+    tops = {folders[0] for folders in inside.values() if folders}
+    if len(tops) == 1 and not splits and any(len(folders) > 1 for folders in inside.values()):
+        return read(Tree(tree.root / tops.pop()), leaves)  # the classes are further in
+    listing = Listing("leaf folders" if leaves else "class folders", tree.root)
+    found: dict[Path, Branch] = {}
+    for photo, folders in inside.items():
+        if splits and folders and folders[0] not in splits:
+            listing.note("photos outside the splits' folders were left out", Path(*folders))
+        elif branch := folders[bool(splits) :]:
+            found[photo] = branch
+        elif not is_ours(photo):  # such as a contact sheet
+            listing.problems.append(Problem.at(photo, "", "it is in no class's folder: move it"))
+    names = _leaf_names(set(found.values())) if leaves else {b: b[0] for b in found.values()}
+    for photo, branch in found.items():
+        cells = {"image": photo, "class": names[branch]}
+        cells["split"] = splits.get(inside[photo][0], TRAIN)
+        rows = listing.backgrounds if branch[0].lower() == BACKGROUND else listing.objects
+        rows.append(row(photo, "", cells))
+    _note_the_rest(listing, tree, inside, splits)
+    deep = sorted({b for b in found.values() if len(b) > 1 and b[0].lower() != BACKGROUND})
+    if deep and not leaves:
+        listing.remarks.append(
+            f"The classes hold {len(deep)} folders of photos, such as {quoted('/'.join(deep[0]))}. "
+            "If each of those is a class, add --layout leaves."
+        )
+    return listing if listing.objects else None
+
+
+def doubtful(listing: Listing) -> list[str]:
+    """Its classes whose names suggest that they are none. A vehicle may well be a "train"."""
+    classes = sorted({each.text("class") for each in listing.objects})
+    splits = [name for name in classes if split_of_folder(name)]
+    only_the_vehicle = len(classes) > 1 and [name.lower() for name in splits] == [TRAIN]
+    return [
+        *(() if only_the_vehicle else splits),
+        *(c for c in classes if c.lower() in _NOT_CLASSES),
+    ]
+
+
+def _splits(places: set[Branch]) -> dict[str, str]:
+    """The top folders that are splits. A class called "train" has other classes beside it."""
+    tops = {folders[0] for folders in places if folders}
+    named = {top: split for top in tops if (split := split_of_folder(top))}
+    nested = any(len(folders) > 1 and folders[0] in named for folders in places)
+    return named if nested and (len(named) > 1 or len(named) == len(tops)) else {}
+
+
+def _leaf_names(branches: set[Branch]) -> dict[Branch, str]:
+    """Two leaves of one name are told apart by the folders above them."""
+    by_name = defaultdict(list)
+    for branch in branches:
+        by_name[branch[-1].casefold()].append(branch)
+    return {b: "/".join(b if len(by_name[b[-1].casefold()]) > 1 else b[-1:]) for b in branches}
+
+
+def _note_the_rest(
+    listing: Listing, tree: Tree, photos: dict[Path, Branch], splits: dict[str, str]
+) -> None:
+    for path in tree.walked[0]:
+        if path not in photos:
+            kind = path.suffix.lower() or "other"
+            listing.note(f"{kind} files were left out, since they are not photos", path.name)
+    used = {parent for photo in photos for parent in photo.parents}
+    for parent in tree.root, *(tree.root / name for name in sorted(splits)):
+        for folder in visible(parent):
+            if folder.is_dir() and folder not in used and folder not in tree.walked[1]:
+                listing.note("folders with no photos were left out", folder.name)

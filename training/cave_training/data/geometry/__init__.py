@@ -1,0 +1,1 @@
+"""A data set in 3D: its viewpoints, volumes, meshes and parts."""

@@ -1,0 +1,117 @@
+"""Give each class its volume, and each posed object its camera."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+from scipy.optimize import least_squares
+
+from cave.arrays import Floats
+from cave.errors import quoted
+from cave.geometry.camera import BoxCamera, fit_camera
+from cave.geometry.volume import Volume, ellipsoid
+from cave.photos.framing import Frame, Framing
+from cave_training.data.dataset import TRAIN, Dataset, Object
+from cave_training.data.geometry import surfaces
+from cave_training.data.geometry.mesh_files import find_meshes, read_mesh
+from cave_training.errors import DataError, RecipeError
+from cave_training.recipes import Recipe
+
+PAPER_DISTANCE, PAPER_HEIGHT = 5, 640
+
+
+def make_volumes(dataset: Dataset, recipe: Recipe) -> list[Volume]:
+    """Extents come from the recipe, else from `cad/<class>.*`, else from boxes and viewpoints."""
+    if unknown := sorted({*recipe.extents, *recipe.meshes} - set(dataset.classes)):
+        raise RecipeError(
+            f"the recipe names the class {quoted(unknown[0])}, "
+            f"but the data has only {', '.join(dataset.classes)}"
+        )
+    if recipe.poses == "none":
+        if recipe.meshes or recipe.views.placement == "camera":
+            raise RecipeError(
+                "--poses none has no 3D, so no meshes: drop those, and set views.placement=box"
+            )
+        return [surfaces.disc(recipe.gaussians)] * len(dataset.classes)
+    return [_volume(name, dataset, recipe) for name in dataset.classes]
+
+
+def place_cameras(dataset: Dataset, volumes: Mapping[str, Volume]) -> Dataset:
+    """Fit a camera to the box wherever an object has a viewpoint but no distance or centre."""
+
+    def placed(item: Object) -> Object:
+        if item.camera or not item.pose or item.label not in volumes:
+            return item
+        positions = volumes[item.label].positions
+        return replace(item, camera=fit_camera(item.pose, positions, item.box))
+
+    return replace(dataset, objects=tuple(map(placed, dataset.objects)))
+
+
+def frame_by_camera(framing: Framing, item: Object) -> Frame:
+    """The paper's framing: centred on the object, and scaled as if it stood at distance 5."""
+    assert item.camera
+    scale = item.camera.distance / PAPER_DISTANCE * framing.height / PAPER_HEIGHT
+    return framing.window(
+        item.scene.size, item.box, (item.camera.px, item.camera.py), (scale, scale)
+    )
+
+
+def flatten(dataset: Dataset) -> Dataset:
+    """Drop the viewpoints, and lay the flat volume over each box."""
+    flat = (
+        replace(o, pose=None, camera=BoxCamera.over(o.box), rough=False) for o in dataset.objects
+    )
+    return replace(dataset, objects=tuple(flat))
+
+
+def _volume(name: str, dataset: Dataset, recipe: Recipe) -> Volume:
+    posed = [item for item in dataset.objects_in(TRAIN, name) if item.pose]
+    if not posed:
+        raise DataError(
+            f"the class {quoted(name)} has no training object with a viewpoint: "
+            "add rows with azimuth and elevation, or use --poses none"
+        )
+    models = [read_mesh(path) for path in find_meshes(dataset.cad, name)]
+    if models and name not in recipe.extents:
+        low, high = narrowest_range(np.concatenate([model.vertices for model in models]))
+    else:
+        high = np.array(recipe.extents.get(name) or estimate_extents(posed)) / 2
+        low = -high
+    thickness = 0.01 * np.linalg.norm(high - low) * (high == low)  # a flat model has none
+    low, high = low - thickness, high + thickness
+    if recipe.volume == "sphere":
+        centre, radius = (low + high) / 2, (high - low).max() / 2
+        return ellipsoid(centre - radius, centre + radius, recipe.gaussians)
+    if recipe.volume == "cuboid":
+        return surfaces.cuboid(low, high, recipe.gaussians)
+    if recipe.volume == "cad":
+        if not models or name in recipe.extents:
+            raise RecipeError(
+                f"volume=cad needs a model of {quoted(name)} in {dataset.cad}, and no extents"
+            )
+        return surfaces.outside(models[0], recipe.gaussians)
+    return ellipsoid(low, high, recipe.gaussians)
+
+
+def narrowest_range(vertices: Floats, share: float = 0.99) -> tuple[Floats, Floats]:
+    """On each axis, the narrowest range that holds `share` of the vertices."""
+    ordered = np.sort(vertices, axis=0)
+    held = int(np.ceil(share * len(ordered)))
+    starts = (ordered[held - 1 :] - ordered[: len(ordered) - held + 1]).argmin(axis=0)
+    return ordered[starts, range(3)], ordered[starts + held - 1, range(3)]
+
+
+def estimate_extents(objects: list[Object]) -> Floats:
+    """The extents, of unit diagonal, of the ellipsoid whose outlines best match the boxes."""
+    usable = [item for item in objects if not item.truncated] or objects
+    axes = np.array([item.pose.rotation()[:2] for item in usable if item.pose])  # n, 2, 3
+    aspects = np.log([item.box.width / item.box.height for item in usable if item.pose])
+
+    def residuals(log_extents: Floats) -> Floats:
+        width, height = np.linalg.norm(axes * np.exp(log_extents), axis=2).T
+        # The last three pull an axis that no photo shows towards a sphere's.
+        return np.concatenate([np.log(width / height) - aspects, 0.05 * log_extents])
+
+    extents = np.exp(least_squares(residuals, np.zeros(3), loss="soft_l1", f_scale=0.2).x)
+    return extents / np.linalg.norm(extents)

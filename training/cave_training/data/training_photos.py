@@ -1,0 +1,69 @@
+"""Which photos a model was fitted or calibrated on, so that none passes for a test."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from safetensors.numpy import load
+
+from cave.bundle.files import Files
+from cave.bundle.manifest import PHOTOS
+from cave.bundle.writing import tensor_file
+from cave_training.data.dataset import HELD_OUT, TRAIN, VAL, VAL_SHARE, Dataset, Scene
+
+KEPT = 8  # bytes of each photo's SHA-256
+
+
+@dataclass(frozen=True)
+class TrainingPhotos:
+    splits: dict[bytes, str]  # by a photo's hash: TRAIN or HELD_OUT
+
+    @classmethod
+    def of(cls, dataset: Dataset) -> "TrainingPhotos":
+        return cls({_key(s): s.split for s in dataset.scenes if s.split in (TRAIN, HELD_OUT)})
+
+    @classmethod
+    def by(cls, bundle: Files, dataset: Dataset | None = None) -> "TrainingPhotos | None":
+        """A bundle from the first release has no list, but knows its very data by a fingerprint."""
+        manifest = bundle.manifest
+        if PHOTOS in manifest.files:
+            stored = load(bundle.read(PHOTOS))
+            return cls({row.tobytes(): split for split, rows in stored.items() for row in rows})
+        if dataset is None or manifest.data.get("fingerprint") != dataset.fingerprint()[:16]:
+            return None
+        seed = manifest.recipe["seed"]
+        if not dataset.objects_in(VAL):
+            dataset = dataset.set_aside(VAL_SHARE, VAL, seed)
+        return cls.of(dataset.set_aside(manifest.recipe["held_out"], HELD_OUT, seed))
+
+    def __contains__(self, scene: Scene) -> bool:
+        return _key(scene) in self.splits
+
+    def __or__(self, other: "TrainingPhotos | None") -> "TrainingPhotos":
+        """A photo that was ever fitted stays so."""
+        later = other.splits if other else {}
+        return TrainingPhotos(
+            self.splits | {k: s for k, s in later.items() if self.splits.get(k) != TRAIN}
+        )
+
+    def resplit(self, dataset: Dataset) -> Dataset:
+        """The data as this model must use it: what is new to it calibrates or measures it."""
+        has_val = any(o.scene.split == VAL and o.scene not in self for o in dataset.objects)
+        if not has_val:
+            calibrated = any(self.splits.get(_key(o.scene)) == HELD_OUT for o in dataset.objects)
+            halved = dataset.set_aside(0.5, VAL, seed=0)
+            dataset = dataset.moved(lambda scene: VAL) if calibrated else halved
+        return dataset.moved(
+            lambda s: self.splits.get(_key(s), HELD_OUT if s.split == TRAIN else s.split)
+        )
+
+    def files(self) -> dict[str, bytes]:
+        lists = {
+            split: b"".join(sorted(key for key, own in self.splits.items() if own == split))
+            for split in (TRAIN, HELD_OUT)
+        }
+        tensors = {s: np.frombuffer(keys, np.uint8).reshape(-1, KEPT) for s, keys in lists.items()}
+        return {PHOTOS: tensor_file(tensors)}
+
+
+def _key(scene: Scene) -> bytes:
+    return bytes.fromhex(scene.sha256)[:KEPT]

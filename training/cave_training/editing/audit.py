@@ -1,0 +1,131 @@
+"""`cave-train audit`: a page of the concepts that look like shortcuts, and of doubtful photos."""
+
+import shlex
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+from rich.progress import Progress
+from scipy.stats import median_abs_deviation
+
+from cave.bundle.reading import Bundle
+from cave.photos.decoding import Photo
+from cave.pictures.encoding import data_uri
+from cave_training.data import sampling
+from cave_training.data.dataset import HELD_OUT, TRAIN, VAL, Dataset, Object
+from cave_training.data.reader import read_dataset, short_name
+from cave_training.data.source import Source
+from cave_training.data.training_photos import TrainingPhotos
+from cave_training.editing.photo_faults import doubtful_labels, near_duplicates
+from cave_training.editing.suspects import LEAST_PHOTOS, likeness, suspicion
+from cave_training.editing.usage import Observations, Usage, observe
+from cave_training.errors import DataError
+from cave_training.folders import page_folder
+from cave_training.pages import render
+
+AUDIT_VERSION = 1
+MOST_SUSPECTS, MOST_SHOWN = 40, 30  # the second, of each kind of doubtful photo
+PATCHES = 6, 3  # for a suspect, and for any other concept
+THUMBNAIL = 140
+
+
+def audit(
+    bundle: Bundle, data: Source, out: Path, command: list[str], progress: Progress
+) -> dict[str, Any]:
+    """`command` is the edit that the page offers, without its concepts."""
+    dataset = read_dataset(data)
+    page_folder(out, "audit").check(True, dataset.files)
+    seen_by_model, classes = TrainingPhotos.by(bundle, dataset), bundle.manifest.classes
+    dataset = sampling.respelt(dataset, classes)
+    if not (known := [item for item in dataset.objects if item.label in classes]):
+        raise DataError(f"{data.path} has no object of the classes {', '.join(classes)}")
+    # What is switched off must not be chosen on the photos that will measure it.
+    studied = {item for item in known if item.scene.split == TRAIN} or set(known)
+    if seen_by_model and any(item.scene in seen_by_model for item in studied):
+        if not dataset.objects_in(VAL):
+            dataset = seen_by_model.resplit(dataset)
+        known = [item for item in dataset.objects if item.label in classes]
+        studied = {item for item in known if item.scene.split in (TRAIN, HELD_OUT)}
+    seen = observe(bundle.start(), list(dataset.objects), studied, progress)
+
+    concepts = _concepts(bundle, seen, dataset)
+    suspects = sorted((c for c in concepts if c["reason"]), key=lambda c: -c["suspicion"])
+    suspects = suspects[:MOST_SUSPECTS]
+    doubts, twins = doubtful_labels(seen), near_duplicates(seen)
+    found = {
+        "version": AUDIT_VERSION,
+        "model": {"name": bundle.manifest.name, "version": bundle.manifest.version},
+        "data": short_name(data.path),
+        "objects": len(studied),
+        "suspects": [{k: v for k, v in each.items() if k != "usage"} for each in suspects],
+        "wrong_labels": [_photo(d.item, dataset) | {"likelier": d.likelier} for d in doubts],
+        "duplicates": [
+            {"photos": [_photo(item, dataset) for item in pair], "likeness": round(alike, 3)}
+            for *pair, alike in twins
+        ],
+        "notes": list(dataset.notes),
+    }
+    for each in progress.track(concepts, description="Cutting patches"):
+        each |= _pictures(each["usage"], PATCHES[not any(each is s for s in suspects)], dataset)
+    page = render(
+        "audit.html",
+        found=found,
+        suspects=suspects,
+        others=[each for each in concepts if not any(each is s for s in suspects)],
+        doubts=[_thumbnail(doubt.item) for doubt in doubts[:MOST_SHOWN]],
+        twins=[(_thumbnail(one), _thumbnail(other)) for one, other, _ in twins[:MOST_SHOWN]],
+        command=shlex.join(command),
+        quote=shlex.quote,
+    )
+    page_folder(out, "audit").write(found, {"audit.html": page})
+    return found
+
+
+def _concepts(bundle: Bundle, seen: Observations, dataset: Dataset) -> list[dict[str, Any]]:
+    alike = [likeness(h) for own in seen.usages for h in own if len(h.places) >= LEAST_PHOTOS]
+    usual, spread = np.median(alike or 0), median_abs_deviation(alike or [0], scale="normal")
+    rows = []
+    for page, usages in zip(bundle.atlas, seen.usages, strict=True):
+        for index, (facts, usage) in enumerate(zip(page.concepts, usages, strict=True)):
+            if facts.off or not usage.shares:
+                continue
+            score, reason = suspicion(usage, float(usual), max(float(spread), 0.02)) or (0.0, "")
+            rows.append(
+                {
+                    "id": f"{page.name}/{index}",
+                    "class": page.name,
+                    "name": facts.name,
+                    "reason": reason,
+                    "suspicion": round(score, 3),
+                    "share": round(float(np.mean(usage.shares)), 4),
+                    "if_off": {
+                        "score_lost": round(float(np.mean(usage.drops)), 4),
+                        "broken": int(usage.broken),
+                        "fixed": int(usage.fixed),
+                    },
+                    "files": [dataset.name_of(s) for s in usage.examples.best(PATCHES[0])],
+                    "usage": usage,
+                }
+            )
+    return rows
+
+
+def _pictures(usage: Usage, most: int, dataset: Dataset) -> dict[str, Any]:
+    patches = [
+        (dataset.name_of(scene), data_uri(usage.examples.ringed(scene), "JPEG", 70))
+        for scene in usage.examples.best(most)
+    ]
+    where = np.sum(usage.places, axis=0) if usage.places else np.zeros((1, 1))
+    shades = 255 - where[..., None] / max(where.max(), 1e-12) * np.array([42, 161, 255])
+    return {"patches": patches, "where": data_uri(Image.fromarray(shades.astype(np.uint8)), "PNG")}
+
+
+def _photo(item: Object, dataset: Dataset) -> dict[str, Any]:
+    facts = {"image": dataset.name_of(item.scene), "class": item.label}
+    return facts | {"box": list(item.box), "split": item.scene.split}
+
+
+def _thumbnail(item: Object) -> str:
+    width, height = (max(1, side * THUMBNAIL // max(item.box.size)) for side in item.box.size)
+    return data_uri(Photo(item.scene.path).crop(item.box, (width, height)), "JPEG", 75)

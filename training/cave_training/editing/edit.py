@@ -1,0 +1,138 @@
+"""`cave-train edit`: change a model's concepts and classes, into a new bundle."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from rich.progress import Progress
+
+from cave.bundle import manifest as names
+from cave.bundle.manifest import FORMAT, Manifest
+from cave.bundle.names import with_renames
+from cave.bundle.reading import Bundle
+from cave.bundle.replacing import own_notes, sealed_card
+from cave.bundle.writing import atlas_files, head_files, known_files, tensor_file, write_bundle
+from cave.engine import Engine
+from cave.errors import OptionError
+from cave.pictures.render import RENDERER_VERSION
+from cave.terminal import printable
+from cave_training.data import sampling
+from cave_training.data.dataset import HELD_OUT, VAL, Dataset
+from cave_training.data.reader import read_dataset, short_name
+from cave_training.data.source import Source
+from cave_training.data.training_photos import TrainingPhotos
+from cave_training.editing.adding import read_new_class, with_class
+from cave_training.editing.edited_model import EditedModel
+from cave_training.errors import DataError
+from cave_training.export.atlas.painting import PaintedAtlas
+from cave_training.export.calibration import DOUBT, calibrate
+from cave_training.export.card import write_card
+from cave_training.export.figures import card_figures
+from cave_training.methods.cave import Cave
+
+INHERITED = "It was kept from before the last edit, and has not been checked since."
+
+
+def edit(
+    bundle: Bundle,
+    out: Path,
+    progress: Progress,
+    off: Sequence[str] = (),
+    add: Sequence[Path] = (),
+    drop: Sequence[str] = (),
+    data: Source | None = None,
+    force: bool = False,
+) -> Manifest:
+    old, edited = bundle.manifest, EditedModel.of(bundle)
+    for concept in off:
+        edited = edited.switched_off(concept)
+    dropped = {edited.label_of(name) for name in drop}
+    if len(dropped) == len(old.classes):
+        raise OptionError("--drop would leave none of the model's classes: train a new model")
+    for label in dropped:
+        edited = edited.without(old.classes[label])
+    new_classes = [read_new_class(folder) for folder in add]
+    dataset = read_dataset(data) if data else None
+    edited = replace(edited, seen=TrainingPhotos.by(bundle, dataset))
+    for photos in new_classes:
+        edited = with_class(edited, photos, old, progress)
+
+    facts = old.data | {"objects": {m.page.name: m.counts for m in edited.entries}}
+    changes: dict[str, Any] = {"figures": {}, "usual": None, "data": facts}
+    changes["threshold_basis"] = INHERITED
+    if data and dataset:
+        edited, changes = _measured(edited, old, dataset, data, facts, progress)
+    manifest = old.model_copy(
+        update=changes
+        | {
+            "format": FORMAT,
+            "name": out.resolve().name,
+            "classes": edited.head.classes,
+            "calibration": edited.head.calibration,
+            "edits": edited.edits,
+            "renderer": RENDERER_VERSION,
+        }
+    )
+    card = sealed_card(write_card(manifest)) + (own_notes(bundle.folder) or b"")
+    own = with_renames({m.page.name: m.page.names for m in edited.entries}, edited.renames)
+    known = known_files(Engine.start(old.framing, edited.network.read, edited.head, device="cpu"))
+    write_bundle(out, manifest, _files(edited) | known, card, force, own)
+    return manifest
+
+
+def _measured(
+    edited: EditedModel,
+    old: Manifest,
+    dataset: Dataset,
+    data: Source,
+    facts: dict[str, Any],
+    progress: Progress,
+) -> tuple[EditedModel, dict[str, Any]]:
+    """Calibrated and measured on photos that did not fit it."""
+    if edited.seen is None:
+        progress.console.print(
+            printable(f"{old.name} has no list of its training photos, so all are taken as new.")
+        )
+    classes = edited.head.classes
+    dataset = (edited.seen or TrainingPhotos({})).resplit(sampling.respelt(dataset, classes))
+    known = replace(dataset, objects=tuple(o for o in dataset.objects if o.label in classes))
+    if not (known.objects_in(HELD_OUT) and known.objects_in(VAL)):
+        raise DataError(
+            f"{data.path} has too few photos of the model's classes that it was not fitted on: "
+            "give more, or leave out --data"
+        )
+    engine = Engine.start(old.framing, edited.network.read, edited.head)
+    calibration, basis = calibrate(engine, known, progress, old.recipe.get("doubt", DOUBT))
+    head = replace(edited.head, calibration=calibration)
+    cave = Cave(replace(engine, head=head), edited.baseline)
+    figures = card_figures(cave, dataset, PaintedAtlas([], [], []), progress)
+    for name, counts in facts["objects"].items():
+        facts["objects"][name] = counts | {
+            s: len(known.objects_in(s, name)) for s in (HELD_OUT, VAL)
+        }
+    strangers = {split: len(dataset.backgrounds_in(split)) for split in (HELD_OUT, VAL)}
+    facts |= {"backgrounds": facts["backgrounds"] | strangers}
+    facts |= {"measured_with": engine.extractor.provider}
+    said = f"It was calibrated and measured again on the data “{short_name(data.path)}”."
+    edited = replace(
+        edited,
+        head=head,
+        edits=[*edited.edits, said],
+        seen=edited.seen and edited.seen | TrainingPhotos.of(known),
+    )
+    dumped = {name: figure.model_dump() for name, figure in figures.items()}
+    return edited, {"figures": dumped, "data": facts, **basis}
+
+
+def _files(edited: EditedModel) -> dict[str, bytes]:
+    pages, pictures, volumes, gaussians, visibility, _ = zip(*edited.entries, strict=True)
+    files = edited.network.files | (edited.seen.files() if edited.seen else {})
+    files |= head_files(edited.head, volumes, np.array(gaussians), np.array(visibility))
+    if edited.baseline:
+        files[names.BASELINE] = tensor_file(edited.baseline)
+    for label, (page, own) in enumerate(zip(pages, pictures, strict=True)):
+        files |= atlas_files(label, page, {})
+        files |= {names.atlas_file(label, name): content for name, content in own.items()}
+    return files

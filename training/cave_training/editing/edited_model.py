@@ -1,0 +1,134 @@
+"""A model in the middle of an edit. Each change gives a new one."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from cave.arrays import Floats, Weights
+from cave.bundle import manifest as names
+from cave.bundle.atlas import ClassAtlas
+from cave.bundle.names import read_renames
+from cave.bundle.network import StoredNetwork
+from cave.bundle.reading import Bundle
+from cave.errors import OptionError, quoted
+from cave.geometry.volume import Volume
+from cave.head.matching import BACKGROUND, Head
+from cave.pictures.render import MeshView, still_current
+from cave_training.data.training_photos import TrainingPhotos
+
+
+class ClassEntry(NamedTuple):
+    """All that a bundle holds of one class, but for its concepts' vectors."""
+
+    page: ClassAtlas  # without its owner's names
+    pictures: dict[str, bytes]  # by their names in its folder of the atlas
+    volume: Volume
+    gaussians: Floats
+    visibility: Floats
+    counts: dict[str, int]  # of its objects, by split
+
+
+@dataclass(frozen=True)
+class EditedModel:
+    network: StoredNetwork
+    head: Head
+    entries: list[ClassEntry]
+    renames: dict[str, object]  # the owner's names, by concept id
+    baseline: Weights | None
+    seen: TrainingPhotos | None
+    edits: list[str]
+
+    @classmethod
+    def of(cls, bundle: Bundle) -> "EditedModel":
+        entries = [_entry(bundle, label) for label in range(len(bundle.atlas))]
+        head, renames = replace(bundle.head, names=()), read_renames(bundle.folder)
+        rest = bundle.baseline(), TrainingPhotos.by(bundle), bundle.manifest.edits
+        return cls(StoredNetwork.of(bundle), head, entries, renames, *rest)
+
+    def label_of(self, name: str) -> int:
+        classes = self.head.classes
+        if name.casefold() not in (folded := [each.casefold() for each in classes]):
+            raise OptionError(f"the model has no class {quoted(name)}, only {', '.join(classes)}")
+        return folded.index(name.casefold())
+
+    def switched_off(self, concept: str) -> "EditedModel":
+        """It becomes background. If it were only deleted, its siblings would take its cells."""
+        name, _, number = concept.rpartition("/")
+        if not (name and number.isdecimal()):
+            example = quoted(f"{self.head.classes[0]}/0")
+            raise OptionError(
+                f"--off takes a concept's id, such as {example}, not {quoted(concept)}"
+            )
+        label, index = self.label_of(name), int(number)
+        head, entry = self.head, self.entries[label]
+        page, rows = entry.page, head.rows[label]
+        if index >= len(rows):
+            raise OptionError(f"there is no {quoted(concept)}: that class has 0 to {len(rows) - 1}")
+        if page.concepts[index].off:
+            return self
+        if sum(not facts.off for facts in page.concepts) == 1:
+            raise OptionError(f"that would leave {quoted(page.name)} no concept: use --drop")
+        vectors = np.vstack([head.vectors, head.vectors[rows[index]]])
+        vectors[rows[index]] = 0
+        head = replace(head, vectors=vectors, owners=np.append(head.owners, BACKGROUND))
+
+        concepts, relevance = list(page.concepts), page.relevance.copy()
+        measured = dict.fromkeys(("consistency", "strict_consistency", "on_mesh", "precision"))
+        gone = measured | {"off": True, "importance": 0.0, "presence": 0.0, "precision_photos": 0}
+        concepts[index], relevance[index] = concepts[index].model_copy(update=gone), 0
+        page = replace(page, concepts=concepts, relevance=relevance)
+        entries = list(self.entries)
+        entries[label] = entry._replace(page=page, pictures=entry.pictures | _drawn(page, index))
+        own = {key.casefold(): text for key, text in self.renames.items()}
+        called = own.get(f"{page.name}/{index}".casefold(), concepts[index].name)
+        edit = f"The concept {page.name}/{index} ({called}) was switched off."
+        return replace(self, head=head, entries=entries, edits=[*self.edits, edit])
+
+    def without(self, name: str) -> "EditedModel":
+        """Its concepts become background, so that its objects do not go to the next best class."""
+        label, head = self.label_of(name), self.head
+        name, others = head.classes[label], np.delete(np.arange(len(head.classes)), label)
+        owners = np.where(head.owners == label, BACKGROUND, head.owners - (head.owners > label))
+        kept = (head.owners != label) | head.vectors.any(axis=1)
+        classes = [head.classes[n] for n in others]
+        return replace(
+            self,
+            head=replace(head, classes=classes, vectors=head.vectors[kept], owners=owners[kept]),
+            entries=[self.entries[n] for n in others],
+            renames={
+                key: text
+                for key, text in self.renames.items()
+                if key.rpartition("/")[0].casefold() != name.casefold()
+            },
+            baseline=self.baseline and {k: values[others] for k, values in self.baseline.items()},
+            edits=[*self.edits, f"The class {name} was dropped."],
+        )
+
+
+def pictures_of(files: dict[str, bytes], label: int) -> dict[str, bytes]:
+    folder = names.atlas_file(label, "")
+    return {
+        name.removeprefix(folder): content
+        for name, content in files.items()
+        if name.startswith(folder) and name.endswith((".png", ".jpg"))
+    }
+
+
+def _entry(bundle: Bundle, label: int) -> ClassEntry:
+    manifest, folder = bundle.manifest, names.atlas_file(label, "")
+    name = manifest.classes[label]
+    files = {path: bundle.read(path) for path in manifest.files if path.startswith(folder)}
+    page = ClassAtlas.decode(
+        name, files[f"{folder}mesh.safetensors"], files[f"{folder}concepts.json"]
+    )
+    concepts = None, *range(len(page.concepts))
+    stale = [c for c in concepts if not still_current(manifest.renderer, page, c)]
+    pictures = pictures_of(files, label) | (_drawn(page, *stale) if stale else {})
+    dense = bundle.volumes[label], bundle.gaussians[label], bundle.visibility[label]
+    return ClassEntry(page, pictures, *dense, manifest.data.get("objects", {}).get(name, {}))
+
+
+def _drawn(page: ClassAtlas, *concepts: int | None) -> dict[str, bytes]:
+    view = MeshView(page)
+    return pictures_of({names.render_file(0, c): view.png(c) for c in {None, *concepts}}, 0)

@@ -1,0 +1,101 @@
+"""Project each concept's relevance on the `val` objects onto its class's mesh."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from rich.progress import Progress
+
+from cave.arrays import Bools, Floats
+from cave.bundle.atlas import ClassAtlas, ConceptFacts, MeasuredOn
+from cave.engine import Engine
+from cave.geometry.mesh import Mesh
+from cave.photos.decoding import Photo
+from cave_training.data.dataset import VAL, Dataset
+from cave_training.data.geometry.meshes import FLAT, Meshes
+from cave_training.evaluation.consistency import Consistency, Footprints, faces_on_canvas
+from cave_training.evaluation.rasterisers import best_rasteriser
+from cave_training.export.atlas.naming import Name
+from cave_training.export.atlas.sightings import Sightings
+from cave_training.export.atlas.survey import Survey
+
+
+@dataclass(frozen=True)
+class PaintedAtlas:
+    classes: list[ClassAtlas]
+    conservation_errors: list[float]  # one for each map that was traced
+    claims: list[bool]  # whether each map peaked on its named part, where labels can tell
+
+
+def paint_atlas(
+    engine: Engine,
+    dataset: Dataset,
+    meshes: Meshes,
+    survey: Survey,
+    progress: Progress,
+    split: str = VAL,
+) -> PaintedAtlas:
+    posed = [item for item in dataset.objects_in(split) if item.camera]
+    task = progress.add_task("Painting the atlas", total=len(posed))
+    pages, errors, claims = [], [], []
+    for label, (name, (mesh, source)) in enumerate(zip(dataset.classes, meshes, strict=True)):
+        rasteriser, names = best_rasteriser(mesh), survey.names[label]
+        footprints = [Footprints() for _ in names]
+        peaks = Sightings(survey.anatomies[label], len(names))
+        objects = [item for item in posed if item.label == name]
+        for item in objects:
+            assert item.camera
+            reading = engine.read(Photo(item.scene.path), item.box)
+            faces = faces_on_canvas(rasteriser, item.camera, reading.frame)
+            contributions, maps = (
+                reading.match.contributions[label],
+                engine.all_maps(reading, label),
+            )
+            for index, values in maps.items():
+                footprints[index].add(values, faces)
+                errors.append(abs(float(values.sum(dtype=np.float64) / contributions[index]) - 1))
+            peaks.add_peaks(item, reading, label, maps)
+            progress.advance(task)
+
+        facts, relevance = [], []
+        for index, (footprint, own) in enumerate(zip(footprints, names, strict=True)):
+            found = footprint.consistency(len(objects))
+            if source == FLAT:
+                found = Consistency(found.presence, None, None, None)
+            hits, cases = _checked(own, peaks, index)
+            claims += [rank < hits for rank in range(cases)]
+            relevance.append(on_named_faces(footprint.mean(len(mesh.faces)), own.faces, mesh))
+            facts.append(
+                ConceptFacts(
+                    name=own.text,
+                    part=own.part,
+                    plural=own.plural,
+                    named_by=own.by,
+                    off=not engine.head.concepts(label)[index].any(),
+                    precision=hits / cases if cases else None,
+                    precision_photos=cases,
+                    importance=survey.importance[label][index],
+                    presence=found.presence,
+                    consistency=found.score,
+                    strict_consistency=found.strict,
+                    on_mesh=found.on_mesh,
+                )
+            )
+        measured_on = MeasuredOn(mesh=source, split=split, photos=len(objects))
+        pages.append(ClassAtlas(name, mesh, np.array(relevance), facts, measured_on))
+    return PaintedAtlas(pages, errors, claims)
+
+
+def on_named_faces(relevance: Floats, faces: Bools | None, mesh: Mesh) -> Floats:
+    """No object has quite the mesh's shape, so a wheel's relevance also lands beside the wheel."""
+    if faces is None:
+        return relevance
+    kept = relevance * faces
+    return kept if kept.any() else 1e-6 * mesh.areas * faces
+
+
+def _checked(name: Name, peaks: Sightings, index: int) -> tuple[int, int]:
+    """How often the concept's map peaked on its part, of how often labels could tell."""
+    anatomy = peaks.anatomy
+    if name.part in anatomy.names and anatomy.thorough[part := anatomy.names.index(name.part)]:
+        return round(peaks.on[index, part]), round(peaks.judged[index, part])
+    return 0, 0

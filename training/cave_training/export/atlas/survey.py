@@ -1,0 +1,80 @@
+"""A pass over the training objects: each concept's importance (C.3), rank, name and examples."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from rich.progress import Progress
+
+from cave.arrays import Floats
+from cave.engine import Engine, Recall
+from cave.head.matching import Head
+from cave.photos.decoding import Photo
+from cave_training.data.dataset import HELD_OUT, TRAIN, Dataset, Object, evenly
+from cave_training.data.geometry.anatomy import Anatomy
+from cave_training.export.atlas.colours import colour_words
+from cave_training.export.atlas.examples import Examples
+from cave_training.export.atlas.guessing import Guesser
+from cave_training.export.atlas.naming import Name, find_parts, name_concepts
+from cave_training.export.atlas.sightings import Sightings
+
+IMPORTANCE_QUANTILE = 0.9
+MOST_OBJECTS, MOST_TRACED = 60, 30  # of each class
+LEAST_OBJECTS, IN_ALL = 10, 800  # with many classes, each gets fewer
+
+
+@dataclass(frozen=True)
+class Survey:
+    """Everything is in the new order: each class's most important concept first."""
+
+    head: Head
+    importance: list[Floats]
+    names: list[list[Name]]
+    examples: list[list[Examples]]
+    anatomies: list[Anatomy]
+
+
+def survey(
+    engine: Engine,
+    dataset: Dataset,
+    anatomies: list[Anatomy],
+    guesser: Guesser | None,
+    progress: Progress,
+    rank: bool = True,
+    colours: bool = False,
+    recall: Recall | None = None,
+) -> Survey:
+    """Without `rank`, the concepts keep their order. Only some models' concepts have `colours`."""
+    concepts, importance, names, examples = [], [], [], []
+    most = min(MOST_OBJECTS, max(LEAST_OBJECTS, IN_ALL // len(dataset.classes)))
+    for label, name in enumerate(progress.track(dataset.classes, description="Naming concepts")):
+        size = len(engine.head.rows[label])
+        fitted, held = (Sightings(anatomies[label], size) for _ in range(2))
+        contributions, best = [], [Examples() for _ in range(size)]
+        for item in _telling(dataset.objects_in(TRAIN, name), most):
+            reading = engine.read(Photo(item.scene.path), item.box, traceable=False, recall=recall)
+            contributions.append(reading.match.contributions[label])
+            fitted.add_cells(item, reading, label)
+            for concept, found in enumerate(best):
+                found.offer(item, reading, label, concept)
+        for item in _telling(dataset.objects_in(HELD_OUT, name), MOST_TRACED):
+            reading = engine.read(Photo(item.scene.path), item.box)
+            held.add_peaks(item, reading, label, engine.all_maps(reading, label))
+        scores = np.quantile(contributions, IMPORTANCE_QUANTILE, axis=0)
+        order = np.argsort(-scores, kind="stable") if rank else np.arange(size)
+        for sightings in fitted, held:
+            sightings.reorder(order)
+        concepts.append(engine.head.concepts(label)[order])
+        importance.append(scores[order])
+        examples.append([best[concept] for concept in order])
+        known = find_parts(fitted, held)
+        unnamed = {index: own for index, own in enumerate(examples[-1]) if index not in known}
+        guesses = guesser(name, unnamed) if guesser else None
+        names.append(
+            name_concepts(fitted, held, guesses, colour_words(unnamed) if colours else None)
+        )
+    return Survey(engine.head.with_concepts(concepts), importance, names, examples, anatomies)
+
+
+def _telling(objects: list[Object], most: int) -> list[Object]:
+    """Those with a camera or with labelled parts, if there are any."""
+    return evenly([o for o in objects if o.camera or o.parts or o.keypoints] or objects, most)

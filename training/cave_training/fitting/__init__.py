@@ -1,1 +1,0 @@
-"""Fitting the network and the volumes to photos."""

@@ -1,0 +1,55 @@
+"""Where training writes: the folders of its results, and the one that keeps its slow work."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any
+
+from platformdirs.unix import Unix
+
+from cave.errors import OptionError, quoted
+from cave.outputs.guard import SharedFolder
+from cave.photos.walking import real
+
+CLASSIFIER = "classifier.safetensors"  # a discovery's copy of the user's own
+RIVAL_FACTS, RIVAL_WEIGHTS = "rival.json", "head.safetensors"
+
+
+def report_folder(path: Path) -> SharedFolder:
+    keys = "version", "model", "recipe", "figures", "skipped"
+    return SharedFolder(path, "report.json", keys, ("report.html", "predictions.csv"))
+
+
+def page_folder(path: Path, name: str) -> SharedFolder:
+    return SharedFolder(path, f"{name}.json", ("version", "files"), (f"{name}.html",))
+
+
+def discovery_folder(path: Path, classifier: Path | None) -> SharedFolder:
+    keys = "version", "options", "model", "fingerprints"
+    files = ["index.html", "class-[0-9][0-9][0-9].html", "concepts.safetensors"]
+    if not (classifier and real(classifier) == real(path / CLASSIFIER)):  # or it is an input
+        files.append(CLASSIFIER)
+    return SharedFolder(path, "discovery.json", keys, files)
+
+
+def rival_folder(path: Path) -> SharedFolder:
+    return SharedFolder(path, RIVAL_FACTS, ("version", "method", "search"), (RIVAL_WEIGHTS,))
+
+
+def read_facts(path: Path, version: int) -> Any:
+    """A JSON file of ours, if it has this `version`."""
+    content = json.loads(path.read_bytes())
+    if (found := content["version"]) != version:
+        raise OptionError(
+            f"{path} has version {quoted(found)}, and this release reads {version}: "
+            "upgrade cave-xai"
+        )
+    return content
+
+
+def work_folder(given: Path | None) -> Path:
+    return given or Unix("cave").user_cache_path  # ~/.cache/cave on every system
+
+
+def work_file(work: Path | None, identity: str, suffix: str) -> Path:
+    return work_folder(work) / f"{hashlib.sha256(identity.encode()).hexdigest()[:16]}{suffix}"

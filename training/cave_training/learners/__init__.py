@@ -1,0 +1,1 @@
+"""The ways to learn a model from photos, with a folder for each."""

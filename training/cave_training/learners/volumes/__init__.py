@@ -1,0 +1,1 @@
+"""The paper's model: a decoder and a volume for each class, trained together."""

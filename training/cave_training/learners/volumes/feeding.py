@@ -1,0 +1,134 @@
+"""Feed the model: an epoch's batches of views, with a frozen backbone's activations."""
+
+import math
+import os
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader, default_collate
+
+from cave.arrays import Ints
+from cave_training.backbones import ranks
+from cave_training.backbones.base import Taps
+from cave_training.backbones.features import FeatureCache, encode
+from cave_training.errors import RecipeError
+from cave_training.learners.volumes.model import VolumeModel
+from cave_training.learners.volumes.views import View, ViewSampler
+
+ECHO_BATCHES = 12  # held at once
+SAMPLED = 120  # views for each class, in which its parts are found
+
+Batch = tuple[View, Taps | None]
+
+
+class Feed:
+    """Every view is new."""
+
+    def __init__(self, views: ViewSampler, model: VolumeModel) -> None:
+        self.views, self.model, self.recipe = views, model, model.recipe
+        self.steps = math.ceil(len(views) / self.recipe.batch_size)  # in an epoch
+
+    def epoch(self, epoch: int) -> Iterator[Batch]:
+        """Each batch `echoes` times. A frozen backbone is most of a step, and runs only once."""
+        size, echoes = self.recipe.batch_size, self.recipe.echoes
+        starts = range(epoch * self.steps * size, (epoch + 1) * self.steps * size, size)
+        own = [list(range(start + ranks.rank(), start + size, ranks.count())) for start in starts]
+        batches = iter(self._batches(own))
+        while held := list(islice(batches, ECHO_BATCHES if echoes > 1 else 1)):
+            yield from held * echoes
+            del held
+
+    def sample(self, with_taps: bool) -> Iterator[tuple[View, Tensor]]:
+        """The first views, and the backbone's first activations if they are wanted."""
+        count = min(SAMPLED * len(self.views.dataset.classes), self.steps * self.recipe.batch_size)
+        for numbers in np.array_split(np.arange(count), math.ceil(count / self.recipe.batch_size)):
+            batch = default_collate(self.views.__getitems__(numbers.tolist()))
+            yield self._moved(batch), self.taps(batch.image)[0] if with_taps else torch.empty(0)
+
+    def taps(self, images: Tensor) -> Taps:
+        return self.model.taps(images.to(self.model.device))
+
+    def _batches(self, numbers: list[list[int]]) -> Iterable[Batch]:
+        workers = min(8, max(1, (os.cpu_count() or 1) // ranks.count()))
+        loader: DataLoader[View] = DataLoader(
+            self.views,  # type: ignore[arg-type]
+            batch_sampler=numbers,
+            num_workers=workers if self.model.device.type == "cuda" else 0,
+        )
+        for batch in map(self._moved, loader):
+            yield batch, None if self.recipe.train_backbone else self.taps(batch.image)
+
+    def _moved(self, batch: View) -> View:
+        return View(*(part.to(self.model.device) for part in batch))
+
+
+class CachedFeed(Feed):
+    """A fixed set of views, gone through again and again, each time in another order."""
+
+    def __init__(self, views: ViewSampler, model: VolumeModel, folder: Path, spare: int) -> None:
+        """The cache leaves room for `spare` other canvases, which `taps` may be asked for."""
+        super().__init__(views, model)
+        recipe, limit = self.recipe, self.recipe.cache_gb * 1e9
+        blank = torch.zeros(3, recipe.framing.height, recipe.framing.width)
+        each = len(encode(self._computed([blank])[0])[1])
+        wanted = min(recipe.cached_views, recipe.epochs) * self.steps * recipe.batch_size
+        self.count = min(wanted, int(limit // each) - spare)
+        if self.count < recipe.batch_size:
+            least = (spare + recipe.batch_size) * each / 1e9
+            raise RecipeError(f"cache_gb must be more than {least:.3g}, to hold one batch")
+        self.gigabytes = (self.count + spare) * each / 1e9
+        self.cache = FeatureCache(folder, model.network.checksum, limit)
+        self._known: dict[int, tuple[View, Path]] = {}  # a view's labels, and its file
+
+    def taps(self, images: Tensor) -> Taps:
+        return self._stacked([taps for _, taps in self._cached(list(images))])
+
+    def _batches(self, numbers: list[list[int]]) -> Iterable[Batch]:
+        width = len(self.views.dataset.classes) + 1
+        for turns in numbers:
+            batch = [self._view_at(turn) for turn in turns]
+            taps = self._stacked(self._fetch(batch))
+            views = [self._known[number][0] for number in batch]
+            views = [v._replace(allowed=np.unpackbits(v.allowed, -1, width) > 0) for v in views]
+            yield self._moved(default_collate(views)), taps
+
+    def _view_at(self, turn: int) -> int:
+        lap, place = divmod(turn, self.count)
+        return int(_order(self.recipe.seed, lap, self.count)[place])
+
+    def _fetch(self, numbers: list[int]) -> list[Taps]:
+        """A view is drawn once a run, for its labels, unless its file goes missing."""
+        stored = {n: self.cache.get(self._known[n][1]) for n in numbers if n in self._known}
+        found = {number: taps for number, taps in stored.items() if taps}
+        wanted = [number for number in dict.fromkeys(numbers) if number not in found]
+        views = self.views.__getitems__(wanted)
+        cached = self._cached([torch.from_numpy(view.image) for view in views])
+        for number, view, (path, taps) in zip(wanted, views, cached, strict=True):
+            labels = view._replace(image=np.empty(0), allowed=np.packbits(view.allowed, -1))
+            self._known[number], found[number] = (labels, path), taps
+        return [found[number] for number in numbers]
+
+    def _cached(self, images: list[Tensor]) -> list[tuple[Path, Taps]]:
+        paths = list(map(self.cache.path, images))
+        found = self.cache.filled(paths, lambda new: self._computed([images[n] for n in new]))
+        return list(zip(paths, found, strict=True))
+
+    @torch.no_grad()
+    def _computed(self, images: list[Tensor]) -> list[Taps]:
+        """Each canvas's, with their channels last, as the decoder reads them fastest."""
+        taps = super().taps(torch.stack(images))
+        return list(zip(*(tap.permute(0, 2, 3, 1) for tap in taps), strict=True))
+
+    def _stacked(self, each: list[Taps]) -> Taps:
+        stacks = (torch.stack(taps).to(self.model.device) for taps in zip(*each, strict=True))
+        return tuple(stack.float().permute(0, 3, 1, 2) for stack in stacks)
+
+
+@lru_cache(maxsize=2)
+def _order(seed: int, lap: int, count: int) -> Ints:
+    return np.random.default_rng([seed, lap, count]).permutation(count)

@@ -1,0 +1,120 @@
+"""The training loop."""
+
+import ctypes
+import math
+import platform
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import torch
+from rich.progress import Progress
+
+from cave.geometry.volume import Volume
+from cave.terminal import printable
+from cave_training.backbones import ranks
+from cave_training.backbones.devices import best_device
+from cave_training.backbones.registry import new_network
+from cave_training.data.dataset import Dataset
+from cave_training.errors import RecipeError
+from cave_training.learners.volumes.checkpoint import load_checkpoint, save_checkpoint
+from cave_training.learners.volumes.feeding import CachedFeed, Feed
+from cave_training.learners.volumes.model import VolumeModel
+from cave_training.learners.volumes.monitor import log_epoch, open_log, watched
+from cave_training.learners.volumes.views import ViewSampler
+from cave_training.recipes import Recipe
+
+
+def fit(
+    dataset: Dataset, volumes: list[Volume], recipe: Recipe, checkpoint: Path, progress: Progress
+) -> VolumeModel:
+    """Train, or finish the run that `checkpoint` holds."""
+    device, rank, count = best_device(), ranks.rank(), ranks.count()
+    if recipe.batch_size < 2 * count:
+        raise RecipeError(f"{count} processes share each batch: set batch_size={2 * count} or more")
+    _keep_freed_memory()
+    torch.manual_seed(recipe.seed)
+    network = new_network(recipe)
+    views = ViewSampler(dataset, volumes, recipe, network.stride)
+    model = VolumeModel(network, recipe, volumes, views.visibility(), device, views.anatomies)
+    optimiser = torch.optim.Adam(
+        [parameter for parameter in model.parameters() if parameter.requires_grad],
+        weight_decay=recipe.weight_decay,
+        decoupled_weight_decay=recipe.schedule == "one-cycle",
+        fused=True,
+    )
+    finished = load_checkpoint(checkpoint, model, optimiser)
+    if finished:
+        progress.console.print(f"Resuming after epoch {finished}, from {checkpoint}")
+
+    feed = Feed(views, model)
+    if recipe.cached_views and not recipe.train_backbone:
+        spare = sum(map(len, watched(dataset).values()))
+        feed = CachedFeed(views, model, checkpoint.parent / "features", spare)
+        size = f"The features of {feed.count} views take {feed.gigabytes:.2g} GB"
+        bound = f"which is kept under {recipe.cache_gb:g} GB"
+        progress.console.print(printable(f"{size} in {feed.cache.folder}, {bound}"))
+    if model.parts and not finished:
+        model.find_parts(feed.sample)
+    ranks.copy_first([*model.parameters(), *model.buffers()])
+    turns = feed.steps * recipe.echoes
+    task = progress.add_task("Fitting", total=recipe.epochs * turns, completed=finished * turns)
+    log = open_log(checkpoint.with_suffix(""), finished + 1) if ranks.is_first() else None
+    model.train()
+    for epoch in range(finished, recipe.epochs):
+        torch.manual_seed(recipe.seed * 100_003 + epoch + rank * 2**50)
+        settling = epoch >= max(1, round(recipe.epochs * (1 - recipe.settle)))
+        means: dict[str, float] = defaultdict(float)
+        for step, (batch, taps) in enumerate(feed.epoch(epoch)):
+            terms = model.step(batch, settling, taps)
+            with _repeatable(device):
+                (torch.stack(list(terms.values())).sum() / recipe.accumulate).backward()
+            if (step + 1) % recipe.accumulate == 0 or step + 1 == turns:
+                optimiser.param_groups[0]["lr"] = learning_rate(recipe, epoch + step / turns)
+                ranks.average_gradients(optimiser.param_groups[0]["params"])
+                optimiser.step()
+                optimiser.zero_grad()
+            for name, value in terms.items():
+                means[name] += value.item() / turns
+            progress.advance(task)
+        means = ranks.mean(means)
+        if not math.isfinite(sum(means.values())):
+            raise RecipeError(f"the loss diverged in epoch {epoch + 1}: lower learning_rate")
+        if not settling:
+            model.recluster()
+        # Each process has its own batch norm statistics, and only the first one's are saved.
+        ranks.copy_first([b for name, b in model.named_buffers() if "banks" not in name])
+        if log:
+            summary = log_epoch(log, epoch + 1, means, feed)
+            save_checkpoint(checkpoint, epoch + 1, model, optimiser)
+            progress.console.print(f"Epoch {epoch + 1}/{recipe.epochs}: {summary}")
+    if log:
+        log.close()
+    return model.eval()
+
+
+@contextmanager
+def _repeatable(device: torch.device) -> Iterator[None]:
+    """A CPU's threads would add up an indexed tensor's gradient in whatever order they finish."""
+    before = torch.get_deterministic_debug_mode()
+    torch.set_deterministic_debug_mode(max(before, int(device.type == "cpu")))
+    try:
+        yield
+    finally:
+        torch.set_deterministic_debug_mode(before)
+
+
+def _keep_freed_memory() -> None:
+    """glibc unmaps each large tensor when it is freed, and mapping the next takes 30% of a step."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        for option in (trim_threshold, mmap_threshold):
+            ctypes.CDLL(None).mallopt(option, 2**31 - 1)
+
+
+def learning_rate(recipe: Recipe, epochs_done: float) -> float:
+    if recipe.schedule == "step":
+        return recipe.learning_rate * (1 if epochs_done < 1 else 0.2)
+    done = epochs_done / recipe.epochs
+    return recipe.learning_rate * min(0.1 + 18 * done, 1) * (1 + math.cos(math.pi * done)) / 2

@@ -1,0 +1,104 @@
+"""The paper's contrastive loss, and three that train the concept vote itself."""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
+
+from cave_training.learners.volumes.banks import Banks, Keys
+
+VOTE_POWER, VOTE_FLOOR = 1.5, 0.005
+MOST_LOGITS = 2**26  # held at once: 268 MB, where a batch of ImageNet3D has 3.6 billion
+
+
+def sample_features(features: Tensor, points: Tensor, size: tuple[int, int]) -> Tensor:
+    """Unit features (B, K, C) at `points` (B, K, 2) on a canvas of `size` (width, height)."""
+    grid = 2 * points[:, None] / points.new_tensor(size) - 1
+    sampled = functional.grid_sample(features, grid, padding_mode="border", align_corners=False)
+    return functional.normalize(sampled[:, :, 0].transpose(1, 2), dim=2)
+
+
+def contrastive(
+    features: Tensor,  # n, C: one cell for each visible Gaussian
+    labels: Tensor,  # n
+    gaussians: Tensor,  # n: which of its class's Gaussians each one is
+    neighbours: Tensor,  # n, K: the Gaussians of its class that fall close to it
+    banks: Banks | Keys,
+    temperature: float,
+    queue_weight: float,
+) -> Tensor:
+    """Eq. F.1: a cell must pick its Gaussian from all but its neighbours, and from background."""
+    count = banks.gaussians.shape[1]
+    keys = torch.cat([banks.gaussians.flatten(0, 1), banks.queue])
+    queued = len(banks.queue)
+
+    def part(features: Tensor, labels: Tensor, gaussians: Tensor, neighbours: Tensor) -> Tensor:
+        rows = torch.arange(len(features), device=features.device)[:, None]
+        own = labels[:, None] * count + torch.arange(count, device=features.device)
+        bias = features.new_zeros(len(features), len(keys))
+        bias[:, -queued:] = math.log(queue_weight)
+        bias[rows, own] = torch.where(neighbours & (own % count != gaussians[:, None]), -1e4, 0.0)
+        logits = torch.addmm(bias, features / temperature, keys.T)
+        return functional.cross_entropy(logits, labels * count + gaussians, reduction="sum")
+
+    inputs, size = (features, labels, gaussians, neighbours), max(1, MOST_LOGITS // len(keys))
+    if len(features) <= size:
+        return part(*inputs) / max(len(features), 1)
+    # Each chunk's logits are dropped, and computed again for its gradient.
+    chunks = zip(*(tensor.split(size) for tensor in inputs), strict=True)
+    totals = [checkpoint(part, *chunk, use_reentrant=False) for chunk in chunks]
+    return torch.stack(totals).sum() / len(features)
+
+
+def repulsion(cells: Tensor, banks: Banks | Keys) -> Tensor:
+    """The mean cosine of background `cells` (n, C) to the Gaussians."""
+    return (cells @ banks.gaussians.mean(dim=(0, 1))).sum() / max(len(cells), 1)
+
+
+def concept_loss(
+    features: Tensor,
+    concepts: Tensor,
+    members: Tensor,
+    temperature: float,
+    parts: Tensor | None = None,
+) -> Tensor:
+    """Each Gaussian's cell (n, C) should pick the Gaussian's concept from its class's (n, D, C).
+
+    The next two losses are content with any concept of the right class. Without this one, a
+    single concept comes to win the whole object. With the concepts' `parts` (n, D), the choice is
+    only among those of one part, since labels know the part better than the volume does.
+    """
+    logits = torch.einsum("nc,ndc->nd", features, concepts) / temperature
+    if parts is not None:
+        logits = logits.masked_fill(parts != parts.gather(1, members.clamp(min=0)[:, None]), -1e4)
+    total = functional.cross_entropy(logits, members, ignore_index=-1, reduction="sum")
+    return total / max(len(features), 1)
+
+
+def winner_odds(cells: Tensor, concepts: Tensor, background: Tensor, temperature: float) -> Tensor:
+    """Matching made smooth: the log probability that each class, or background, wins a cell."""
+    best = (cells @ concepts.flatten(0, 1).T).unflatten(-1, concepts.shape[:2]).max(dim=-1).values
+    if len(background):
+        rest = (cells @ functional.normalize(background, dim=1).T).max(dim=-1, keepdim=True).values
+    else:
+        rest = torch.full_like(best[..., :1], -1)
+    return (torch.cat([best, rest], dim=-1) / temperature).log_softmax(dim=-1)  # B, h, w, N + 1
+
+
+def cell_loss(odds: Tensor, allowed: Tensor) -> Tensor:
+    """Each cell should go to one of the winners that its labels allow."""
+    return -odds.masked_fill(~allowed, -1e4).logsumexp(dim=-1).mean()
+
+
+def vote_loss(odds: Tensor, votes: Tensor, labels: Tensor) -> Tensor:
+    """The counted cells should elect the object's class, judged as `Calibration` judges logits."""
+    counts = votes.sum(dim=(1, 2))
+    # Sharper than the cell loss, or many near misses could pass for a win.
+    wins = (2 * odds).softmax(dim=-1)[..., :-1]
+    shares = (wins * votes[..., None]).sum(dim=(1, 2)) / counts.clamp(min=1)[:, None]
+    losses = functional.cross_entropy(
+        VOTE_POWER * (shares + VOTE_FLOOR).log(), labels, reduction="none"
+    )
+    return (losses * (counts > 0)).mean()

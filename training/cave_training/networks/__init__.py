@@ -1,1 +1,0 @@
-"""The networks in torch, one file for each kind of backbone."""
