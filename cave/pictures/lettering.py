@@ -2,13 +2,14 @@
 
 import functools
 import os
+from pathlib import Path
 
-from font_source_sans_pro import SourceSansPro
 from PIL import ImageDraw, ImageFont
 
 from cave.errors import OptionError, quoted
 from cave.pictures.palette import colour, rgb
 
+FONT = Path(__file__).with_name("font") / "SourceSansPro-Regular.otf"  # its licence is beside it
 INK, FAINT_INK = "#1c1c1c", "#5f5f5f"
 
 
@@ -18,7 +19,7 @@ def own_font() -> str:
 
 
 def font(size: int) -> ImageFont.FreeTypeFont:
-    return _font(own_font() or SourceSansPro, max(size, 6))
+    return _font(own_font() or str(FONT), max(size, 6))
 
 
 @functools.lru_cache(maxsize=32)
