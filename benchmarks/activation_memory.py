@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from benchmarks.machine import peak_memory
 from cave_training.backbones.registry import new_network
-from cave_training.recipes import load_recipe
+from cave_training.learners.registry import load_recipe
 
 
 def kept_bytes(network: nn.Module, images: Tensor, half: bool) -> int:
@@ -29,7 +29,10 @@ def kept_bytes(network: nn.Module, images: Tensor, half: bool) -> int:
 
 if __name__ == "__main__":
     recipe = load_recipe("paper")
-    network, size = new_network(recipe).train(), (3, recipe.framing.height, recipe.framing.width)
+    network, size = (
+        new_network(recipe.backbone, recipe.decoder, recipe.dropout).train(),
+        (3, recipe.framing.height, recipe.framing.width),
+    )
     for half in True, False:
         one, two = (kept_bytes(network, torch.randn(n, *size), half) / 1e9 for n in (1, 2))
         print(

@@ -9,18 +9,18 @@ import numpy as np
 from safetensors.torch import load_file
 
 import cave
-from benchmarks.command import run
+from benchmarks.command import Data, Subset, run
 from cave.arrays import Floats
 from cave.bundle.backbone import download
 from cave.photos.decoding import Photo
+from cave_training.baselines.options import SamOptions
 from cave_training.baselines.posthoc.classifiers import ResNetClassifier
-from cave_training.baselines.posthoc.segments import SamOptions, Segmenter
+from cave_training.baselines.posthoc.segments import Segmenter
 from cave_training.baselines.posthoc.subspaces import (
     Subspaces,
     principal_basis,
     sparse_subspace_clusters,
 )
-from cave_training.commands.common import Data, Subset
 from cave_training.data import sampling
 from cave_training.data.dataset import TRAIN
 from cave_training.data.reader import read_dataset

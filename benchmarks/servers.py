@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-import httpx
+import httpx2
 import numpy as np
 
 from benchmarks.subjects import Subject
@@ -29,11 +29,11 @@ class Load:
 
 @dataclass(frozen=True)
 class Server:
-    client: httpx.Client
+    client: httpx2.Client
     pid: int
     start_up: float  # seconds until it was ready
 
-    def ask(self, route: str, photo: bytes | None) -> httpx.Response:
+    def ask(self, route: str, photo: bytes | None) -> httpx2.Response:
         if photo is None:
             return self.client.get(route)
         return self.client.post(
@@ -74,7 +74,7 @@ def serving(subject: Subject, plain: bool = False) -> Iterator[Server]:
         command = [cave, "serve", "--model", folder, "--device", device, "--port", port]
     defaults = {name: value for name, value in os.environ.items() if not name.startswith("CAVE_")}
     defaults["CAVE_PRECISION"] = subject.precision
-    client = httpx.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False, timeout=600)
+    client = httpx2.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False, timeout=600)
     start = time.perf_counter()
     with client, subprocess.Popen(command, stdout=subprocess.DEVNULL, env=defaults) as process:
         try:
@@ -87,7 +87,7 @@ def serving(subject: Subject, plain: bool = False) -> Iterator[Server]:
             process.terminate()
 
 
-def _is_ready(client: httpx.Client) -> bool:
-    with suppress(httpx.TransportError):
+def _is_ready(client: httpx2.Client) -> bool:
+    with suppress(httpx2.TransportError):
         return client.get("/readyz").is_success
     return False

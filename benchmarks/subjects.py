@@ -47,11 +47,11 @@ def write_paper_bundle(folder: Path) -> None:
     from cave.photos.decoding import Photo
     from cave.photos.grid import Grid
     from cave_training.backbones.registry import new_network
-    from cave_training.recipes import load_recipe
+    from cave_training.learners.registry import load_recipe
 
     torch.manual_seed(0)
     recipe, built_in, picture = load_recipe("paper"), Bundle(locate(RESNET)), Photo(photo())
-    network = new_network(recipe).eval()
+    network = new_network(recipe.backbone, recipe.decoder, recipe.dropout).eval()
     for norm in network.decoder.modules():
         if isinstance(norm, torch.nn.BatchNorm2d):  # it takes its statistics from the photo
             norm.train().momentum = 1.0
@@ -71,7 +71,7 @@ def write_paper_bundle(folder: Path) -> None:
     head = Head.of(built_in.manifest.classes, list(unit(concepts)), cells[:0])
     stored = network.stored(recipe.framing.height, recipe.framing.width, frozen=False, half=False)
     files = {name: built_in.read(name) for name in built_in.manifest.files} | stored.files
-    files |= head_files(head, built_in.volumes, built_in.gaussians, built_in.visibility)
+    files |= head_files(head, built_in.volumes)
     changes = {
         "format": FORMAT,
         "name": "untrained",

@@ -17,15 +17,12 @@ from typing import Annotated
 
 from typer import Argument
 
-from benchmarks.command import run
-from cave.bundle.reading import Bundle
-from cave.terminal import progress_bars
-from cave_training.commands.common import Data, Subset
+import cave_training
+from benchmarks.command import Data, Subset, run
 from cave_training.data.dataset import VAL, Scene
 from cave_training.data.geometry.poses.estimates import write_estimates
 from cave_training.data.reader import read_dataset
 from cave_training.data.source import Source
-from cave_training.recipes import load_recipe
 
 CLASSES = ("aeroplane", "bus", "sofa", "train")
 SMALL = ["epochs=3", "echoes=3", "batch_size=12", "framing.height=128", "framing.width=128"]
@@ -69,19 +66,20 @@ def write_halves(source: Path | Source, out: Path) -> None:
 
 
 def train(out: Path, name: str) -> None:
-    from cave_training import pipeline  # only the workers need torch
-    from cave_training.evaluation.options import Options
-    from cave_training.evaluation.runner import evaluate
-
-    data = Source(out / ("half0.csv" if name == "estimator" else "half1.csv"))
-    model, report, quiet = out / "models" / name, out / "reports" / name, progress_bars(show=False)
+    data = out / ("half0.csv" if name == "estimator" else "half1.csv")
+    model, report, estimator = (
+        out / "models" / name,
+        out / "reports" / name,
+        out / "models/estimator",
+    )
     if not model.exists():
-        recipe, estimator = load_recipe("quick", SMALL + VARIANTS[name]), out / "models/estimator"
-        pipeline.run(data, model, recipe, quiet, out / "work", estimator=str(estimator))
+        changes = SMALL + VARIANTS[name]
+        cave_training.train(
+            data, model, recipe="quick", set=changes, work=out / "work", estimator=estimator
+        )
     if not (report / "report.json").exists():
         measures = ("pose",) if name == "estimator" else MEASURES
-        options = Options(measure=measures, levels=(2,), sample=8)
-        evaluate(Bundle(model), Source(out / "val.csv"), report, options, quiet)
+        cave_training.evaluate(model, out / "val.csv", report, measure=measures, levels=2, sample=8)
 
 
 def main(

@@ -9,9 +9,8 @@ from typing import Annotated
 from typer import Argument
 
 import cave
-from benchmarks.command import run
+from benchmarks.command import Data, Subset, run
 from cave.photos.decoding import Photo
-from cave_training.commands.common import Data, Subset
 from cave_training.data.dataset import TRAIN, evenly
 from cave_training.data.reader import read_dataset
 from cave_training.data.source import Source

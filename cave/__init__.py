@@ -9,7 +9,6 @@ from cave.answers import (
     Concept,
     Contrast,
     ExplainedConcept,
-    Explanation,
     FoundObject,
     Part,
 )
@@ -22,6 +21,7 @@ from cave.errors import (
     PhotoError,
     ServiceError,
 )
+from cave.explanation import Explanation
 from cave.geometry.camera import Pose
 from cave.model import Model, load
 from cave.photos.box import Box

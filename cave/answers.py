@@ -1,26 +1,19 @@
 """What a model says about a photo. The JSON and its OpenAPI schema follow from these classes."""
 
-import os
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Annotated, Any, get_args
+from typing import Annotated, Any
 
-from PIL import Image
-from pydantic import ConfigDict, Field, PlainSerializer, computed_field
+from pydantic import ConfigDict, Field, PlainSerializer
 
 from cave.arrays import Floats
-from cave.errors import OptionError, quoted
 from cave.geometry.camera import Pose
-from cave.options import about, adapter
-from cave.outputs.seal import sealed
-from cave.outputs.staging import put_files
 from cave.photos.box import Box
-from cave.pictures.encoding import Heatmap, HeatmapEncoding, data_uri, encode_map, picture_file
-from cave.pictures.overlay import draw_overlay
+from cave.pictures.encoding import Heatmap, HeatmapEncoding, encode_map
+from cave.schema import about, adapter
 
 NOTHING_KNOWN = "None of this model's classes"
 
-_NOT_IN_JSON = Field(exclude=True)
+NOT_IN_JSON = Field(exclude=True)
 _IF_ASKED = Field(exclude_if=lambda found: found is None)
 _ENCODED = PlainSerializer(lambda values, info: encode_map(values, info.context), Heatmap | None)
 _Effect = Annotated[
@@ -36,7 +29,7 @@ class _Json:
 
     def to_dict(self) -> dict[str, Any]:
         """As the service and `--json` give it."""
-        return _dump(self)
+        return dump(self)
 
 
 @dataclass(frozen=True)
@@ -196,7 +189,7 @@ class Classification(_Json):
     concepts: tuple[Concept, ...]
     pose: Pose | None
     # By stage.
-    seconds: Annotated[dict[str, float], _NOT_IN_JSON] = field(repr=False, compare=False)
+    seconds: Annotated[dict[str, float], NOT_IN_JSON] = field(repr=False, compare=False)
     objects: Annotated[
         tuple[FoundObject, ...] | None, _IF_ASKED, about("Only with `objects=true`.")
     ] = field(default=None, kw_only=True)
@@ -215,40 +208,5 @@ class Classification(_Json):
     hidden: Annotated[Hidden | None, about("With `hide`.")] = field(default=None, kw_only=True)
 
 
-@dataclass(frozen=True)
-class Explanation(Classification):
-    concepts: tuple[ExplainedConcept, ...]
-    region: Annotated[Box, about("The part of the photo that the heatmaps and the overlay cover.")]
-    conservation: Conservation
-    # The region, at the heatmaps' size.
-    view: Annotated[Image.Image, _NOT_IN_JSON] = field(repr=False, compare=False)
-    box: Annotated[Box | None, _NOT_IN_JSON] = field(default=None, kw_only=True)  # if one was given
-
-    def overlay(self) -> Image.Image:
-        """The heatmaps on the photo. It covers exactly `region`."""
-        maps = {concept.index: concept.heatmap for concept in self.concepts}
-        return draw_overlay(self.view, maps, "" if self.label or self.objects else NOTHING_KNOWN)
-
-    def picture(self, name: str = "") -> Image.Image:
-        """The overlay with its legend, in which the photo is called `name`."""
-        from cave.pictures.sheet import draw_sheet  # it reads these classes
-
-        return draw_sheet(self, name)
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write `picture()` in the format that the file's suffix names."""
-        put_files({Path(path): sealed(picture_file(self.picture(), Path(path)))})
-
-    def to_dict(self, heatmap: HeatmapEncoding = "png") -> dict[str, Any]:
-        if heatmap not in get_args(HeatmapEncoding):
-            raise OptionError(f"heatmap must be png, npy or none, not {quoted(heatmap)}")
-        return _dump(self, heatmap)
-
-    @computed_field(alias="overlay", repr=False)
-    def _overlay(self) -> str:
-        """A JPEG, as a data: URI."""
-        return data_uri(self.overlay(), "JPEG", quality=88, subsampling=0)
-
-
-def _dump(answer: _Json, heatmap: HeatmapEncoding = "png") -> dict[str, Any]:
+def dump(answer: _Json, heatmap: HeatmapEncoding = "png") -> dict[str, Any]:
     return adapter(type(answer)).dump_python(answer, mode="json", by_alias=True, context=heatmap)

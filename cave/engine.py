@@ -7,13 +7,12 @@ is served.
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from cave.arrays import Floats
-from cave.extractor.network import Network, network_input
+from cave.extractor.network import network_input
 from cave.extractor.runtime import Extractor
 from cave.graph.threads import one_blas_thread
 from cave.head.matching import Head, Match
@@ -48,14 +47,6 @@ class Engine:
     extractor: Extractor
     head: Head
     tracer: Tracer
-
-    @classmethod
-    def start(
-        cls, framing: Framing, read: Callable[[], Network], head: Head, **settings: Any
-    ) -> "Engine":
-        """`settings` are the extractor's."""
-        extractor = Extractor(read, **settings)
-        return cls(framing, extractor, head, Tracer(read, extractor))
 
     def read(
         self,

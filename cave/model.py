@@ -11,13 +11,13 @@ import numpy as np
 from PIL import Image
 
 from cave import answers, known_answer
-from cave.answers import Classification, ExplainedConcept, Explanation, FoundObject
+from cave.answers import Classification, ExplainedConcept, FoundObject
 from cave.bundle.atlas import ClassAtlas
 from cave.bundle.reading import Bundle, locate
-from cave.classifier import Classifier
 from cave.contrast import Contest
 from cave.engine import Reading
 from cave.evidence import concepts_of, judge, parts_of
+from cave.explanation import Explanation
 from cave.extractor.network import Precision
 from cave.geometry.camera import Pose
 from cave.geometry.pose import estimate_pose
@@ -25,8 +25,11 @@ from cave.graph.sessions import Device
 from cave.graph.threads import one_blas_thread
 from cave.objects import find_objects
 from cave.options import (
+    Classifier,
     ClassifyOptions,
     ExplainOptions,
+    Request,
+    resolve,
     taking,
 )
 from cave.photos.box import Box, resolve_box
@@ -34,7 +37,6 @@ from cave.photos.decoding import Limits, Photo, PhotoSource
 from cave.photos.framing import view_size
 from cave.photos.hiding import Greyed
 from cave.pictures.lettering import font
-from cave.request import Request, resolve
 from cave.summary import summarise
 from cave.version import __version__
 from cave.what_if import Verifier, boxes_of
@@ -148,12 +150,12 @@ class Model(Classifier):
 
     def atlas(self, name: str) -> ClassAtlas:
         """A class's mesh and concepts."""
-        return self.bundle.atlas[self.class_index(name)]
+        label, atlas = self.class_index(name), self.bundle.atlas
+        return replace(atlas[label], picture=atlas.renders[label, None])
 
     def check(self, options: ClassifyOptions) -> Request:
         """All that can be wrong with the options, whatever the photo."""
-        listed, target = self.check_options(options.concepts, options.target)
-        return resolve(options, listed, target, self.bundle.atlas, self.class_index)
+        return resolve(options, self, self.bundle.atlas)
 
     @contextmanager
     def _opened(self, source: PhotoSource) -> Iterator[Photo]:
@@ -245,10 +247,9 @@ class Model(Classifier):
 
     def _pose(self, reading: Reading, label: int, boxed: bool) -> Pose | None:
         """None for a flat class, or when there is no box and nothing matched the class."""
-        frame, bundle = reading.frame, self.bundle
+        frame, volume = reading.frame, self.bundle.volumes.get(self.classes[label])
         won = reading.match.won_by(label)
-        if bundle.volumes[label].flat or not (boxed or won.any()):
+        if not volume or volume.shape.flat or not (boxed or won.any()):
             return None
         box = frame.box if boxed else reading.grid.bounds(won)
-        volume = bundle.volumes[label], bundle.gaussians[label]
-        return estimate_pose(reading.features, frame, box, *volume)[0]
+        return estimate_pose(reading.features, frame, box, volume.shape, volume.features)[0]

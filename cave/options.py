@@ -1,18 +1,26 @@
-"""A request's options. Python's arguments, the HTTP API and the command line follow from these."""
+"""A request's options, and their checks. Python, HTTP and the command line follow from these."""
 
 import functools
-import inspect
 import math
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, fields
-from numbers import Real
-from typing import Annotated, Any, Concatenate, ParamSpec, TypeVar
+from itertools import repeat
+from numbers import Integral, Real
+from pathlib import PurePath
+from typing import Annotated, Any, Concatenate, NamedTuple, ParamSpec, TypeVar
 
-from pydantic import BeforeValidator, Field, PlainValidator, TypeAdapter, WithJsonSchema
+import numpy as np
+from pydantic import BeforeValidator, Field, PlainValidator, WithJsonSchema
 
-from cave.errors import OptionError, quoted
+from cave.answers import Classification
+from cave.bundle.atlas import ClassAtlas
+from cave.errors import CaveError, NotFoundError, OptionError, PhotoError, quoted
 from cave.photos.box import Box, BoxLike, parse_box
 from cave.photos.decoding import PhotoSource
+from cave.schema import about, with_fields
+from cave.what_if import known_names
 
 DEFAULT_CONCEPTS = 5
 MOST_HIDDEN, LONGEST_HIDE = 500, 20_000  # items, and letters
@@ -23,17 +31,18 @@ Fields = ParamSpec("Fields")
 Owner = TypeVar("Owner")
 Options = TypeVar("Options")
 Answer = TypeVar("Answer")
-
-
-def about(text: str) -> Any:
-    """A field's description, for the OpenAPI schema and `--help`."""
-    return Field(description=text)
+Item = TypeVar("Item")
 
 
 def _not_a_flag(value: Any) -> Any:
     if isinstance(value, bool):
         raise ValueError("give a whole number")
     return value
+
+
+def is_flag(value: object) -> bool:
+    """Text is not, since Python takes even "false" for true."""
+    return isinstance(value, Real | np.bool_ | None) and value in (0, 1, None)
 
 
 def parse_hide(value: HideLike) -> tuple[str | Box, ...]:
@@ -102,24 +111,20 @@ class ClassifyOptions:
         about("The least recognition score that earns a label; the model's own by default."),
     ] = None
 
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            if field.default is False and not is_flag(value := getattr(self, field.name)):
+                raise OptionError(f"{field.name} must be True or False, not {quoted(value)}")
+        for name in "target", "versus":
+            if not isinstance(value := getattr(self, name), str | Integral | None):
+                raise OptionError(f"{name} must be a class's name, not {quoted(value)}")
+
 
 @dataclass(frozen=True, kw_only=True)
 class ExplainOptions(ClassifyOptions):
     exact: Annotated[
         bool, about("Give each concept a backward pass of its own, which is slower.")
     ] = False
-
-
-def names_in(kind: Any) -> list[str]:
-    return [field.name for field in fields(kind)]
-
-
-def adapter(kind: Any) -> TypeAdapter[Any]:
-    """Checks, serialises and describes a dataclass."""
-    return _adapter(kind)
-
-
-_adapter = functools.cache(TypeAdapter)
 
 
 def taking(
@@ -140,14 +145,106 @@ def taking(
     return decorate
 
 
-def with_fields(
-    function: Callable[..., Answer],
-    kind: Any,
-    annotate: Callable[[inspect.Parameter], Any] = lambda field: field.annotation,
-) -> Callable[..., Answer]:
-    """Show `kind`'s fields in the signature of `function`, in place of its **options."""
-    signature = inspect.signature(function, follow_wrapped=False)
-    own = [each for each in signature.parameters.values() if each.kind != each.VAR_KEYWORD]
-    more = [f.replace(annotation=annotate(f)) for f in inspect.signature(kind).parameters.values()]
-    function.__signature__ = signature.replace(parameters=[*own, *more])  # type: ignore[attr-defined]
-    return function
+class Request(NamedTuple):
+    listed: int  # how many concepts
+    target: int | None
+    rival: int | None  # None for `auto` too
+    hide: list[str | Box]
+    threshold: float | None
+
+
+def resolve(options: ClassifyOptions, model: "Classifier", atlas: Sequence[ClassAtlas]) -> Request:
+    """The options, checked against one model and put in its terms."""
+    listed, target = model.check_options(options.concepts, options.target)
+    rival, versus = None, options.versus
+    if versus is not None and len(atlas) < 2:
+        raise OptionError("versus needs a second class, and this model has only one")
+    try:
+        rival = None if versus is None else model.class_index(versus)
+    except NotFoundError as error:
+        if str(versus).strip().casefold() != "auto":
+            raise OptionError(f"versus: {error}; or give auto") from None
+    if rival is not None and rival == target:
+        raise OptionError("versus and target are the same class: give another, or auto")
+    hide = [] if options.hide is None else known_names(parse_hide(options.hide), atlas)
+    threshold = None if options.threshold is None else parse_threshold(options.threshold)
+    return Request(listed, target, rival, hide, threshold)
+
+
+class Classifier:
+    """What a loaded model and a service's have in common."""
+
+    name: str
+    version: str
+    classes: list[str]
+    concepts_per_class: int
+    at_once: int  # photos that it takes to keep the device busy
+    classify: Callable[..., Classification]
+
+    def class_index(self, name: str) -> int:
+        """Names match whatever their letter case."""
+        for label, known in enumerate(self.classes):
+            if known.casefold() == str(name).strip().casefold():
+                return label
+        raise NotFoundError(
+            f"there is no class {quoted(name)}; the classes are {', '.join(self.classes)}"
+        )
+
+    def check_options(self, concepts: int | None, target: str | None) -> tuple[int, int | None]:
+        """How many concepts to list, and the index of `target`."""
+        most = self.concepts_per_class
+        count = min(DEFAULT_CONCEPTS, most) if concepts is None else concepts
+        if isinstance(count, bool) or not (isinstance(count, Integral) and 0 <= count <= most):
+            raise OptionError(
+                f"concepts must be a whole number from 0 to {most}, not {quoted(count)}"
+            )
+        try:
+            return int(count), None if target is None else self.class_index(target)
+        except NotFoundError as error:
+            raise OptionError(f"target: {error}") from None
+
+    def check(self, options: ClassifyOptions) -> object:
+        return self.check_options(options.concepts, options.target)
+
+    def classify_many(
+        self,
+        photos: Iterable[PhotoSource],
+        boxes: Iterable[BoxLike | None] | None = None,
+        **options: Any,
+    ) -> Iterator[Classification | CaveError]:
+        """Yield each photo's answer in order, or the error if that photo or its box is bad.
+
+        `photos` may be endless. `boxes` has one box, or None, for each; `options` are for all.
+        """
+        if isinstance(photos, str | bytes | PurePath):
+            raise OptionError("classify_many takes a list of photos: for one, use classify")
+        self.check(ClassifyOptions(**options))
+
+        def answer(case: tuple[PhotoSource, BoxLike | None]) -> Classification | CaveError:
+            photo, box = case
+            try:
+                return self.classify(photo, **options if box is None else options | {"box": box})
+            except (PhotoError, OptionError) as error:
+                return error
+
+        if isinstance(photos, Sized) and isinstance(boxes, Sized) and len(photos) != len(boxes):
+            raise OptionError(f"there are {len(photos)} photos, and {len(boxes)} boxes")
+        cases = zip(photos, repeat(None) if boxes is None else boxes, strict=boxes is not None)
+        return in_order(answer, cases, self.at_once)
+
+
+def in_order(
+    work: Callable[[Item], Answer], items: Iterable[Item], threads: int
+) -> Iterator[Answer]:
+    """As a pool's `map`, which would read all of `items` first."""
+    pool = ThreadPoolExecutor(threads, "cave-many")
+    pending: deque[Future[Answer]] = deque()
+    try:
+        for item in items:
+            pending.append(pool.submit(work, item))
+            if len(pending) > threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -11,15 +11,15 @@ import numpy as np
 from PIL import Image
 
 from cave import errors
-from cave.answers import Classification, Explanation
+from cave.answers import Classification
 from cave.bundle.atlas import ClassAtlas, ConceptFacts, MeasuredOn
-from cave.classifier import Classifier
 from cave.errors import OptionError, ServiceError, quoted
+from cave.explanation import Explanation
 from cave.geometry.mesh import Mesh
 from cave.options import (
+    Classifier,
     ClassifyOptions,
     ExplainOptions,
-    adapter,
     parse_hide,
     parse_threshold,
     taking,
@@ -28,6 +28,7 @@ from cave.photos.box import Box, parse_box, resolve_box
 from cave.photos.decoding import Limits, Photo, PhotoSource
 from cave.photos.framing import view_size
 from cave.photos.hiding import Greyed
+from cave.schema import adapter
 
 _ERRORS = {
     kind.code: kind
@@ -121,7 +122,8 @@ class RemoteModel(Classifier):
         relevance = np.array([concept["values"] for concept in shape["concepts"]]) * mesh.areas
         concepts = list(map(ConceptFacts.model_validate, facts["concepts"]))
         measured_on = MeasuredOn(**facts["measured_on"])
-        return ClassAtlas(facts["class"], mesh, relevance, concepts, measured_on)
+        picture = self._ask(f"{path}/mesh").content
+        return ClassAtlas(facts["class"], mesh, relevance, concepts, measured_on, picture=picture)
 
     def close(self) -> None:
         self._http.close()

@@ -1,12 +1,10 @@
-"""What the `cave` and `cave-train` commands share: one-line errors, and progress bars."""
+"""What the `cave` and `cave-train` commands share: one-line errors, and printable text."""
 
 import io
 import signal
 import sys
 
 import typer
-from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 from cave.errors import CaveError
 
@@ -44,26 +42,3 @@ def complain(message: str) -> None:
 def printable(text: str) -> str:
     """File and class names may hold line breaks or escape codes. Show them as text."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
-
-
-class _Bars(Progress):
-    def stop(self) -> None:
-        if self.tasks:
-            super().stop()
-        else:  # or an empty line would come before an error's one
-            self.live.stop()
-
-
-def progress_bars(show: bool = True) -> Progress:
-    """On standard error, so that results can be piped."""
-    return _Bars(
-        TextColumn("{task.description}", markup=False),
-        BarColumn(),
-        MofNCompleteColumn(),
-        TimeRemainingColumn(elapsed_when_finished=True),
-        console=Console(stderr=True, markup=False, highlight=False, soft_wrap=True),
-        redirect_stdout=sys.stdout.isatty(),
-        speed_estimate_period=120,
-        refresh_per_second=2,
-        disable=not show,
-    )

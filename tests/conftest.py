@@ -87,16 +87,11 @@ def folders(rendered, tmp_path_factory):
 @pytest.fixture(scope="session")
 def flat_bundle(folders, tmp_path_factory):
     """Trained from class folders, with no viewpoints."""
-    from cave.terminal import progress_bars
-    from cave_training import pipeline
-    from cave_training.recipes import load_recipe
+    import cave_training
     from tests.support.rendered import RESNET18, SMALL
 
-    work, recipe = (
-        tmp_path_factory.mktemp("flat"),
-        load_recipe("quick", [*SMALL, RESNET18, "poses=none"]),
-    )
-    pipeline.run(folders, work / "flat", recipe, progress_bars(False), work)
+    work, changes = tmp_path_factory.mktemp("flat"), [*SMALL, RESNET18, "poses=none"]
+    cave_training.train(folders, work / "flat", recipe="quick", set=changes, work=work)
     return work / "flat"
 
 

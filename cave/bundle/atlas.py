@@ -1,7 +1,7 @@
 """One class's page of the atlas: its mesh, and where each concept's relevance lands on it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
 
@@ -58,6 +58,10 @@ class ClassAtlas:
     concepts: list[ConceptFacts]
     measured_on: MeasuredOn
     patches: Floats | None = None  # D, n, C: each example patch's unit feature, or zeros
+    picture: bytes | None = field(default=None, repr=False)  # a PNG of its mesh, for a notebook
+
+    def _repr_png_(self) -> bytes | None:
+        return self.picture
 
     @property
     def consistency(self) -> float | None:

@@ -9,17 +9,17 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from cave.bundle.backbone import HubWeights
 from cave.errors import BundleError, describe, quoted
+from cave.extractor.convolutional import GRAPH
 from cave.head.calibration import Calibration
 from cave.head.matching import Payment
 from cave.photos.framing import Framing
 
-FORMAT = 2
+FORMAT = 3
 
 MANIFEST = "manifest.json"
-GRAPH = "network.onnx"  # only for a convolutional network
 WEIGHTS = "weights.safetensors"
 BACKBONE = "backbone.safetensors"  # only in a packed bundle
-VOLUMES = "volumes.safetensors"
+VOLUMES = "volumes.safetensors"  # only if a class has one
 CONCEPTS = "concepts.safetensors"
 BASELINE = "baseline.safetensors"  # only with a frozen backbone
 PHOTOS = "photos.safetensors"  # the hashes of the photos that it was made from
@@ -40,7 +40,7 @@ class Usual(BaseModel):
 class Manifest(BaseModel):
     model_config = ConfigDict(frozen=True)
 
-    format: Literal[1, 2] = 2
+    format: Literal[1, 2, 3] = 3
     name: str
     terms: str
     classes: list[str] = Field(min_length=1)
@@ -51,7 +51,7 @@ class Manifest(BaseModel):
     threshold_basis: str = "It was set on held-out photos, so that 95% of new ones keep a label."
     usual: Usual | None = None
     payment: Payment = "match"
-    poses: Poses = "labelled"  # with none, the volumes are flat
+    poses: Poses = "labelled"  # with none, any volumes are flat
     recipe: dict[str, Any]
     data: dict[str, Any]
     figures: dict[str, Any]
@@ -79,6 +79,25 @@ class Manifest(BaseModel):
         """A hash of all that decides a mesh's render."""
         atlas = {name: sha for name, sha in self.files.items() if name.startswith("atlas/")}
         return _digest([self.version, atlas])
+
+
+class Files:
+    """A bundle's files, each checked against the manifest as it is read."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.manifest = folder, read_manifest(folder)
+
+    def read(self, name: str) -> bytes:
+        path = self.folder / name
+        if name not in self.manifest.files or ".." in Path(name).parts or Path(name).anchor:
+            raise damaged(self.folder / MANIFEST, f"it must list {quoted(name)} properly")
+        try:
+            content = path.read_bytes()
+        except OSError as error:
+            raise damaged(path, str(error.strerror)) from None
+        if hashlib.sha256(content).hexdigest() != self.manifest.files[name]:
+            raise damaged(path, "its checksum is not the manifest's")
+        return content
 
 
 def read_manifest(folder: Path) -> Manifest:

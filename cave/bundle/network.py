@@ -1,6 +1,5 @@
 """A bundle's network, as it is stored."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,10 +8,14 @@ from safetensors.numpy import load, load_file
 from cave.arrays import Weights
 from cave.bundle import manifest as names
 from cave.bundle.backbone import HubWeights
-from cave.bundle.files import Files
-from cave.extractor.convolutional import read_network
+from cave.bundle.manifest import Files
+from cave.engine import Engine
 from cave.extractor.network import Network
-from cave.extractor.transformer import FAMILY, read_transformer
+from cave.extractor.runtime import Extractor
+from cave.families import Family, family_of
+from cave.head.matching import Head
+from cave.photos.framing import Framing
+from cave.tracer.runtime import Tracer
 
 
 @dataclass(frozen=True)
@@ -27,8 +30,7 @@ class StoredNetwork:
     def of(cls, files: Files) -> "StoredNetwork":
         manifest = files.manifest
         wanted = [names.WEIGHTS, *{names.BACKBONE} & set(manifest.files)]
-        if not is_transformer(manifest.architecture):
-            wanted.append(names.GRAPH)
+        wanted += family_of(manifest.architecture).files
         return cls(manifest.architecture, manifest.backbone, {n: files.read(n) for n in wanted})
 
     def weights(self) -> Weights:
@@ -41,10 +43,13 @@ class StoredNetwork:
         return weights
 
     def read(self) -> Network:
-        if is_transformer(self.architecture):
-            return read_transformer(self.architecture, self.weights())
-        return read_network(self.files[names.GRAPH], self.weights())
+        return self.family.read(self.architecture, self.weights(), self.files)
 
+    def start(self, framing: Framing, head: Head, **settings: Any) -> Engine:
+        """`settings` are the extractor's."""
+        extractor = Extractor(self.read, **settings)
+        return Engine(framing, extractor, head, Tracer(self.read, extractor, self.family.rules))
 
-def is_transformer(architecture: Mapping[str, Any]) -> bool:
-    return architecture.get("backbone") == FAMILY
+    @property
+    def family(self) -> Family:
+        return family_of(self.architecture)

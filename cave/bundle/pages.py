@@ -4,9 +4,10 @@ import hashlib
 
 from cave.bundle import manifest as names
 from cave.bundle.atlas import ClassAtlas
-from cave.bundle.files import Files
+from cave.bundle.manifest import Files
 from cave.bundle.names import renamed
-from cave.pictures.render import MeshView, still_current
+from cave.compat import still_current
+from cave.pictures.render import MeshView
 
 
 class Atlas(list[ClassAtlas]):

@@ -1,6 +1,6 @@
 """Put a bundle's files together, and write them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from safetensors.numpy import save
 
 from cave import known_answer
-from cave.arrays import Floats, Weights
+from cave.arrays import Weights
 from cave.bundle import manifest as names
 from cave.bundle.atlas import ClassAtlas
 from cave.bundle.manifest import Manifest
@@ -19,29 +19,31 @@ from cave.bundle.replacing import check_target as check_target
 from cave.bundle.replacing import sealed_card, with_notes
 from cave.engine import Engine
 from cave.errors import BundleError, OutputError
-from cave.geometry.volume import Volume
+from cave.geometry.volume import NeuralVolume
 from cave.head.boxes import PREFIX
 from cave.head.matching import Head
 from cave.outputs.seal import digest, sealed_json
 from cave.outputs.staging import put_folder
 
 
-def head_files(
-    head: Head, volumes: Sequence[Volume], gaussians: Floats, visibility: Floats
-) -> dict[str, bytes]:
-    dense: dict[str, Floats] = {
-        "positions": np.array([volume.positions for volume in volumes], np.float32),
-        "normals": np.array([volume.normals for volume in volumes], np.float32),
-        "features": gaussians.astype(np.float16),
-        "visibility": visibility.astype(np.float32),
-    }
+def head_files(head: Head, volumes: Mapping[str, NeuralVolume]) -> dict[str, bytes]:
     concepts: Weights = {
         "vectors": head.vectors.astype(np.float32),
         "owners": head.owners.astype(np.int32),
     }
     if head.boxes:
         concepts |= {PREFIX + name: values for name, values in head.boxes.weights.items()}
-    return {names.VOLUMES: tensor_file(dense), names.CONCEPTS: tensor_file(concepts)}
+    files = {names.CONCEPTS: tensor_file(concepts)}
+    if own := volumes.values():
+        dense: Weights = {
+            "owners": np.array(list(map(head.classes.index, volumes)), np.int32),
+            "positions": np.array([volume.shape.positions for volume in own], np.float32),
+            "normals": np.array([volume.shape.normals for volume in own], np.float32),
+            "features": np.array([volume.features for volume in own], np.float16),
+            "visibility": np.array([volume.visibility for volume in own], np.float32),
+        }
+        files[names.VOLUMES] = tensor_file(dense)
+    return files
 
 
 def known_files(engine: Engine) -> dict[str, bytes]:

@@ -11,10 +11,12 @@ import onnx
 from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
-from cave.arrays import Floats
+from cave.arrays import Floats, Weights
 from cave.errors import BundleError, OptionError
 from cave.extractor.network import FEATURES, IMAGE, POOLED, Precision
 from cave.graph.builder import Builder, Graph
+
+GRAPH = "network.onnx"
 
 
 @dataclass(frozen=True)
@@ -81,8 +83,11 @@ def tapped(name: str) -> str:
     return f"cave/tap/{name}"
 
 
-def read_network(graph: bytes, weights: Mapping[str, NDArray[Any]]) -> ConvolutionalNetwork:
-    """`graph` is an ONNX model whose inputs, other than the image, name entries of `weights`."""
+def read_convolutional(
+    _: Mapping[str, Any], weights: Weights, files: Mapping[str, bytes]
+) -> ConvolutionalNetwork:
+    """The graph's inputs, other than the image, name entries of `weights`."""
+    graph = files[GRAPH]
     model = onnx.shape_inference.infer_shapes(onnx.load_from_string(graph), strict_mode=True)
     constants = {item.name: numpy_helper.to_array(item) for item in model.graph.initializer}
     shapes = {

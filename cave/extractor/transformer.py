@@ -16,7 +16,6 @@ from cave.extractor.linear import Linear
 from cave.extractor.network import FEATURES, IMAGE, POOLED, Precision
 from cave.graph.builder import MICROSOFT, Builder, Graph
 
-FAMILY = "dinov2"
 RAISED = 2  # cells along a patch's side
 POSITIONS = "positions"  # the position embeddings, resized for the canvas
 HIDDEN = "cave/hidden"
@@ -150,7 +149,9 @@ class TransformerNetwork:
         return add("LayerNormalization", x, gain, epsilon=self.architecture.epsilon)
 
 
-def read_transformer(described: Mapping[str, Any], weights: Weights) -> TransformerNetwork:
+def read_transformer(
+    described: Mapping[str, Any], weights: Weights, _: object = None
+) -> TransformerNetwork:
     """The backbone's `weights` are named as in the hub's file, after "backbone."."""
     architecture = Architecture.model_validate(described)
 

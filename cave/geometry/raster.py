@@ -27,6 +27,10 @@ class Rasteriser:
         self._lock = threading.Lock()
         TriangleMesh(self._scene, mesh.vertices.astype(np.float32), mesh.faces.astype(np.int32))
 
+    def __reduce__(self) -> tuple[type, tuple[Mesh]]:
+        """Embree's scene cannot be sent to another process, so that builds its own."""
+        return Rasteriser, (self._mesh,)
+
     def pixel_to_face(self, camera: Camera, pixels: Floats) -> Ints:
         """The nearest face at each of `pixels` (..., 2), or -1 where there is none."""
         if not HAS_EMBREE:

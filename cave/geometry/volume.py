@@ -1,6 +1,7 @@
 """A class's volume: Gaussians spread evenly over an ellipsoid."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,6 +23,14 @@ class Volume:
         """How squarely each Gaussian faces the camera: a cosine, and 0 on the far side."""
         sight = camera.position - self.positions
         return ((sight * self.normals).sum(axis=1) / np.linalg.norm(sight, axis=1)).clip(min=0)
+
+
+class NeuralVolume(NamedTuple):
+    """A volume with what its Gaussians have learnt."""
+
+    shape: Volume
+    features: Floats  # K, C
+    visibility: Floats  # K: the share of the training objects that show each
 
 
 def ellipsoid(low: Floats, high: Floats, count: int) -> Volume:

@@ -96,6 +96,11 @@ class Head:
         other = Head.of(self.classes, concepts, self.concepts(BACKGROUND))
         return replace(self, vectors=other.vectors, owners=other.owners, names=())
 
+    def with_class(self, name: str, concepts: Floats) -> "Head":
+        owners = np.append(self.owners, np.full(len(concepts), len(self.classes)))
+        vectors = np.vstack([self.vectors, concepts])
+        return replace(self, classes=[*self.classes, name], vectors=vectors, owners=owners)
+
     def concepts(self, owner: int) -> Floats:
         return self.vectors[self.owners == owner]
 

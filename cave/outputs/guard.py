@@ -2,7 +2,6 @@
 
 import json
 import os
-import sys
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from itertools import count
@@ -12,7 +11,7 @@ from typing import Any
 from cave.errors import OutputError
 from cave.outputs.seal import digest, has_seal, is_intact, sealed, sealed_json
 from cave.outputs.staging import check_writable, put_files
-from cave.terminal import printable
+from cave.progress import say
 
 
 def check_inputs(paths: Iterable[Path], inputs: Iterable[Path]) -> None:
@@ -85,7 +84,7 @@ class SharedFolder:
         for path in earlier:
             if path not in vouched and (old := path.read_bytes()) != contents.get(path):
                 contents[copy := _free_name(path)] = old
-                print(printable(f"The earlier {path.name} is kept as {copy}."), file=sys.stderr)
+                say(f"The earlier {path.name} is kept as {copy}.")
         sums = {name: digest(content) for name, content in files.items()}
         put_files(contents | {self.path / self.index: sealed_json({**index, "files": sums})})
         for path in set(earlier) - set(contents):

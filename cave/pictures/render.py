@@ -10,7 +10,7 @@ from cave.arrays import Floats, Ints
 from cave.bundle.atlas import ClassAtlas
 from cave.geometry.camera import Camera, Pose
 from cave.geometry.raster import Rasteriser, pixel_centres
-from cave.pictures.lettering import FAINT_INK, badge, own_font, write
+from cave.pictures.lettering import FAINT_INK, badge, write
 from cave.pictures.palette import rgb
 
 RENDERER_VERSION = 3  # raise it when any output changes: cache keys and bundles record it
@@ -21,18 +21,6 @@ MIN_PAINTED = 0.1  # a face where no concept reaches this share of its peak stay
 IN_SIGHT = 0.2  # of a concept's relevance must be in view, for its badge to go on the mesh
 LEGEND_COLUMNS, LEGEND_ROWS = 3, 7
 MIN_LETTERED = 256  # smaller renders are thumbnails, with no room for text
-
-
-def still_current(version: int, atlas: ClassAtlas, concept: int | None) -> bool:
-    """Whether a render by that version shows what we would draw.
-
-    The first had other late colours. The first two put badges on stray paint, and had only ASCII.
-    """
-    plain = "".join([atlas.name, *atlas.names]).isascii()
-    if version == RENDERER_VERSION:
-        return plain or not own_font()
-    alone = concept is not None and (version == 2 or (version == 1 and concept < 7))
-    return RENDERER_VERSION == 3 and alone and plain
 
 
 def face_colours(atlas: ClassAtlas, concept: int | None) -> Floats:

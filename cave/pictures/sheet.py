@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, ImageDraw
 
-from cave.answers import Contrast, Explanation
+from cave.answers import Classification, Contrast
 from cave.arrays import Floats
 from cave.photos.box import Box
 from cave.pictures.lettering import FAINT_INK, INK, badge, write
@@ -28,7 +28,15 @@ class Row(NamedTuple):
     mark: str | None = None  # on its badge, if not that number
 
 
-def draw_sheet(answer: Explanation, name: str = "") -> Image.Image:
+class Photographed(NamedTuple):
+    view: Image.Image  # of the region, at the maps' size
+    region: Box
+    box: Box | None  # if one was given
+
+
+def draw_sheet(
+    answer: Classification, photo: Photographed, maps: Mapping[int, Floats], name: str
+) -> Image.Image:
     """`name` is the photo's."""
     logits, found = answer.logits, answer.recognition
     rows = [Row(each, logits[each], f"score {logits[each]:.3f}") for each in _classes(answer)]
@@ -39,16 +47,18 @@ def draw_sheet(answer: Explanation, name: str = "") -> Image.Image:
     rows.append(Row(f"Model {answer.model.name} {answer.model.version}"))
     # Without a label, the best bar falls as short as its recognition does.
     scale = max(*logits.values(), 1e-9) * max(1, found.threshold / max(found.score, 1e-9))
-    return with_legend(_photo(answer), title, textwrap.wrap(answer.summary, LINE), rows, scale)
+    return with_legend(
+        _photo(answer, photo, maps), title, textwrap.wrap(answer.summary, LINE), rows, scale
+    )
 
 
-def _classes(answer: Explanation) -> list[str]:
+def _classes(answer: Classification) -> list[str]:
     best = answer.label or answer.recognition.nearest or answer.target
     rival = [answer.contrast.rival] if answer.contrast else []
     return list(dict.fromkeys([best, answer.target, *rival]))
 
 
-def _concept_rows(answer: Explanation) -> list[Row]:
+def _concept_rows(answer: Classification) -> list[Row]:
     rows = [Row(f"The strongest concepts of {answer.target} (a part may have several):")]
     logit = answer.logits[answer.target]
     for concept in answer.concepts:
@@ -58,7 +68,7 @@ def _concept_rows(answer: Explanation) -> list[Row]:
     return rows if answer.concepts else []
 
 
-def _contrast_rows(answer: Explanation, contrast: Contrast) -> list[Row]:
+def _contrast_rows(answer: Classification, contrast: Contrast) -> list[Row]:
     rows = []
     for sides, (one, other), index, mark in (
         (contrast.for_, (answer.target, contrast.rival), FOR, "+"),
@@ -76,25 +86,25 @@ def _contrast_rows(answer: Explanation, contrast: Contrast) -> list[Row]:
     return rows
 
 
-def _photo(answer: Explanation) -> Image.Image:
+def _photo(answer: Classification, photo: Photographed, maps: Mapping[int, Floats]) -> Image.Image:
     contrast = answer.contrast
-    maps, marks = {concept.index: concept.heatmap for concept in answer.concepts}, {}
+    marks = {}
     if contrast and contrast.heatmaps:
         sides = {FOR: contrast.heatmaps.for_, AGAINST: contrast.heatmaps.against}
         maps = {index: values for index, values in sides.items() if values.any()}
         marks = {FOR: "+", AGAINST: "−"}
-    picture = draw_overlay(*enlarged(answer.view, maps), marks=marks, together=bool(marks))
+    picture = draw_overlay(*enlarged(photo.view, maps), marks=marks, together=bool(marks))
     draw, size = ImageDraw.Draw(picture), picture.size
 
     def outline(box: Box, ink: str) -> tuple[float, float]:
-        corners = (np.reshape(box, (2, 2)) - answer.region[:2]) * size / answer.region.size
+        corners = (np.reshape(box, (2, 2)) - photo.region[:2]) * size / photo.region.size
         draw.rectangle(corners.ravel().tolist(), outline="black", width=4)
         draw.rectangle(corners.ravel().tolist(), outline=ink, width=2)
         x, y = corners[0].clip(11).tolist()
         return x, y
 
-    if answer.box:
-        outline(answer.box, "white")
+    if photo.box:
+        outline(photo.box, "white")
     for each in contrast.missing[:MOST_OUTLINED] if contrast else ():
         badge(draw, outline(each.box, each.colour), each.index, 10)
     if not (answer.label or contrast) and answer.recognition.box:

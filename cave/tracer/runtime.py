@@ -2,24 +2,27 @@
 
 import threading
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from cave.arrays import Floats
-from cave.extractor.convolutional import ConvolutionalNetwork
 from cave.extractor.network import Network
 from cave.extractor.runtime import Extractor
-from cave.extractor.transformer import TransformerNetwork
 from cave.graph.sessions import release_memory
-from cave.tracer.attention.rules import AttentionRules
-from cave.tracer.convolutional.rules import ConvolutionalRules
 from cave.tracer.rules import Rules, Trail
 
 
 class Tracer:
     """Threads may share it: a call's state is in its `Trail`."""
 
-    def __init__(self, read: Callable[[], Network], extractor: Extractor) -> None:
+    def __init__(
+        self,
+        read: Callable[[], Network],
+        extractor: Extractor,
+        rules: Callable[[Any, Extractor], Rules],
+    ) -> None:
+        self._rules_for = rules
         self._read: Callable[[], Network] | None = read
         self._extractor, self._building = extractor, threading.Lock()
 
@@ -35,14 +38,7 @@ class Tracer:
     def _built(self) -> Rules:
         with self._building:
             if self._read:
-                self._rules = _rules_for(self._read(), self._extractor)
+                self._rules = self._rules_for(self._read(), self._extractor)
                 self._read = None  # it may hold the weights' files
                 release_memory()
         return self._rules
-
-
-def _rules_for(network: Network, extractor: Extractor) -> Rules:
-    if isinstance(network, TransformerNetwork):
-        return AttentionRules(network, extractor)
-    assert isinstance(network, ConvolutionalNetwork)
-    return ConvolutionalRules(network, extractor)

@@ -13,9 +13,10 @@ from typer import Argument, Option
 import cave
 from cave.bundle import writing
 from cave.bundle.reading import Bundle, locate
-from cave.options import ClassifyOptions, ExplainOptions, adapter, with_fields
+from cave.options import ClassifyOptions, ExplainOptions
 from cave.outputs.guard import check_file
 from cave.photos.box import parse_box
+from cave.schema import adapter, with_fields
 from cave.terminal import new_app, printable, run_app
 from cave_service.bulk.answering import Task
 from cave_service.bulk.jobs import find_photos, plan_pictures

@@ -8,7 +8,7 @@ from operator import attrgetter
 from pathlib import Path
 
 from cave import CaveError, Model
-from cave.bundle.store import predecessors
+from cave.compat import predecessors
 from cave.errors import quoted
 from cave.graph.sessions import release_memory
 from cave_service.cache.renders import Renders

@@ -1,17 +1,17 @@
 """A checkpoint is too large to commit, so the released code writes one here."""
 
 import os
+import shutil
 import subprocess
 import sys
 
 import pytest
 import torch
 
-from cave.terminal import progress_bars
-from cave_training import pipeline
-from cave_training.recipes import load_recipe
+from cave.progress import reporting
+from cave_training import stages
 from tests.support.photos import ABSENT, ROOT
-from tests.support.rendered import SMALL
+from tests.support.rendered import RESNET18, SMALL
 
 pytestmark = pytest.mark.slow
 
@@ -21,7 +21,7 @@ import shutil, sys
 from pathlib import Path
 from cave.terminal import progress_bars
 from cave_training import pipeline
-from cave_training.learners.volumes import loop
+from cave_training.fitting import loop
 from cave_training.recipes import load_recipe
 
 assert Path(pipeline.__file__).is_relative_to(Path.cwd())
@@ -33,34 +33,43 @@ def save_and_keep(path, epochs, *rest):
         shutil.copytree(path.parent, path.parent.with_name("halfway"))
 
 loop.save_checkpoint = save_and_keep
-for name in ("quick", "quick-1"):
-    recipe = load_recipe(name, sys.argv[2:])
+for name in sys.argv[2].split():
+    recipe = load_recipe(name, sys.argv[3:])
     pipeline.train(data, recipe, progress_bars(False), Path(name, "whole"), "")
 """
 
 
-@pytest.fixture(scope="module")
-def released(rendered, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("released")
-    git = ["git", "archive", "19b133f", "cave", "training"]
-    archive = subprocess.run(git, cwd=ROOT, capture_output=True)
-    if archive.returncode:
+@pytest.mark.parametrize(("commit", "recipes"), [("19b133f", "quick quick-1"), ("c342a19", "dino")])
+def test_a_released_run_resumes_and_ends_where_it_would_have(
+    rendered, tiny_backbone, tmp_path, commit, recipes
+):
+    git = ["git", "archive", commit, "cave", "training"]
+    if (archive := subprocess.run(git, cwd=ROOT, capture_output=True)).returncode:
         pytest.skip(f"{ABSENT}the git history")
-    subprocess.run(["tar", "-x"], input=archive.stdout, cwd=folder, check=True)
+    subprocess.run(["tar", "-x"], input=archive.stdout, cwd=tmp_path, check=True)
+    (tmp_path / "font_source_sans_pro.py").write_text("SourceSansPro = None")  # nothing is drawn
+    own = shutil.copytree(tiny_backbone, tmp_path / "backbone")
+    changes = [*BRIEF, f"backbone={own}" if recipes == "dino" else RESNET18]
     subprocess.run(
-        [sys.executable, "-c", SCRIPT, rendered, *BRIEF],
-        cwd=folder,
-        env=os.environ | {"PYTHONPATH": str(folder / "training")},
+        [sys.executable, "-c", SCRIPT, rendered, recipes, *changes],
+        cwd=tmp_path,
+        env=os.environ | {"PYTHONPATH": str(tmp_path / "training")},
         check=True,
     )
-    return folder
 
+    def run(name, work):
+        with reporting((said := []).append):
+            stages.fit(rendered, name, set=changes, work=work)
+        return str(said), torch.load(max(work.glob("*.pt"), key=os.path.getmtime))["learner"]
 
-@pytest.mark.parametrize("name", ["quick", "quick-1"])
-def test_a_released_run_resumes_and_ends_where_it_would_have(released, rendered, name, capsys):
-    halfway, whole = released / name / "halfway", released / name / "whole"
-    pipeline.train(rendered, load_recipe(name, BRIEF), progress_bars(False), halfway, "")
-    assert "Resuming after epoch 1" in capsys.readouterr().err
-    ours, theirs = (torch.load(next(folder.glob("*.pt"))) for folder in (halfway, whole))
-    assert ours["epochs"] == 2
-    torch.testing.assert_close(ours["learner"], theirs["learner"], rtol=0, atol=0)
+    for name in recipes.split():
+        theirs = torch.load(next(tmp_path.glob(f"{name}/whole/*.pt")))["learner"]
+        theirs = {key: values for key, values in theirs.items() if not key.startswith("baseline.")}
+        said, ours = run(name, tmp_path / name / "halfway")
+        assert "Resuming after epoch 1" in said
+        torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
+    if recipes == "dino":  # and started afresh, since the backbone is newer, it gives the same
+        (own / "model.safetensors").touch()
+        said, ours = run("dino", tmp_path / "dino/whole")
+        assert "Resuming" not in said and "is older than" in said
+        torch.testing.assert_close(ours, theirs, rtol=0, atol=0)

@@ -9,14 +9,10 @@ import numpy as np
 import pytest
 
 import cave
-from cave.terminal import progress_bars
-from cave_training.baselines.posthoc.method import load_discovery
-from cave_training.data.source import Source
-from cave_training.evaluation.options import Options
+from cave_training import evaluate
 from cave_training.evaluation.report.document import read_report
 from cave_training.evaluation.report.table import merge
-from cave_training.evaluation.runner import evaluate
-from cave_training.recipes import load_recipe
+from cave_training.learners.registry import load_recipe
 from tests.support.answers import assert_holds
 from tests.support.photos import FIXTURES, MOTORBIKE_BOX, TINY, motorbike
 
@@ -71,10 +67,8 @@ def test_reports_give_the_same_table():
 @pytest.mark.parametrize("method", METHODS)
 def test_a_bundle_and_its_discoveries_measure_as_they_did(tiny, tmp_path, method):
     before = read_report(RELEASED / f"report-{method}.json")
-    options = Options(measure=before.options["measure"], levels=(2,))
-    rival = None if method == "cave" else load_discovery(RELEASED / method, tiny, tmp_path)
-    data, quiet = Source(RELEASED / "data"), progress_bars(False)
-    now = evaluate(tiny.bundle, data, tmp_path, options, quiet, other=rival)
+    method, measure = method if method == "cave" else RELEASED / method, before.options["measure"]
+    now = evaluate(tiny, RELEASED / "data", measure=measure, levels=2, method=method, work=tmp_path)
     # Factorising and clustering so few cells turn on the last digit. Vanilla LRP needs a network
     # that torch can rebuild, which this made-up one is not.
     unsteady = ("nmf", "pca", "silhouette", "davies", "sparsity", "fdd", "vanilla")

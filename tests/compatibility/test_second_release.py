@@ -1,14 +1,21 @@
 """What commit c342a19 stored, and the commands that it had, still hold."""
 
 import json
+import shutil
 
 import pytest
 import typer
 
 import cave
+import cave_training
+from cave_training import stages
 from cave_training.cli import app
+from cave_training.editing.audit import Audit
+from cave_training.evaluation.comparison import Comparison
+from cave_training.evaluation.report.document import read_report
+from cave_training.learners.registry import load_recipe
 from tests.support.answers import assert_holds
-from tests.support.photos import FIXTURES
+from tests.support.photos import FIXTURES, blobs
 
 RELEASED = FIXTURES / "released-2"
 
@@ -30,3 +37,55 @@ def test_every_command_takes_what_it_took():
         assert {flag: now.get(flag) for flag in before} == before, name
         assert [w for w in now if w[0] != "-"] == [w for w in before if w[0] != "-"], name
         assert not any(now[flag][0] for flag in now.keys() - before.keys()), name
+
+
+@pytest.mark.parametrize("name", ["dino", "appearance"])
+def test_a_recipe_means_what_it_meant_and_takes_every_key_that_it_took(name):
+    before, recipe = recorded("recipes.json")[name], load_recipe(name)
+    assert_holds(before, recipe.model_dump(mode="json"))
+    assert load_recipe(name, before) == recipe
+
+
+def test_a_rival_measures_as_it_did(tmp_path):
+    model, data, before = (
+        RELEASED / "volumes",
+        RELEASED / "data",
+        read_report(RELEASED / "report-tesnet.json"),
+    )
+    now = cave_training.evaluate(
+        model, data, measure="accuracy", method=RELEASED / "tesnet", work=tmp_path
+    )
+    values = [{name: each.value for name, each in r.figures.items()} for r in (now, before)]
+    assert values[0] == pytest.approx(values[1], abs=0.02)
+
+
+def test_an_audit_and_a_comparison_are_read_whole_and_can_be_replaced(tmp_path):
+    for kind, file in (Audit, "audit/audit.json"), (Comparison, "comparison/compare.json"):
+        stored = {
+            key: value for key, value in recorded(file).items() if key not in ("files", "seal")
+        }
+        assert kind.model_validate(stored).model_dump(mode="json", by_alias=True) == stored
+    out = shutil.copytree(RELEASED / "audit", tmp_path / "audit")
+    found = cave_training.audit(RELEASED / "edited", RELEASED / "data", out, force=True)
+    assert found.objects == recorded("audit/audit.json")["objects"]
+    assert sorted(path.name for path in out.iterdir()) == ["audit.html", "audit.json"]
+
+
+@pytest.mark.parametrize("name", ["volumes", "edited"])
+def test_a_bundle_takes_a_class_that_sorts_first_and_then_every_stage(name, tmp_path):
+    data = tmp_path / "data"
+    shutil.copytree(RELEASED / "data", data)
+    rows = (data / "objects.csv").read_text()
+    for label in ["bowl", "cup"] if name == "edited" else ["bowl"]:
+        (data / label).mkdir()
+        for seed in range(10):
+            blobs(100 * len(label) + seed, (32, 24)).save(data / f"{label}/{seed}.png")
+            rows += f"{label}/{seed}.png,{label},train,,\n"
+    (data / "objects.csv").write_text(rows)
+    more = cave_training.edit(RELEASED / name, tmp_path / "more", add=data / "bowl")
+    assert more.classes[-1] == "bowl" and "bowl" not in more.bundle.volumes
+    again = stages.atlas(more, data, tmp_path / "again")
+    assert (again.classes, again.version) == (more.classes, more.version)
+    assert again.bundle.manifest.data["objects"]["bowl"] == {"train": 10, "held-out": 0, "val": 0}
+    stages.rivals(more, data, tmp_path / "r", methods="tesnet", views=40, epochs=1, work=tmp_path)
+    assert json.loads((tmp_path / "r/tesnet/rival.json").read_bytes())["classes"] == more.classes

@@ -41,7 +41,7 @@ def assert_as_the_oracle(engine, stored, reading):
 
 @pytest.mark.parametrize(("decoder", "payment"), [("quick", "lead"), ("paper", "match")])
 def test_a_tiny_transformer_agrees_with_torch_and_the_oracle(tiny_backbone, decoder, payment):
-    network = tiny_dinov2(tiny_backbone, f"decoder={decoder}")
+    network = tiny_dinov2(tiny_backbone, decoder)
     engine = engine_on(network, 98, 126)  # not the size of its position embeddings
     engine = replace(engine, head=replace(engine.head, payment=payment))
     reading = engine.read(Photo(motorbike()), Box(0, 0, 741, 500))

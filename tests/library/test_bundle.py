@@ -7,6 +7,7 @@ import pytest
 import cave
 from cave.bundle.reading import Bundle, locate
 from cave.bundle.writing import pack, rewrite
+from cave_training.learners.registry import learner_of
 from tests.support.answers import assert_holds
 from tests.support.photos import FIXTURES, TINY, motorbike
 from tests.support.servers import assert_one_line_error, command, free_port
@@ -125,5 +126,10 @@ def test_the_built_in_bundle_is_small_and_its_card_is_current(model):
     files = [path for path in locate(None).rglob("*") if path.is_file()]
     assert sum(path.stat().st_size for path in files) < 15_000_000
     card = (locate(None) / "MODEL_CARD.md").read_text("utf-8")
-    assert card == sealed_card(write_card(model.bundle.manifest)).decode()
+    assert (
+        card
+        == sealed_card(
+            write_card(manifest := model.bundle.manifest, learner_of(manifest).describe())
+        ).decode()
+    )
     assert "research only" in card

@@ -8,7 +8,6 @@ from cave.extractor.network import network_input
 from cave.extractor.runtime import Extractor
 from cave.tracer.runtime import Tracer
 from cave_training.backbones.registry import new_network
-from cave_training.recipes import load_recipe
 from tests.support.engines import stored_network
 from tests.support.oracle import chain_oracle, oracle
 from tests.support.photos import motorbike
@@ -36,7 +35,7 @@ def convolution(weight, bias=0.0, **options):
 @pytest.mark.parametrize("decoder", ["quick", pytest.param("paper", marks=pytest.mark.slow)])
 def test_the_graph_agrees_with_the_oracle(decoder):
     torch.manual_seed(0)
-    network = new_network(load_recipe(decoder)).eval()
+    network = new_network("timm/resnet50.a1_in1k", decoder).eval()
     for norm in network.decoder.modules():
         if isinstance(norm, nn.BatchNorm2d):  # with negative scales, as a trained one has
             norm.weight.data.normal_(0.5, 1)

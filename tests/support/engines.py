@@ -11,14 +11,12 @@ from cave.arrays import unit
 from cave.bundle.backbone import download
 from cave.bundle.network import StoredNetwork
 from cave.bundle.writing import tensor_file
-from cave.engine import Engine
 from cave.extractor.network import network_input
 from cave.head.matching import Head
 from cave.photos.framing import Framing
 from cave_training.backbones import resnet
 from cave_training.backbones.onnx_export import export
 from cave_training.backbones.registry import new_network
-from cave_training.recipes import load_recipe
 from tests.support.photos import blobs
 
 
@@ -50,7 +48,7 @@ def engine_on(network, height, width, **settings):
         height=height, width=width, fill=1, max_stretch=9, padding=(0, 0, 0), counted="box"
     )
     head = head_from_cells(network, (width, height), ["a", "b"], [4, 4, 1])
-    return Engine.start(framing, stored_network(network, height, width).read, head, **settings)
+    return stored_network(network, height, width).start(framing, head, **settings)
 
 
 def write_tiny_dinov2(folder, width=32, depth=4, **settings):
@@ -71,9 +69,9 @@ def write_tiny_dinov2(folder, width=32, depth=4, **settings):
     return folder
 
 
-def tiny_dinov2(folder, *overrides):
+def tiny_dinov2(folder, decoder="quick"):
     torch.manual_seed(0)
-    return new_network(load_recipe("dino", [f"backbone={folder}", *overrides])).eval()
+    return new_network(str(folder), decoder).eval()
 
 
 def write_shallow_dinov2(folder, depth=4):

@@ -9,7 +9,11 @@ from pathlib import Path
 
 CONTEXT = multiprocessing.get_context("forkserver")
 CONTEXT.set_forkserver_preload(
-    ["cave_training.pipeline", "transformers.models.dinov2.modeling_dinov2"]
+    [
+        "cave_training.pipeline",
+        "cave_training.learners.volumes.learner",
+        "transformers.models.dinov2.modeling_dinov2",
+    ]
 )
 
 

@@ -13,14 +13,12 @@ import numpy as np
 import torch
 
 import cave
+import cave_training
 from cave.graph.gpu import find_card, has_provider
 from cave.graph.sessions import Device
-from cave.terminal import progress_bars
 from cave_service.doctor import examine
 from cave_service.settings import Settings
-from cave_training import pipeline
 from cave_training.backbones.devices import best_device
-from cave_training.recipes import load_recipe
 from tests.support.engines import write_tiny_dinov2
 from tests.support.rendered import SMALL, write_dataset
 
@@ -34,11 +32,10 @@ def train(work: Path) -> Path:
     # A random backbone learns too little from altered views to tell a fault from bad luck.
     looks = "drawings", "renders", "cutouts", "grey", "scenes", "occluded", "jitter"
     plain = [f"views.{look}=0" for look in looks]
-    recipe = load_recipe("dino", [*SMALL, *plain, f"backbone={backbone}", "epochs=16"])
-    start = time.perf_counter()
-    made = pipeline.run(work / "data", work / "tiny", recipe, progress_bars(False), work)
-    assert made
-    right, seconds = made.figures["accuracy.boxed"]["value"], time.perf_counter() - start
+    changes, start = [*SMALL, *plain, f"backbone={backbone}", "epochs=16"], time.perf_counter()
+    model = cave_training.train(work / "data", work / "tiny", set=changes, work=work)
+    right = model.bundle.manifest.figures["accuracy.boxed"]["value"]
+    seconds = time.perf_counter() - start
     print(f"torch {torch.__version__} on {best_device()}: {right:.0%} right after {seconds:.0f} s")
     if right < LEAST_ACCURACY:
         sys.exit("FAILED: the model has not learnt")

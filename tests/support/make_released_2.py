@@ -27,11 +27,11 @@ from tests.support.rendered import write_csv
 SMALL = "--set framing.size=42 --set concepts=2 --set examples=1 --set background_concepts=4"
 VOLUMES = "--set gaussians=12 --set epochs=2 --set batch_size=6 --set views.renders=0"
 COMMANDS = f"""\
-run data --out volumes --set backbone=WORK/dinov2 --work WORK {SMALL} {VOLUMES}
-run data --out WORK/flat --poses none --set backbone=WORK/dinov2 --work WORK {SMALL}
+run data --out volumes --set backbone=WORK/dinov2 KEEP {SMALL} {VOLUMES}
+run data --out WORK/flat --poses none --set backbone=WORK/dinov2 KEEP {SMALL}
 edit WORK/flat --out edited --off pan/1 --add WORK/cup
-rivals volumes data --out WORK/rivals --methods tesnet --views=20 --epochs 1 --concepts 2 --work WORK
-evaluate volumes data --out report --method WORK/rivals/tesnet --measure accuracy --work WORK
+rivals volumes data --out WORK/rivals --methods tesnet --views 20 --epochs 1 --concepts 2 KEEP
+evaluate volumes data --out report --method WORK/rivals/tesnet --measure accuracy KEEP
 audit edited data --out audit
 compare WORK/flat edited data --out comparison"""
 
@@ -53,7 +53,7 @@ def main(work):
         )
     write_csv(Path("data/objects.csv"), rows)
     for line in COMMANDS.splitlines():
-        words = line.replace("WORK", str(work)).split()
+        words = line.replace("KEEP", "--work WORK").replace("WORK", str(work)).split()
         subprocess.run([sys.executable, "-m", "cave_training", *words], check=True)
     shutil.copytree(work / "rivals/tesnet", "tesnet")
     Path("report/report.json").rename("report-tesnet.json")

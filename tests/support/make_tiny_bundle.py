@@ -19,7 +19,7 @@ from cave.arrays import unit
 from cave.bundle.atlas import ClassAtlas, ConceptFacts, MeasuredOn
 from cave.bundle.manifest import Manifest
 from cave.bundle.writing import atlas_files, head_files, write_bundle
-from cave.geometry.volume import ellipsoid
+from cave.geometry.volume import NeuralVolume, ellipsoid
 from cave.head.calibration import Calibration
 from cave.photos.framing import Framing
 from cave.pictures.render import RENDERER_VERSION, MeshView
@@ -43,7 +43,10 @@ def main(folder):
     head = head_from_cells(network, (70, 56), CLASSES, [*COUNTS, 2])
     volumes = [ellipsoid(-np.array(radii), np.array(radii), 24) for radii in 0.2 + 0.2 * np.eye(3)]
     gaussians = unit(random.normal(size=(3, 24, CHANNELS)))
-    files = stored.files | head_files(head, volumes, gaussians, np.ones((3, 24)))
+    files = stored.files | head_files(
+        head,
+        dict(zip(CLASSES, map(NeuralVolume, volumes, gaussians, np.ones((3, 24))), strict=True)),
+    )
     for label, (name, volume) in enumerate(zip(CLASSES, volumes, strict=True)):
         mesh = volume_mesh(volume)
         facts = [

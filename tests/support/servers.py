@@ -11,7 +11,7 @@ import threading
 import time
 from pathlib import Path
 
-import httpx
+import httpx2
 import redis
 import uvicorn
 
@@ -25,7 +25,7 @@ BIN = Path(sys.executable).parent
 def wait_for(condition, seconds=60):
     deadline = time.monotonic() + seconds
     while time.monotonic() < deadline:
-        with contextlib.suppress(httpx.TransportError, redis.RedisError):
+        with contextlib.suppress(httpx2.TransportError, redis.RedisError):
             if result := condition():
                 return result
         time.sleep(0.03)
@@ -38,7 +38,7 @@ def free_port():
 
 
 def client_for(port):
-    return httpx.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False, timeout=60)
+    return httpx2.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False, timeout=60)
 
 
 def metric(client, name):

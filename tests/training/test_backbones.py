@@ -8,21 +8,19 @@ import pytest
 import torch
 
 import cave
+import cave_training
 from cave.bundle.backbone import REVISIONS
 from cave.extractor.network import network_input
-from cave.terminal import progress_bars
-from cave_training import pipeline
-from cave_training.backbones.features import FeatureCache
-from cave_training.backbones.registry import new_network, servable
+from cave.progress import reporting
+from cave_training.backbones.features import FeatureCache, FeatureReader
+from cave_training.backbones.registry import new_network, rebuilt_network, servable
 from cave_training.errors import CheckpointError, RecipeError
-from cave_training.learners.volumes.model import VolumeModel
+from cave_training.learners.registry import load_recipe
 from cave_training.methods.masking import masked_outputs
-from cave_training.recipes import load_recipe
 from tests.support.engines import tiny_dinov2, write_tiny_dinov2
 from tests.support.photos import blobs
 from tests.support.rendered import RESNET18, SMALL
-
-QUIET = progress_bars(show=False)
+from tests.support.training import trained_model
 
 
 @pytest.fixture
@@ -35,8 +33,10 @@ def brief(tiny_backbone):
 @pytest.fixture
 def passes(monkeypatch):
     """The number of canvases in each pass through the backbone."""
-    counts, taps = [], VolumeModel.taps
-    monkeypatch.setattr(VolumeModel, "taps", lambda self, x: counts.append(len(x)) or taps(self, x))
+    counts, taps = [], FeatureReader.run
+    monkeypatch.setattr(
+        FeatureReader, "run", lambda self, x: counts.append(len(x)) or taps(self, x)
+    )
     return counts
 
 
@@ -45,7 +45,7 @@ def test_the_backbone_runs_once_for_each_view_and_not_in_a_second_run(
 ):
     def train(*changes):
         passes.clear()
-        learner = pipeline.train(rendered, brief(*changes), QUIET, tmp_path, "")[0]
+        learner = trained_model(rendered, brief(*changes), tmp_path)
         return learner.state_dict(), sum(passes) - 1  # a blank canvas measures a file's size
 
     first, count = train()
@@ -56,35 +56,52 @@ def test_the_backbone_runs_once_for_each_view_and_not_in_a_second_run(
 
     files[0].write_bytes(files[0].read_bytes()[:100])
     files[1].unlink()
+    content = files[2].read_bytes()
+    files[2].write_bytes(content[:-200] + bytes(100) + content[-100:])  # every value is finite
+    files[3].write_bytes(files[4].read_bytes())
     for checkpoint in tmp_path.glob("*.pt"):
         checkpoint.unlink()
     again, count = train()
-    assert count == 2
+    assert count == 4
     torch.testing.assert_close(again, first, atol=0.05, rtol=0)
 
 
-def test_the_cache_stays_under_its_stated_bound(brief, rendered, tmp_path, capsys):
+def test_the_cache_stays_under_its_stated_bound(brief, rendered, tmp_path):
     for seed in (0, 1):
-        pipeline.train(rendered, brief("cache_gb=1.5e-4", f"seed={seed}"), QUIET, tmp_path, "")
+        with reporting((said := []).append):
+            trained_model(rendered, brief("cache_gb=1.5e-4", f"seed={seed}"), tmp_path)
         assert 1e5 < sum(path.stat().st_size for path in (tmp_path / "features").iterdir()) <= 1.5e5
-    assert "kept under 0.00015 GB" in " ".join(capsys.readouterr().err.split())
+    assert "kept under 0.00015 GB" in str(said)
     with pytest.raises(RecipeError, match="cache_gb must be more than"):
-        pipeline.train(rendered, brief("cache_gb=1e-5"), QUIET, tmp_path, "")
+        trained_model(rendered, brief("cache_gb=1e-5"), tmp_path)
 
 
 def test_the_files_longest_unused_go_first_and_no_others(tmp_path):
-    (tmp_path / "notes.txt").write_text("mine" * 1000)
-    cache, taps = FeatureCache(tmp_path, "a", 1e9), (torch.ones(500),)
-    paths = [cache.path(torch.full((3, 2, 2), float(n))) for n in range(3)]
+    cache, taps = FeatureCache(tmp_path), (torch.ones(500),)
+    paths = [cache.path("a", torch.full((3, 2, 2), float(n))) for n in range(3)]
     for age, path in enumerate(paths[:2]):
         cache.put(path, taps)
         os.utime(path, (age, age))
-    cache = FeatureCache(tmp_path, "a", 2500)
+    (notes := cache.folder / "notes.txt").write_text("mine" * 1000)
+    cache = FeatureCache(tmp_path, 2500e-9)
     assert cache.get(paths[0]) and cache.put(paths[2], taps)
-    assert set(tmp_path.iterdir()) == {paths[0], paths[2], tmp_path / "notes.txt"}
-    assert FeatureCache(tmp_path, "b", 1e9).path(torch.zeros(3, 2, 2)) != paths[0]
+    assert set(cache.folder.iterdir()) == {paths[0], paths[2], notes}
+    assert cache.path("b", torch.zeros(3, 2, 2)) != paths[0]
     with pytest.raises(CheckpointError, match="--work"):
-        (blocked := FeatureCache(tmp_path / "notes.txt", "a", 1e9)).put(blocked.path(taps[0]), taps)
+        (blocked := FeatureCache(notes)).put(blocked.path("a", taps[0]), taps)
+
+
+def test_features_are_known_by_the_backbones_weights_and_taps_and_not_by_the_decoder(tiny_backbone):
+    network = tiny_dinov2(tiny_backbone)
+    known = [network.identity]
+    assert (
+        rebuilt_network(tiny_dinov2(tiny_backbone, "paper").stored(42, 42, True, False)).identity
+        == known[0]
+    )
+    network.backbone.taps = [1, 4]
+    known.append(network.identity)
+    next(network.backbone.parameters()).data += 1e-3
+    assert len({*known, network.identity}) == 3
 
 
 @pytest.mark.slow
@@ -95,8 +112,8 @@ def test_the_files_longest_unused_go_first_and_no_others(tmp_path):
 )
 def test_other_settings_give_a_bundle_that_is_what_was_trained(brief, rendered, tmp_path, changes):
     recipe = brief("epochs=1", "framing.size=56", *changes)
-    pipeline.run(rendered, tmp_path / "m", recipe, QUIET, tmp_path)
-    network = pipeline.train(rendered, recipe, QUIET, tmp_path, "")[0].network
+    cave_training.train(rendered, tmp_path / "m", set=recipe.model_dump(), work=tmp_path)
+    network = trained_model(rendered, recipe, tmp_path).network
     image, model = network_input(blobs(0, (56, 56))), cave.load(tmp_path / "m")
     with torch.no_grad():
         wanted = network(torch.tensor(image)[None])[0].numpy()
@@ -113,22 +130,24 @@ def test_a_backbone_that_cannot_be_served_is_refused_before_training(
 ):
     recipe = brief(f"backbone={write_tiny_dinov2(tmp_path / 'odd', **settings)}")
     with pytest.raises(RecipeError, match=f"cannot be served.*{words}.*facebook/dinov2-small"):
-        pipeline.run(rendered, tmp_path / "m", recipe, QUIET, tmp_path / "work")
+        cave_training.train(
+            rendered, tmp_path / "m", set=recipe.model_dump(), work=tmp_path / "work"
+        )
     assert not (tmp_path / "work").exists()
 
 
 def test_another_architecture_or_an_empty_folder_is_named(brief, tmp_path):
     with pytest.raises(RecipeError, match=r"model\.safetensors"):
-        servable(brief(f"backbone={tmp_path}"))
+        servable(str(tmp_path), brief().framing)
     write_tiny_dinov2(tmp_path)
-    (tmp_path / "config.json").write_text(json.dumps({"model_type": "dinov2_with_registers"}))
-    with pytest.raises(RecipeError, match="dinov2_with_registers"):
-        servable(brief(f"backbone={tmp_path}"))
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": "beit"}))
+    with pytest.raises(RecipeError, match="beit"):
+        servable(str(tmp_path), brief().framing)
 
 
 def test_a_hub_backbone_is_pinned(model):
     pinned = REVISIONS["facebook/dinov2-small"]
-    assert new_network(load_recipe("dino")).hub == model.bundle.manifest.backbone
+    assert new_network("facebook/dinov2-small").hub == model.bundle.manifest.backbone
     assert model.bundle.manifest.backbone.revision == pinned
 
 

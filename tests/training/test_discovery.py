@@ -1,4 +1,5 @@
 import json
+from functools import partial
 
 import numpy as np
 import pytest
@@ -8,27 +9,24 @@ from sklearn.metrics import adjusted_rand_score
 from torchvision.models import resnet18
 
 import cave
-from cave.bundle.reading import Bundle
 from cave.photos.decoding import Photo
-from cave.terminal import progress_bars
+from cave_training import evaluate
+from cave_training.baselines.options import DiscoveryOptions as Options
+from cave_training.baselines.options import SamOptions
 from cave_training.baselines.posthoc import segments
 from cave_training.baselines.posthoc.activations import Pcx
 from cave_training.baselines.posthoc.classifiers import ResNetClassifier
 from cave_training.baselines.posthoc.method import load_discovery
-from cave_training.baselines.posthoc.runner import discover, load_method
-from cave_training.baselines.posthoc.segments import SamOptions, Segmenter, overlay
-from cave_training.baselines.posthoc.storage import Options
+from cave_training.baselines.posthoc.runner import discover, load_finder
+from cave_training.baselines.posthoc.segments import Segmenter, overlay
 from cave_training.baselines.posthoc.subspaces import Subspaces, sparse_subspace_clusters
 from cave_training.data.source import Source
-from cave_training.evaluation import options as evaluation
 from cave_training.evaluation.faithfulness import SHARES, assign_pixels, trace_curves
 from cave_training.evaluation.report.table import merge
-from cave_training.evaluation.runner import evaluate
 from cave_training.methods.protocol import Found
 from tests.support.photos import MOTORBIKE_BOX, motorbike
 from tests.support.servers import assert_one_line_error, command
 
-QUIET = progress_bars(show=False)
 IMAGE = np.random.default_rng(0).normal(size=(3, 96, 96)).astype(np.float32)
 
 
@@ -156,26 +154,16 @@ def test_every_method_is_discovered_stored_and_measured(
 ):
     model, data, out = cave.load(trained), Source(rendered), tmp_path / "found"
     options = Options(method=method, classes=["CAR"], sample=6, concepts=4, min_size=2)
-    facts = discover(model, data, out, options, QUIET, work=tmp_path).classes["car"]
+    facts = discover(model, data, out, options, work=tmp_path).classes["car"]
     assert 2 <= len(facts.concepts) <= 4 and facts.photos == 6
     page = (out / "class-000.html").read_text("utf-8")
     assert page.count("data:image/jpeg") >= 6 and ("mean effect" in page) == (method != "ace")
     if method == "hu-mcd":
         assert (facts.segments, facts.clusters) == (24, 4) and 0 < facts.completeness < 1
 
-    wanted = evaluation.Options(
-        measure=("accuracy", "consistency", "localisation", "faithfulness"),
-        method=str(out),
-        sample=3,
-        levels=(),
-    )
+    measure = "accuracy,consistency,localisation,faithfulness"
     report = evaluate(
-        model.bundle,
-        data,
-        tmp_path / "report",
-        wanted,
-        QUIET,
-        rival=load_discovery(out, model, tmp_path),
+        model, rendered, measure=measure, method=out, sample=3, levels=0, work=tmp_path
     )
     assert report.options["method"] == method and "accuracy" in report.skipped
     masking = "input" if method == "hu-mcd" else "colour"
@@ -183,12 +171,12 @@ def test_every_method_is_discovered_stored_and_measured(
         assert 0 < report.figures[name].value <= 1 and report.figures[name].n == 3
 
 
-def test_pcx_conserves_the_dense_logit(resnet_model, rendered):
+def test_pcx_conserves_the_dense_logit(resnet_model):
     model = resnet_model  # whose cells are as fine as the layer that PCX reads
-    photo, pcx, car = Photo(rendered / "photos/car35.png"), Pcx(model), model.class_index("car")
+    photo, pcx, bike = Photo(motorbike()), Pcx(model), model.class_index("motorbike")
     reading = model.engine.read(photo, cave.Box(0, 0, *photo.size))
-    logit = pcx.head.match(reading.features, reading.grid.counted).logits[car]
-    assert logit > 0 and pcx._relevance(reading, car).sum() == pytest.approx(logit, rel=1e-3)
+    logit = pcx.head.match(reading.features, reading.grid.counted).logits[bike]
+    assert logit > 0.02 and pcx._relevance(reading, bike).sum() == pytest.approx(logit, rel=1e-3)
 
 
 def test_pcx_takes_the_channels_that_either_kind_of_photo_relies_on(tiny):
@@ -202,14 +190,10 @@ def test_a_table_keeps_two_fits_of_one_method_apart(trained, rendered, tmp_path)
     model, data, reports = cave.load(trained), Source(rendered), []
     for concepts, seed in ((2, 0), (2, 1), (3, 0)):
         options = Options(method="ice", classes=["car"], sample=2, concepts=concepts, seed=seed)
-        discover(model, data, tmp_path / "found", options, QUIET)
-        wanted = evaluation.Options(
-            measure=("localisation",), method=str(tmp_path / "found"), sample=1
-        )
-        rival = load_discovery(tmp_path / "found", model, tmp_path)
-        reports.append(
-            evaluate(model.bundle, data, tmp_path / "report", wanted, QUIET, rival=rival)
-        )
+        discover(model, data, tmp_path / "found", options)
+        found = tmp_path / "found"
+        reports.append(evaluate(model, rendered, measure="localisation", method=found, sample=1))
+    reports[-1].save(tmp_path / "report")
     header, row = merge(reports, ["coverage.mask"])
     assert header[1:] == ["fit.concepts=2 (2 runs)", "fit.concepts=3"]
     assert "±" in row[1] and row[2] == reports[2].figures["coverage.mask"].text()
@@ -218,16 +202,14 @@ def test_a_table_keeps_two_fits_of_one_method_apart(trained, rendered, tmp_path)
 
 def test_a_report_names_its_classes_only_if_some_have_no_concepts(trained, rendered, tmp_path):
     model, data, named = cave.load(trained), Source(rendered), []
-    wanted = evaluation.Options(measure=("localisation",), sample=1)
+    measure = partial(evaluate, model, rendered, method=tmp_path / "found", sample=1)
     for classes in ["car"], []:
         options = Options(method="ice", classes=classes, sample=2, concepts=2)
-        discover(model, data, tmp_path / "found", options, QUIET)
-        rival = load_discovery(tmp_path / "found", model, tmp_path)
-        report = evaluate(model.bundle, data, tmp_path / "report", wanted, QUIET, rival=rival)
+        discover(model, data, tmp_path / "found", options)
+        report = measure(measure="localisation")
         named.append((report.options["classes"], report.data["objects"]))
     with pytest.raises(cave.OptionError, match=r"with ice, .* only consistency, .* faithfulness"):
-        accuracy = evaluation.Options(measure=("accuracy",))
-        evaluate(model.bundle, data, tmp_path / "report", accuracy, QUIET, rival=rival)
+        measure(measure="accuracy")
     assert named[0][0] == ("car",) and named[1] == ((), len(model.classes) * named[0][1])
 
 
@@ -247,9 +229,9 @@ def test_a_classifier_that_does_not_fit_says_where(resnet):
 def test_a_users_own_resnet_and_the_stored_format(tiny, rendered, resnet, tmp_path, quarters):
     save_file(resnet.state_dict(), file := tmp_path / "mine.safetensors")
     options, out = Options(classes=["car"], sample=3, min_size=0), tmp_path / "found"
-    discover(tiny, Source(rendered), out, options, QUIET, file, tmp_path)
+    discover(tiny, Source(rendered), out, options, file, tmp_path)
     file.unlink()
-    method, _ = load_method(out, tiny, tmp_path)
+    method, _ = load_finder(out, tiny, tmp_path)
     look = load_discovery(out, tiny, tmp_path).method.look(
         Photo(motorbike()), cave.Box(*MOTORBIKE_BOX)
     )
@@ -258,17 +240,16 @@ def test_a_users_own_resnet_and_the_stored_format(tiny, rendered, resnet, tmp_pa
     assert np.array_equal(method.weight("car"), resnet.fc.weight[1].detach())
 
     with pytest.raises(cave.OptionError, match="has no class"):
-        discover(tiny, Source(rendered), out, Options(), QUIET)
+        discover(tiny, Source(rendered), out, Options())
     assert_one_line_error(command("cave-train", "discover", rendered, "--out", out), "--force")
     content = json.loads((out / "discovery.json").read_text())
     (out / "discovery.json").write_text(json.dumps(content | {"version": 2}))
     with pytest.raises(cave.OptionError, match="upgrade"):
-        load_method(out, tiny, tmp_path)
+        load_finder(out, tiny, tmp_path)
 
 
 def test_caves_curves_start_and_end_at_its_accuracy(trained, rendered, tmp_path):
-    wanted = evaluation.Options(measure=("faithfulness",), sample=1, masking=("input", "crop"))
-    report = evaluate(Bundle(trained), Source(rendered), tmp_path, wanted, QUIET)
+    report = evaluate(trained, rendered, measure="faithfulness", sample=1, masking="input,crop")
     curves = report.details["faithfulness"]["curves"]
     assert curves["deletion.input"][0] == curves["insertion_random.input"][-1] == 1
     assert curves["deletion.crop"][-1] == curves["insertion.crop"][0] == 0

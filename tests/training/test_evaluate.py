@@ -6,14 +6,10 @@ import numpy as np
 import pytest
 
 import cave
-from cave.bundle.reading import Bundle
-from cave.terminal import progress_bars
+from cave_training import evaluate
 from cave_training.cli import app
-from cave_training.data.source import Source
-from cave_training.evaluation.options import Options
 from cave_training.evaluation.report.document import read_report
 from cave_training.evaluation.report.table import merge
-from cave_training.evaluation.runner import evaluate
 from cave_training.evaluation.tracing import share_moved
 from tests.support.photos import motorbike
 from tests.support.rendered import write_csv
@@ -42,13 +38,7 @@ def full(trained, rendered, tmp_path_factory):
 @pytest.fixture
 def run(trained, rendered, tmp_path):
     def run(data=rendered, **options):
-        return evaluate(
-            Bundle(trained),
-            Source(data),
-            tmp_path / "out",
-            Options(**options),
-            progress_bars(False),
-        )
+        return evaluate(trained, data, tmp_path / "out", force=True, **options)
 
     return run
 
@@ -220,8 +210,7 @@ def test_shuffled_weights_move_a_transformers_maps(full):
 def test_shuffled_weights_move_a_resnets_maps(resnet_model, tmp_path):
     motorbike().save(tmp_path / "a.png")
     (tmp_path / "a.csv").write_text("image,class\na.png,motorbike\n")
-    options, data = Options(measure=("randomisation",)), Source(tmp_path / "a.csv")
-    report = evaluate(resnet_model.bundle, data, tmp_path, options, progress_bars(False))
+    report = evaluate(resnet_model, tmp_path / "a.csv", measure="randomisation")
     value = {name: figure.value for name, figure in report.figures.items()}
     assert 0 < value["randomised_routes.decoder"] < value["randomised_routes.stage_1"]
     assert len(value) == 12 and value["randomised.input"] > 0.3

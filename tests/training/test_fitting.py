@@ -7,6 +7,9 @@ import pytest
 import torch
 import trimesh
 from scipy.spatial import KDTree
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 from cave.arrays import unit
 from cave.extractor.network import IMAGENET_DEVIATION, IMAGENET_MEAN
@@ -17,15 +20,17 @@ from cave_training.backbones.registry import new_network
 from cave_training.backbones.resnet import Decoder
 from cave_training.data.geometry.volumes import make_volumes
 from cave_training.data.reader import read_dataset
+from cave_training.learners.linear import fit_linear
+from cave_training.learners.registry import load_recipe
 from cave_training.learners.volumes import losses
 from cave_training.learners.volumes.banks import Banks, LearntBanks
-from cave_training.learners.volumes.baseline import GAIN, Baseline
 from cave_training.learners.volumes.concepts import cluster, concept_vectors, often_seen
 from cave_training.learners.volumes.splitting import replace_idle
 from cave_training.learners.volumes.viewpoints import ViewpointLoss
 from cave_training.learners.volumes.views import ViewSampler
-from cave_training.recipes import load_recipe
 from tests.support.rendered import SMALL
+
+RESNET = "timm/resnet50.a1_in1k"
 
 
 def test_the_contrastive_loss_is_equation_f1():
@@ -95,23 +100,26 @@ def test_gaussians_fall_on_their_own_part_of_the_object_even_when_flipped(render
     assert len(agreements) > 15 and np.quantile(agreements, 0.2) > 0.3
 
 
-def test_folding_changes_neither_the_backbone_nor_the_baseline():
+def test_folding_does_not_change_the_backbone():
     torch.manual_seed(0)
-    network = new_network(load_recipe("quick")).eval()
-    baseline, images = Baseline(2048, 3), torch.randn(4, 3, 64, 64)
+    network, images = new_network(RESNET).eval(), torch.randn(4, 3, 64, 64)
     with torch.no_grad():
-        coarse = network.backbone(images)[2]
-        assert torch.allclose(network.frozen_backbone()(images)[2], coarse, atol=1e-3)
-        baseline.loss(coarse, torch.tensor([0, 1, 2, 0]), torch.ones(4))
-        pooled, folded = coarse.mean(dim=(2, 3)), baseline.eval().folded()
-        expected = GAIN * baseline.linear(baseline.norm(pooled))
-    assert pooled.numpy() @ folded["weight"].T + folded["bias"] == pytest.approx(
-        expected.numpy(), abs=1e-5
-    )
+        pairs = zip(network.frozen_backbone()(images), network.backbone(images), strict=True)
+        assert all(torch.allclose(ours, theirs, atol=1e-3) for ours, theirs in pairs)
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_the_linear_classifier_applies_to_features_as_they_are(classes):
+    labels = np.arange(60) % classes
+    pooled = 50 + 9 * (np.random.default_rng(0).normal(size=(60, 5)) + np.eye(5)[labels])
+    fitted = fit_linear(pooled, labels, classes)
+    plain = make_pipeline(StandardScaler(), LogisticRegression(C=0.1)).fit(pooled, labels)
+    ours = (pooled @ fitted["weight"].T + fitted["bias"]).argmax(axis=1)
+    assert np.array_equal(ours, plain.predict(pooled)) and fit_linear(pooled, labels, 4) is None
 
 
 def test_the_decoders_have_their_documented_sizes():
-    paper, quick = (new_network(load_recipe(name)) for name in ("paper", "quick"))
+    paper, quick = (new_network(RESNET, name) for name in ("paper", "quick"))
     assert round(sum(p.numel() for p in paper.parameters()) / 1e6) == 81
     assert round(sum(p.numel() for p in quick.decoder.parameters()) / 1e6) == 2
 

@@ -17,7 +17,7 @@ from cave_training.data.masks import read_masks
 from cave_training.data.reader import inspect_dataset, read_dataset
 from cave_training.data.source import Source
 from cave_training.errors import DataError
-from cave_training.recipes import load_recipe
+from cave_training.learners.registry import load_recipe
 from tests.support.photos import blobs
 from tests.support.servers import command
 
@@ -81,7 +81,7 @@ def test_pascal3d(pascal3d):
     assert (coarse.pose, coarse.rough, coarse.scene.split) == (Pose(0, 15), True, "val")
     assert bare.pose is None and bus.camera.distance == 6 and bus.scene == car.scene
     assert list(dataset.ignored.values()) == [[(10, 5, 70, 50)]] and "1 objects" in dataset.notes[0]
-    extents = np.ptp(make_volumes(dataset, load_recipe())[1].positions, axis=0)
+    extents = np.ptp(make_volumes(dataset, load_recipe("quick"))[1].positions, axis=0)
     assert extents == pytest.approx([0.4, 0.9, 0.3], rel=0.03)
     assert len(read_dataset(Source(pascal3d, subset="imagenet")).objects) == 3
     with pytest.raises(DataError, match="no subset 'flickr'"):

@@ -6,12 +6,11 @@ import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from cave.terminal import progress_bars
-from cave_training import pipeline
-from cave_training.recipes import load_recipe
+from cave_training.learners.registry import load_recipe
 from tests.support.photos import ROOT
 from tests.support.rendered import RESNET18, SMALL
 from tests.support.servers import BIN, command, free_port, wait_for
+from tests.support.training import trained_model
 
 pytestmark = pytest.mark.slow
 
@@ -88,6 +87,6 @@ def test_two_processes_keep_the_same_weights_and_banks(rendered, tmp_path):
 def test_the_paper_recipes_loss_falls(rendered, tmp_path):
     small = [RESNET18, "framing.height=32", "framing.width=32", "gaussians=40", "batch_size=15"]
     recipe = load_recipe("paper", [*small, "epochs=3", "accumulate=2", "views.placement=box"])
-    pipeline.train(rendered, recipe, progress_bars(show=False), tmp_path, "")
+    trained_model(rendered, recipe, tmp_path)
     losses = scalars(tmp_path, "loss/contrastive")
     assert losses[3] < losses[2] < losses[1] and losses[3] != pytest.approx(losses[1], rel=0.05)

@@ -4,60 +4,29 @@ import json
 import shlex
 import shutil
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
-from PIL import ImageDraw
 from playwright.sync_api import expect
 
 import cave
 from cave.bundle.reading import Bundle
 from cave.photos.box import Box
 from cave.photos.decoding import Photo
-from cave.terminal import progress_bars
-from cave_training import pipeline
+from cave_training import audit, compare, edit, evaluate, train
 from cave_training.data.reader import read_dataset
-from cave_training.data.source import Source
 from cave_training.data.training_photos import TrainingPhotos
-from cave_training.editing.audit import audit
-from cave_training.editing.edit import edit
 from cave_training.editing.edited_model import EditedModel
 from cave_training.editing.usage import logits_without
 from cave_training.errors import DataError
-from cave_training.evaluation import comparison, runner
-from cave_training.evaluation.options import Options
+from cave_training.evaluation import comparison
 from cave_training.evaluation.report.table import merge
 from cave_training.learners.appearance.decoder import TOLERANCE, YCBCR, compute_decoder
-from cave_training.learners.appearance.kinds import part_shared
-from cave_training.recipes import default_recipe, load_recipe
-from tests.support.photos import blobs, motorbike
+from cave_training.learners.kinds import part_shared
+from tests.support.photos import motorbike
 from tests.support.servers import assert_one_line_error, command
-
-QUIET = progress_bars(False)
-ODD = "it's <b>$green"
-COLOURS = {
-    "red": (200, 30, 30),
-    ODD: (30, 170, 40),
-    "yellow": (230, 210, 30),
-    "pink": (240, 90, 230),
-}
-
-
-def drawn(name, seed, sticker=False):
-    random = np.random.default_rng(seed)
-    photo = blobs(seed, (112, 112)).convert("L").convert("RGB")
-    draw, colour = ImageDraw.Draw(photo), COLOURS[name] + random.integers(-20, 20, 3)
-    draw.circle(random.integers(45, 67, 2).tolist(), random.integers(25, 33), tuple(colour))
-    if sticker:
-        draw.rectangle((0, 0, 27, 27), (20, 40, 230))
-    return photo
-
-
-def lay_out(root, name, seeds, sticker=False):
-    (root / name).mkdir(parents=True, exist_ok=True)
-    for seed in seeds:
-        drawn(name, seed, sticker).save(root / name / f"{seed}.png")
-    return root / name
+from tests.support.shapes import COLOURS, ODD, drawn, lay_out
 
 
 @pytest.fixture(scope="module")
@@ -71,18 +40,11 @@ def data(tmp_path_factory):
 @pytest.fixture(scope="module")
 def fooled(data, tmp_path_factory):
     work = tmp_path_factory.mktemp("fooled")
-    recipe = load_recipe("appearance", ["framing.size=112", "concepts=8", "epochs=1"])
-    pipeline.run(data, work / "fooled", recipe, QUIET, work)
+    changes = {"framing.size": 112, "concepts": 8, "epochs": 1}
+    train(data, work / "fooled", recipe="appearance", set=changes, work=work)
     with (work / "fooled/names.toml").open("a") as names:
         names.write('"yellow/1" = "Kotflügel"\n"red/0" = "blush"\n')
     return cave.load(work / "fooled")
-
-
-def test_without_poses_the_recipe_is_appearance_unless_a_setting_needs_training():
-    assert default_recipe(["poses=none", "framing.size=336", "epochs=1"]) == "appearance"
-    assert default_recipe(["poses=none", "backbone=facebook/dinov2-base"]) == "appearance"
-    for other in "echoes=4", "backbone=timm/resnet18.a1_in1k", "poses=labelled":
-        assert default_recipe(["poses=none", other]) == "dino"
 
 
 def test_the_computed_decoder_compares_colours_by_a_gaussian_kernel():
@@ -111,6 +73,7 @@ def test_it_sees_colour_and_refuses_other_things_without_having_seen_any(fooled)
         assert (answer.label, answer.parts[0].name) == (name, f"{name} area")
         assert answer.conservation.error < 1e-4
     assert fooled.classify(motorbike()).label is None
+    assert not fooled.bundle.volumes and fooled.classify(motorbike(), pose=True).pose is None
     assert "none of other things" in fooled.bundle.manifest.threshold_basis
 
 
@@ -154,11 +117,11 @@ def test_the_audit_lists_a_wrong_label_and_a_twin(fooled, tmp_path):
         lay_out(tmp_path / "d/train", name, range(500 + 20 * number, 510 + 20 * number))
     drawn("yellow", 600).save(tmp_path / "d/train/red/stray.png")
     drawn("red", 500).resize((200, 200)).save(lay_out(tmp_path / "d/val", "red", []) / "twin.jpg")
-    found = audit(fooled.bundle, Source(tmp_path / "d"), tmp_path / "out", ["edit"], QUIET)
-    assert [(row["image"], row["likelier"]) for row in found["wrong_labels"]] == [
+    found = audit(fooled, tmp_path / "d")
+    assert [(row["image"], row["likelier"]) for row in found.wrong_labels] == [
         ("train/red/stray.png", "yellow")
     ]
-    assert [each["image"] for each in found["duplicates"][0]["photos"]] == [
+    assert [each["image"] for each in found.duplicates[0]["photos"]] == [
         "val/red/twin.jpg",
         "train/red/500.png",
     ]
@@ -167,7 +130,7 @@ def test_the_audit_lists_a_wrong_label_and_a_twin(fooled, tmp_path):
 def test_adding_and_dropping_keep_ids_and_names_and_compare_tells(fooled, tmp_path, monkeypatch):
     pink = lay_out(tmp_path / "few", "pink", range(300, 310))
     monkeypatch.chdir(tmp_path)
-    edit(fooled.bundle, tmp_path / "new", QUIET, add=[pink.relative_to(tmp_path)], drop=["Red"])
+    edit(fooled, tmp_path / "new", add=[pink.relative_to(tmp_path)], drop=["Red"])
     new = cave.load(tmp_path / "new")
     assert new.classes == [ODD, "yellow", "pink"] and not new.bundle.manifest.figures
     assert new.atlas("yellow").names == fooled.atlas("yellow").names
@@ -178,9 +141,10 @@ def test_adding_and_dropping_keep_ids_and_names_and_compare_tells(fooled, tmp_pa
 
     lay_out(tmp_path / "few", "pink", range(310, 316))
     for models, verdict in ([fooled, new], "better"), ([new, fooled], "worse"):
-        found = comparison.compare(models, Source(pink.parent), tmp_path / "c", None, False, QUIET)
+        found = compare(*models, pink.parent)
         assert (found.verdict, found.overall.old.n) == (verdict, 6)
     assert found.p_worse == pytest.approx(1 / 64)
+    found.save(tmp_path / "c")
     assert (tmp_path / "c/compare.html").read_text().count("data:image/jpeg") == 12
 
 
@@ -192,9 +156,9 @@ def test_the_paired_test_by_hand():
 @pytest.mark.slow
 def test_exit_statuses_and_mistakes(fooled, data, tmp_path):
     folder = fooled.bundle.folder
-    edit(fooled.bundle, less := tmp_path / "less", QUIET, drop=["red", "yellow"])
-    compare = "cave-train", "compare", folder, less, data, "--out", tmp_path / "c"
-    assert [command(*compare).returncode for _ in "ab"] == [1, 2]  # the second lacks --force
+    edit(fooled, less := tmp_path / "less", drop=["red", "yellow"])
+    words = "cave-train", "compare", folder, less, data, "--out", tmp_path / "c"
+    assert [command(*words).returncode for _ in "ab"] == [1, 2]  # the second lacks --force
     inside = command("cave-train", "edit", folder, "--off", "red/0", "--out", folder, "--force")
     assert_one_line_error(inside, "never changes the old model")
 
@@ -214,16 +178,13 @@ def test_exit_statuses_and_mistakes(fooled, data, tmp_path):
 def test_a_wrong_edit_is_named_and_writes_nothing(fooled, data, tmp_path, changes, words):
     changes |= {"add": [data / name for name in changes.get("add", ())]}
     with pytest.raises(cave.CaveError, match=words):
-        edit(fooled.bundle, tmp_path / "new", QUIET, **changes)
+        edit(fooled, tmp_path / "new", **changes)
     assert not list(tmp_path.iterdir())
 
 
 def test_evaluate_leaves_out_the_photos_that_made_the_model(fooled, data, tmp_path):
-    def evaluate(source, **options):
-        options = Options(measure=("accuracy",), **options)
-        return runner.evaluate(fooled.bundle, Source(source), tmp_path / "r", options, QUIET)
-
-    report = evaluate(data)
+    measure = partial(evaluate, fooled, measure="accuracy")
+    report = measure(data, tmp_path / "r")
     assert report.data["objects"] == 9 and "51 of the 60 photos" in report.notes[0]
     page = (tmp_path / "r/report.html").read_text()
     assert page.index("The model is right on") < page.index("<h2>") and "Higher is better" in page
@@ -237,8 +198,8 @@ def test_evaluate_leaves_out_the_photos_that_made_the_model(fooled, data, tmp_pa
     fitted = next(s for s in read_dataset(data).scenes if s in TrainingPhotos.by(fooled.bundle))
     shutil.copy(fitted.path, lay_out(tmp_path / "one", "red", []) / "renamed.png")
     with pytest.raises(DataError, match="add --fitted"):
-        evaluate(tmp_path / "one")
-    assert "too good" in evaluate(tmp_path / "one", fitted=True).notes[0]
+        measure(tmp_path / "one")
+    assert "too good" in measure(tmp_path / "one", fitted=True).notes[0]
 
 
 def test_a_bundle_without_a_list_knows_its_own_data_by_its_fingerprint(fooled, data):
@@ -253,7 +214,7 @@ def test_a_bundle_without_a_list_knows_its_own_data_by_its_fingerprint(fooled, d
 def test_the_released_model_can_be_edited(resnet_model, tmp_path):
     answer = resnet_model.classify(motorbike())
     pink = lay_out(tmp_path, "pink", range(300, 310))
-    edit(resnet_model.bundle, tmp_path / "new", QUIET, off=[answer.concepts[0].id], add=[pink])
+    edit(resnet_model, tmp_path / "new", off=[answer.concepts[0].id], add=[pink])
     after = (new := cave.load(tmp_path / "new")).explain(motorbike(), versus="pink")
     assert answer.concepts[0].id not in [concept.id for concept in after.concepts]
     assert (after.label, new.classify(drawn("pink", 905)).target) == ("motorbike", "pink")
@@ -262,7 +223,7 @@ def test_the_released_model_can_be_edited(resnet_model, tmp_path):
 @pytest.mark.slow
 def test_the_built_in_model_learns_a_flat_class_and_keeps_its_answers(model, voc, tmp_path):
     shop = voc.parent / "groceries"
-    edit(model.bundle, tmp_path / "more", QUIET, add=[shop / "train/Banana"])
+    edit(model, tmp_path / "more", add=[shop / "train/Banana"])
     more = cave.load(tmp_path / "more")
     answers = [more.explain(path, pose=True) for path in sorted((shop / "val/Banana").iterdir())]
     assert sum((a.label, a.pose) == ("Banana", None) for a in answers) >= 5

@@ -10,7 +10,7 @@ from benchmarks.names import wheel_names
 from cave.pictures import render
 from cave_training.data.geometry.anatomy import Anatomy
 from cave_training.data.geometry.meshes import flat_mesh
-from cave_training.data.geometry.shapes import built_in_mesh
+from cave_training.data.geometry.shapes import SHAPES, built_in_mesh
 from cave_training.errors import RecipeError
 from cave_training.export.atlas.guessing import Guesser
 from cave_training.export.atlas.naming import name_concepts
@@ -132,10 +132,18 @@ def test_no_badge_goes_on_a_side_with_only_stray_paint(model, monkeypatch):
         assert len(badges) == count
 
 
+@pytest.mark.parametrize("shape", SHAPES)
+def test_each_of_twenty_concepts_that_lies_on_a_part_is_named_after_it(shape):
+    anatomy = Anatomy([], built_in_mesh(shape))
+    parts = np.resize(anatomy.names, 20).tolist()
+    sightings = seen([on(part, anatomy) for part in parts], anatomy)
+    assert [name.part for name in name_concepts(sightings, sightings)] == parts
+
+
 def test_the_built_in_concepts_lie_on_the_parts_that_they_are_named_after(model):
     for page in model.bundle.atlas:
         named = [(f, row) for f, row in zip(page.concepts, page.relevance, strict=True) if f.part]
-        assert len(named) > len(page.concepts) / 2, page.name
+        assert len(named) == sum(f.named_by in ("labels", "mesh") for f in page.concepts) > 0
         for facts, row in named:
             assert {page.mesh.part_names[n] for n in page.mesh.parts[row > 0]} == {facts.part}
 

@@ -10,11 +10,11 @@ import pytest
 import torch
 
 from cave import CaveError
-from cave_training.commands.evaluating import evaluate, table
-from cave_training.commands.preparing import check, poses
+from cave_training import evaluate
 from cave_training.errors import CheckpointError, RecipeError
+from cave_training.learners.registry import load_recipe
 from cave_training.learners.volumes.checkpoint import save_checkpoint
-from cave_training.recipes import load_recipe
+from cave_training.stages import check, poses, table
 from tests.support.photos import FIXTURES, TINY, blobs
 
 RELEASED = FIXTURES / "released-1"
@@ -60,7 +60,9 @@ def test_poses_replaces_neither_the_datas_file_nor_a_corrected_one(data):
 @pytest.mark.parametrize("force", [False, True])
 def test_evaluate_keeps_the_users_file(data, name, force):
     (data / name).write_text("mine")
-    survives(data / name, lambda: evaluate(str(TINY), data, data, "pose", force=force), name)
+    survives(
+        data / name, lambda: evaluate(str(TINY), data, data, measure="pose", force=force), name
+    )
 
 
 def test_evaluate_replaces_a_released_report_and_then_its_own(data):
@@ -68,7 +70,7 @@ def test_evaluate_replaces_a_released_report_and_then_its_own(data):
     shutil.copy(RELEASED / "report-cave.json", out / "report.json")
     (out / "predictions.csv").write_text("with my remarks")
     for measure in "accuracy", "pose":
-        evaluate(str(TINY), data, out, measure, force=True)
+        evaluate(str(TINY), data, out, measure=measure, force=True)
     assert sorted(p.name for p in out.iterdir()) == [
         "predictions.old.csv",
         "report.html",
@@ -105,7 +107,7 @@ def test_a_tables_names_cannot_run_in_a_spreadsheet(tmp_path, capsys):
 def test_a_recipes_version_and_depth(tmp_path):
     def load(text):
         (tmp_path / "a.toml").write_text(text)
-        return load_recipe(str(tmp_path / "a.toml"))
+        return load_recipe(tmp_path / "a.toml")
 
     assert load('version = "1"') == load("version = 1.0") == load_recipe("quick")
     for text, words in (

@@ -14,7 +14,7 @@ import cave
 from cave.photos.box import Box
 from cave.photos.decoding import Photo
 from cave_training.errors import CheckpointError
-from cave_training.export.novum import read_checkpoint
+from cave_training.learners.volumes.novum import read_checkpoint
 from tests.support.rendered import SHAPES, write_csv
 from tests.support.servers import assert_one_line_error, command
 
@@ -100,11 +100,13 @@ def test_an_imported_checkpoint_serves_the_authors_features(rendered, tmp_path):
     expected = their_features(model, torch.tensor(reading.image)[None])
     assert np.abs(reading.features - expected).max() < 1e-4 * np.abs(expected).max()
     for label, own in enumerate(points):
-        volume, stored = ours.bundle.volumes[label], ours.bundle.gaussians[label, : len(own)]
-        assert stored == pytest.approx(memory[48 * label :][: len(own)].numpy(), abs=1e-3)
+        volume, stored, seen = ours.bundle.volumes[ours.classes[label]]
+        assert stored[: len(own)] == pytest.approx(
+            memory[48 * label :][: len(own)].numpy(), abs=1e-3
+        )
         assert volume.positions[: len(own)] == pytest.approx(own, abs=1e-6)
         assert (volume.positions * volume.normals).sum(axis=1).min() > 0.1
-        assert not ours.bundle.visibility[label, len(own) :].any()
+        assert not seen[len(own) :].any()
     assert ours.explain(rendered / "photos/car0.png").conservation.error < 1e-3
     assert "novum.pth" in (tmp_path / "m/MODEL_CARD.md").read_text("utf-8")
 

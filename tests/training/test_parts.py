@@ -18,10 +18,10 @@ from cave_training.data.geometry.shapes import built_in_mesh
 from cave_training.data.reader import read_dataset
 from cave_training.data.source import Source
 from cave_training.errors import DataError
+from cave_training.learners.registry import load_recipe
 from cave_training.learners.volumes.boxes import BoxLoss
 from cave_training.learners.volumes.parts import Parts, nearest_parts, share_out
 from cave_training.learners.volumes.views import View
-from cave_training.recipes import load_recipe
 from tests.support.photos import blobs
 
 SCENE = Scene(Path("a.png"), (400, 300), "", "train")
@@ -92,15 +92,13 @@ def test_background_folders_keep_their_kind_and_their_splits(data):
     for number, name in enumerate(("things/train/a", "things/val/b", "pets/c")):
         (data / name).parent.mkdir(parents=True)
         blobs(10 + number, (40, 40)).save(data / f"{name}.png")
-    found = read(data, backgrounds=(data / "things", data / "pets", data / "pets")).backgrounds
+    found = read(data, background=(data / "things", data / "pets", data / "pets")).backgrounds
     kinds = [(scene.kind, scene.split) for scene in found]
     assert kinds == [("things", "train"), ("things", "val"), ("pets", "train")]
     with pytest.raises(DataError, match="nowhere is not a folder"):
-        read(data, backgrounds=(data / "nowhere",))
+        read(data, background=(data / "nowhere",))
     (data / "pets/copy.png").write_bytes((data / "a.png").read_bytes())
-    assert "this is background, but also" in " ".join(
-        read(data, backgrounds=(data / "pets",)).notes
-    )
+    assert "this is background, but also" in " ".join(read(data, background=(data / "pets",)).notes)
 
 
 def test_labels_come_before_the_mesh_and_say_where_a_part_is_not():

@@ -1,33 +1,38 @@
 import re
 import shutil
-import zlib
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
+import trimesh
+from PIL import Image
 
 import cave
+import cave_training
+from cave.bundle.reading import Bundle
+from cave.bundle.writing import head_files, rewrite
 from cave.head.matching import BACKGROUND
-from cave.terminal import progress_bars
-from cave_training import pipeline
-from cave_training.backbones.registry import new_network
+from cave.progress import reporting
+from cave_training import compat
 from cave_training.data.dataset import HELD_OUT, TRAIN
+from cave_training.data.geometry.poses.estimators import kept_estimates
 from cave_training.data.geometry.volumes import make_volumes
 from cave_training.data.reader import read_dataset
-from cave_training.data.training_set import prepare
+from cave_training.data.source import Source
+from cave_training.data.training_set import read_for_training
 from cave_training.errors import CheckpointError
 from cave_training.export.calibration import fit_probabilities, fit_threshold
-from cave_training.learners.volumes import loop
-from cave_training.learners.volumes.model import VolumeModel
+from cave_training.learners.registry import load_recipe, validated
+from cave_training.learners.volumes import feeding, loop
+from cave_training.learners.volumes.checkpoint import checkpoint_path
 from cave_training.learners.volumes.views import ViewSampler
-from cave_training.recipes import as_first_released, load_recipe
-from tests.support.engines import tiny_resnet
-from tests.support.photos import blobs, decode
+from tests.support.engines import tiny_resnet, write_tiny_dinov2
+from tests.support.photos import FIXTURES, blobs, decode
 from tests.support.rendered import RESNET18, SMALL
 from tests.support.servers import assert_one_line_error, assert_problem, command, serving
-
-QUIET = progress_bars(show=False)
+from tests.support.training import learner_for, trained_model
 
 
 def test_a_run_gives_a_model_that_has_learnt(trained, rendered):
@@ -64,21 +69,13 @@ def test_a_bundle_keeps_example_patches_of_its_own_photos(trained):
     assert f'# "car/0" = "{first["name"]}"' in (trained / "names.toml").read_text("utf-8")
 
 
-def test_a_checkpoint_of_the_first_release_keeps_its_name_and_its_layout(rendered, tmp_path):
-    """The digests were taken with that release."""
-    recipe, dataset = load_recipe("quick-1"), read_dataset(rendered)
-    assert as_first_released(load_recipe("quick")) == recipe
-    named = pipeline.checkpoint_path(tmp_path, SimpleNamespace(fingerprint=lambda: "data"), recipe)
-    learner = VolumeModel(
-        new_network(recipe),
-        recipe,
-        make_volumes(dataset, recipe),
-        np.ones((3, 320)),
-        torch.device("cpu"),
+def test_a_checkpoint_of_the_first_release_keeps_its_name(tmp_path):
+    """The digest was taken with that release."""
+    dataset = SimpleNamespace(fingerprint=lambda: "data")
+    assert (
+        compat.released_checkpoint(tmp_path, dataset, load_recipe("quick-1")).name
+        == "85bbda6d433d7dd0.pt"
     )
-    layout = [(name, tuple(value.shape)) for name, value in learner.state_dict().items()]
-    layout += [name for name, value in learner.named_parameters() if value.requires_grad]
-    assert (named.name, zlib.crc32(repr(layout).encode())) == ("85bbda6d433d7dd0.pt", 743719462)
 
 
 def test_a_bundle_holds_no_path_of_this_machine(trained, rendered):
@@ -106,7 +103,7 @@ def test_an_interrupted_run_ends_where_an_unbroken_one_does(rendered, tmp_path, 
     )
     dataset = read_dataset(rendered)
     volumes = make_volumes(dataset, recipe)
-    unbroken = loop.fit(dataset, volumes, recipe, tmp_path / "a.pt", QUIET).state_dict()
+    unbroken = loop.fit(dataset, volumes, recipe, tmp_path / "a.pt").model.state_dict()
     save = loop.save_checkpoint
 
     def save_and_die(*arguments):
@@ -115,15 +112,17 @@ def test_an_interrupted_run_ends_where_an_unbroken_one_does(rendered, tmp_path, 
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(loop, "save_checkpoint", save_and_die)
-        loop.fit(dataset, volumes, recipe, tmp_path / "b.pt", QUIET)
-    resumed = loop.fit(dataset, volumes, recipe, tmp_path / "b.pt", QUIET).state_dict()
+        loop.fit(dataset, volumes, recipe, tmp_path / "b.pt")
+    resumed = loop.fit(dataset, volumes, recipe, tmp_path / "b.pt").model.state_dict()
     assert all(torch.equal(unbroken[name], resumed[name]) for name in unbroken)
 
-    torch.save({"version": 2}, tmp_path / "newer.pt")
+    torch.save({"version": 3}, tmp_path / "newer.pt")
     (tmp_path / "damaged.pt").write_text("oops")
-    for name, words in (("newer.pt", "upgrade"), ("damaged.pt", "delete it")):
+    content = (tmp_path / "a.pt").read_bytes()
+    (tmp_path / "dented.pt").write_bytes(content[:90_000] + bytes(4096) + content[94_096:])
+    for name, words in ("newer.pt", "upgrade"), ("damaged.pt", "delete"), ("dented.pt", "delete"):
         with pytest.raises(CheckpointError, match=words):
-            loop.fit(dataset, volumes, recipe, tmp_path / name, QUIET)
+            loop.fit(dataset, volumes, recipe, tmp_path / name)
 
 
 @pytest.mark.slow
@@ -133,12 +132,13 @@ def test_the_paper_recipe_runs_from_viewpoints_alone(rendered, tmp_path):
     kept = [[*cells[:2], *cells[3:9]] for cells in lines[:1] + lines[1::6]]
     (tmp_path / "photos").symlink_to(rendered / "photos")
     (tmp_path / "few.csv").write_text("\n".join(map(",".join, kept)))
-    recipe = load_recipe(
-        "paper", [*SMALL, RESNET18, "epochs=1", "framing.height=32", "framing.width=64"]
+    changes = [*SMALL, RESNET18, "epochs=1", "framing.height=32", "framing.width=64"]
+    model = cave_training.train(
+        tmp_path / "few.csv", tmp_path / "out", recipe="paper", set=changes, work=tmp_path
     )
-    manifest = pipeline.run(tmp_path / "few.csv", tmp_path / "out", recipe, QUIET, tmp_path)
-    model = cave.load(tmp_path / "out")
-    assert manifest.backbone is None and not len(model.bundle.head.concepts(BACKGROUND))
+    assert model.bundle.manifest.backbone is None and not len(
+        model.bundle.head.concepts(BACKGROUND)
+    )
     answer = model.explain(rendered / "photos/car0.png")
     assert sum(answer.logits.values()) > 0.5 and answer.conservation.error < 1e-3
     assert "no background photos" in (tmp_path / "out/MODEL_CARD.md").read_text("utf-8")
@@ -219,19 +219,78 @@ def test_single_stages_start_from_a_bundle(trained, rendered, tmp_path):
     assert_one_line_error(command("cave-train", *arguments, "epochs=4"), "settled in training")
 
 
-def test_a_checkpoint_from_when_quick_was_the_default_is_pointed_out(rendered, tmp_path, capsys):
-    dataset = read_dataset(rendered)
-    pipeline.checkpoint_path(tmp_path, dataset, load_recipe("quick", ["epochs=7"])).touch()
-    pipeline._point_to_earlier_runs(tmp_path, dataset, load_recipe("dino", ["epochs=7"]), QUIET)
-    assert "use --recipe quick," in " ".join(capsys.readouterr().err.split())
+def test_a_checkpoint_from_when_quick_was_the_default_is_pointed_out(rendered, tmp_path):
+    dataset, changes = read_dataset(rendered), {"epochs": 7}
+    compat.released_checkpoint(tmp_path, dataset, load_recipe("quick", changes)).touch()
+    with reporting((said := []).append):
+        compat.point_to_earlier_runs(
+            tmp_path, dataset, load_recipe("dino", changes), changes, validated
+        )
+    assert "use --recipe quick," in str(said)
 
 
 def test_classes_that_differ_from_the_models_are_named(rendered):
-    own, recipe = read_dataset(rendered).classes, load_recipe("quick")
+    own = read_dataset(rendered).classes
     for classes, words in (
         (own[1:], re.escape(f"only the data has {own[0]}")),
         ([*own, "zebra"], "only the model has zebra"),
-        (own[::-1], "edit --add"),
     ):
         with pytest.raises(cave.CaveError, match=words):
-            prepare(rendered, recipe, QUIET, volumes=dict.fromkeys(classes))
+            read_for_training(Source(rendered), "", classes)
+
+
+def test_a_checkpoint_is_named_by_the_contents_of_all_that_it_learns_from(
+    rendered, tiny_backbone, tmp_path
+):
+    data, backbone = (
+        shutil.copytree(rendered, tmp_path / "d"),
+        shutil.copytree(tiny_backbone, tmp_path / "b"),
+    )
+    mask = np.array(Image.open(data / "photos/car0.parts.png")) > 0
+    Image.fromarray(mask).save(data / "door.png")
+    (data / "parts.csv").write_text("image,class,part,mask\nphotos/car0.png,car,door,door.png\n")
+
+    def name(*changes):
+        recipe = load_recipe(
+            "dino", [f"backbone={backbone}", f"meshes.flask={data}/seat.ply", *changes]
+        )
+        return checkpoint_path(tmp_path, learner_for(recipe).prepare(Source(data)), recipe)
+
+    names = [name()]
+    assert name("terms=MIT", f"backbone={tiny_backbone}") == names[0]
+    mask[tuple(np.argwhere(mask).mean(axis=0).astype(int))] ^= True  # its box stays the same
+    Image.fromarray(mask).save(data / "door.png")
+    names.append(name())
+    trimesh.creation.box().export(data / "seat.ply")
+    names.append(name())
+    write_tiny_dinov2(backbone, depth=3)
+    assert len({*names, name()}) == 4
+
+
+def test_estimates_are_kept_by_the_estimators_contents(tmp_path):
+    folder, dataset = (
+        shutil.copytree(FIXTURES / "released-2/volumes", tmp_path / "m"),
+        read_dataset(FIXTURES / "released-2/data"),
+    )
+    first, _ = (kept_estimates(dataset, str(folder), tmp_path / "w") for _ in "ab")
+    bundle = Bundle(folder)
+    turned = {name: v._replace(features=v.features[::-1]) for name, v in bundle.volumes.items()}
+    volumes = {"volumes.safetensors": head_files(bundle.head, turned)["volumes.safetensors"]}
+    rewrite(bundle, folder, volumes, force=True)
+    assert kept_estimates(dataset, str(folder), tmp_path / "w") != first
+    assert len(list((tmp_path / "w").iterdir())) == 2
+
+
+@pytest.mark.slow
+def test_workers_that_are_spawned_draw_the_same_views(
+    rendered, tiny_backbone, tmp_path, monkeypatch
+):
+    changes = [*SMALL, f"backbone={tiny_backbone}", "framing.size=98", "cached_views=0", "epochs=1"]
+    recipe = load_recipe("dino", changes)
+    alone = trained_model(rendered, recipe, tmp_path / "a").state_dict()
+    monkeypatch.setattr(feeding, "workers", lambda device: 1)
+    monkeypatch.setattr(
+        feeding, "DataLoader", partial(feeding.DataLoader, multiprocessing_context="spawn")
+    )
+    spawned = trained_model(rendered, recipe, tmp_path / "b").state_dict()
+    torch.testing.assert_close(spawned["banks.field"], alone["banks.field"], atol=0.02, rtol=0)

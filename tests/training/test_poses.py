@@ -7,23 +7,22 @@ from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file
 
 import cave
+import cave_training
 from cave.extractor.network import network_input
 from cave.geometry.camera import BoxCamera, Pose
 from cave.photos.box import Box
-from cave.terminal import progress_bars
-from cave_training import pipeline
 from cave_training.data.geometry.meshes import flat_mesh
 from cave_training.data.geometry.poses.estimators import estimate
 from cave_training.data.geometry.poses.orient_anything import OrientAnything, square
 from cave_training.data.reader import read_dataset
+from cave_training.data.source import Source
 from cave_training.errors import EstimatorError
 from cave_training.export.atlas.phrases import places
-from cave_training.recipes import load_recipe
+from cave_training.learners.registry import load_recipe
 from tests.support.photos import TINY
 from tests.support.rendered import write_csv
 from tests.support.servers import assert_one_line_error, command, serving
-
-QUIET = progress_bars(show=False)
+from tests.support.training import learner_for
 
 
 def checkpoint(path, outputs, peaks):
@@ -44,7 +43,7 @@ def checkpoint(path, outputs, peaks):
 @pytest.mark.parametrize(("outputs", "theta"), [(722, 10), (902, -80)])
 def test_orient_anything_reads_both_heads(rendered, tmp_path, outputs, theta):
     checkpoint(tmp_path / "w.pt", outputs, [300, 360 + 110, 540 + 100, outputs - 2])
-    found = estimate(read_dataset(rendered).objects[:2], str(tmp_path / "w.pt"), QUIET)
+    found = estimate(read_dataset(rendered).objects[:2], str(tmp_path / "w.pt"))
     assert list(found.values()) == [(Pose(300, 20, theta), pytest.approx(1))] * 2
 
 
@@ -95,12 +94,15 @@ def test_a_model_fills_in_viewpoints_that_a_person_can_then_correct(trained, ren
 
     rows[0]["azimuth"] = "123"
     write_csv(out, rows)
-    material = pipeline.prepare(tmp_path / "in.csv", load_recipe(), QUIET, tmp_path, str(out))
-    assert material.dataset.objects[0].camera.pose.azimuth == 123
-    assert material.recipe.poses == "estimated"
+    data = learner_for(load_recipe("quick"), tmp_path, estimator=str(out)).prepare(
+        Source(tmp_path / "in.csv")
+    )
+    assert data.dataset.objects[0].camera.pose.azimuth == 123
+    assert data.facts["poses"] == "estimated"
     ignoring = load_recipe("quick", ["poses=estimated"])
     first, again = (
-        pipeline.prepare(rendered, ignoring, QUIET, tmp_path, str(trained)) for _ in "ab"
+        learner_for(ignoring, tmp_path, estimator=str(trained)).prepare(Source(rendered))
+        for _ in "ab"
     )
     assert first.dataset == again.dataset
     assert all(
@@ -116,7 +118,7 @@ def test_an_estimator_that_cannot_run_stops_the_run_and_offers_none(folders, tmp
     result = command("cave-train", "run", folders, *where, **offline)
     assert_one_line_error(result, "Orient-Anything", "--poses none")
     with pytest.raises(EstimatorError, match=r"no class 'bottle'.*--poses none"):
-        pipeline.run(folders, tmp_path / "m", load_recipe(), QUIET, tmp_path, estimator=str(TINY))
+        cave_training.train(folders, tmp_path / "m", work=tmp_path, estimator=TINY)
     assert not list(tmp_path.rglob("*.pt"))
 
 

@@ -7,12 +7,13 @@ from unittest.mock import Mock
 
 import pytest
 import torch
-from rich.progress import Progress
 from torch.nn.functional import cross_entropy, normalize
 
 import cave
 from cave.bundle.reading import Bundle
-from cave.terminal import progress_bars
+from cave.progress import reporting
+from cave_training import evaluate
+from cave_training.baselines.options import RivalOptions as Options
 from cave_training.baselines.rivals.base import CachedViews
 from cave_training.baselines.rivals.lf_cbm import cubed_cosine
 from cave_training.baselines.rivals.method import load_rival
@@ -20,14 +21,11 @@ from cave_training.baselines.rivals.mgproto import WIDTH, MGProto
 from cave_training.baselines.rivals.phrases import distinct
 from cave_training.baselines.rivals.protopnet import ProtoPNet
 from cave_training.baselines.rivals.runner import accuracy, fit_rivals
-from cave_training.baselines.rivals.storage import RIVALS, Options, read_rival
+from cave_training.baselines.rivals.storage import RIVALS, read_rival
 from cave_training.baselines.rivals.tesnet import TesNet
 from cave_training.data.source import Source
-from cave_training.evaluation import options as evaluation
-from cave_training.evaluation.runner import evaluate
 from tests.support.servers import assert_one_line_error, command
 
-QUIET = progress_bars(show=False)
 CLASSES, CELLS, CHANNELS = 3, 9, 16
 
 
@@ -153,10 +151,15 @@ def test_the_command_searches_stores_and_is_measured(trained, rendered, tmp_path
     assert_one_line_error(parent, f"such as {tmp_path / 'pip-net'}")
 
     measure = "accuracy", "localisation", "consistency", "faithfulness", "pose"
-    wanted = evaluation.Options(measure=measure, sample=2, levels=(), masking=("input", "colour"))
-    rival = load_rival(tmp_path / "tesnet", Bundle(trained), tmp_path / "work")
-    out = tmp_path / "report"
-    report = evaluate(Bundle(trained), Source(rendered), out, wanted, QUIET, rival=rival)
+    out, options = tmp_path / "report", {"sample": 2, "levels": (), "masking": ("input", "colour")}
+    report = evaluate(
+        trained,
+        rendered,
+        measure=measure,
+        method=tmp_path / "tesnet",
+        work=tmp_path / "work",
+        **options,
+    )
     assert report.options["method"] == "tesnet" and "pose" in report.skipped
     assert report.figures["accuracy.boxed"].low > 1 / 3
     assert report.figures["coverage.mask"].low < report.figures["coverage.mask"].high
@@ -171,7 +174,7 @@ def test_the_command_searches_stores_and_is_measured(trained, rendered, tmp_path
     with pytest.raises(cave.OptionError, match="upgrade"):
         read_rival(tmp_path / "tesnet")
     with pytest.raises(cave.OptionError, match="give some of protopnet"):
-        next(fit_rivals(Bundle(trained), Source(rendered), out, ["protopet"], Options(), QUIET))
+        next(fit_rivals(Bundle(trained), Source(rendered), out, ["protopet"], Options()))
 
 
 @pytest.mark.slow
@@ -182,7 +185,7 @@ def test_lf_cbm_warns_that_its_own_phrases_are_for_other_classes(
         "cave_training.baselines.rivals.runner.Phrasebook", Mock(side_effect=InterruptedError)
     )
     for phrases in None, tmp_path / "mine.txt":
-        progress, given = Progress(), (Bundle(trained), Source(rendered), tmp_path, ["lf-cbm"])
-        with progress.console.capture() as printed, pytest.raises(InterruptedError):
-            next(fit_rivals(*given, Options(), progress, phrases, tmp_path))
-        assert ("--phrases" in printed.get()) == (phrases is None)
+        said, given = [], (Bundle(trained), Source(rendered), tmp_path, ["lf-cbm"])
+        with reporting(said.append), pytest.raises(InterruptedError):
+            next(fit_rivals(*given, Options(), phrases, tmp_path))
+        assert ("--phrases" in str(said)) == (phrases is None)

@@ -1,26 +1,108 @@
-"""The `cave-train` command."""
+"""The `cave-train` command. Each of its commands is a call, with that call's keywords as flags."""
 
-from cave.terminal import new_app, run_app
-from cave_training.commands import building, discovering, evaluating, mending, preparing, rivalling
+import inspect
+import os
+from collections.abc import Callable
+from copy import copy
+from inspect import Parameter
+from typing import Annotated, Any, get_args
 
+from pydantic import PositiveInt
+from typer.models import OptionInfo
+
+from cave import CaveError, Model
+from cave.terminal import complain, new_app, printable, run_app
+from cave_training import api, stages
+from cave_training.arguments import Typed, help_of
+
+Given = dict[str, Any]
 app = new_app("Train and evaluate CAVE models.")
-for _command in (
-    preparing.check,
-    preparing.poses,
-    building.run,
-    building.fit,
-    building.concepts,
-    building.atlas,
-    building.import_novum,
-    discovering.discover,
-    rivalling.rivals,
-    evaluating.evaluate,
-    evaluating.table,
-    mending.audit,
-    mending.edit,
-    mending.compare,
-):
-    app.command()(_command)
+
+
+def _add(
+    name: str,
+    call: Callable[..., Any],
+    show: Callable[[Any, Given], int | None] | None = None,
+    failure: int = 1,
+) -> None:
+    """`show` prints the call's result, and gives the exit status. An error's is `failure`."""
+
+    def command(**given: Any) -> int | None:
+        try:
+            # Of several processes, only the first speaks.
+            result = call(**given, progress=os.environ.get("RANK", "0") == "0")
+        except CaveError as error:
+            complain(str(error))
+            return failure
+        return show(result, given) if show else result
+
+    flags = [
+        _flag(each)
+        for each in inspect.signature(call).parameters.values()
+        if help_of(each.annotation)
+    ]
+    command.__signature__ = inspect.Signature(flags)  # type: ignore[attr-defined]
+    app.command(name, help=(call.__doc__ or "").partition("\n")[0])(command)
+
+
+def _flag(parameter: Parameter) -> Parameter:
+    (kind, *notes), info = get_args(parameter.annotation), copy(help_of(parameter.annotation))
+    kind = next((each.kind for each in reversed(notes) if isinstance(each, Typed)), kind)
+    kind = int | None if kind == PositiveInt | None else kind
+    default = parameter.default
+    if isinstance(default, tuple):
+        default = ",".join(map(str, default)) if kind is str else None
+    if parameter.name == "out" and default is None:  # a command has nowhere else to put its result
+        default = Parameter.empty
+    if isinstance(info, OptionInfo):  # in an annotation, typer reads the first word as the flag
+        info.default = "--" + parameter.name.removeprefix("as_").replace("_", "-")
+    return Parameter(
+        parameter.name, Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[kind, info]
+    )
+
+
+def _bundle(model: Model | None, given: Given) -> None:
+    from cave_training.evaluation.findings import figure_lines
+
+    if model:
+        for line in figure_lines(model.bundle.manifest.figures):
+            print(line)
+        print(printable(f"Wrote {given['out']}. Serve it with: cave serve --model {given['out']}"))
+
+
+def _edited(model: Model, given: Given) -> None:
+    earlier = api.bundle_of(given["model"]).manifest.edits
+    for line in model.bundle.manifest.edits[len(earlier) :]:
+        print(printable(line))
+    if not given["data"]:
+        print(
+            "The old figures were removed, and the threshold is unchecked: --data does both anew."
+        )
+    _bundle(model, given)
+
+
+def _page(name: str) -> Callable[[Any, Given], int]:
+    def show(result: Any, given: Given) -> int:
+        print(result, printable(f"Wrote {given['out'] / name}"), sep="\n")
+        return int(getattr(result, "verdict", "") == "worse")
+
+    return show
+
+
+_add("check", stages.check)
+_add("poses", stages.poses)
+_add("run", api.train, _bundle)
+_add("fit", stages.fit)
+_add("concepts", stages.concepts, _bundle)
+_add("atlas", stages.atlas, _bundle)
+_add("import-novum", stages.import_novum, _bundle)
+_add("discover", stages.discover)
+_add("rivals", stages.rivals)
+_add("evaluate", api.evaluate, _page("report.html"))
+_add("table", stages.table)
+_add("audit", api.audit, _page("audit.html"))
+_add("edit", api.edit, _edited)
+_add("compare", api.compare, _page("compare.html"), failure=2)
 
 
 def main() -> None:

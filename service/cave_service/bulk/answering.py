@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from cave import CaveError, Classification, DeviceError, Explanation, Model
-from cave.classifier import in_order
+from cave.options import in_order
 from cave.outputs.guard import write_file
 from cave.pictures.encoding import picture_file
 from cave.terminal import printable

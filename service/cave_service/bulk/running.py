@@ -10,8 +10,9 @@ from typing import Any
 from cave import Model
 from cave.outputs.guard import write_file
 from cave.outputs.seal import BLANK
+from cave.progress import reporting, track
 from cave.tables import inert
-from cave.terminal import complain, progress_bars
+from cave.terminal import complain
 from cave_service.bulk.answering import Outcome, Task
 from cave_service.bulk.jobs import Job
 from cave_service.bulk.journal import Journal
@@ -38,8 +39,8 @@ def run_jobs(
     if len(left) < len(jobs):
         print(f"Going on after {len(jobs) - len(left)} of {len(jobs)} photos.", file=sys.stderr)
     fresh, rows, failed = answer(left), [], False
-    with progress_bars(show=len(jobs) > 1) as progress:
-        for job, place in zip(progress.track(jobs, description="Photos"), places, strict=True):
+    with reporting(len(jobs) > 1):
+        for job, place in zip(track(jobs, "Photos"), places, strict=True):
             outcome = journal.read(place) if journal and place is not None else next(fresh)
             if "error" in outcome.row:
                 failed = True

@@ -8,9 +8,9 @@ from pydantic import Field, FiniteFloat, ValidationError
 
 from cave import options
 from cave.errors import OptionError, describe, quoted
-from cave.options import about, adapter, names_in
 from cave.pictures.encoding import HeatmapEncoding
 from cave.pictures.render import AZIMUTH, ELEVATION, SIZE
+from cave.schema import about, adapter, names_in
 from cave_service.cache.renders import MeshFormat
 from cave_service.web.intake import Pairs
 

@@ -8,7 +8,7 @@ from cave.bundle.atlas import ConceptFacts, MeasuredOn
 from cave.bundle.manifest import Poses
 from cave.extractor.network import Precision
 from cave.head.matching import Payment
-from cave.options import adapter
+from cave.schema import adapter
 from cave_service.problems import PROBLEM_JSON
 
 

@@ -16,6 +16,7 @@ from cave import CaveError, Classification, DeviceError, Explanation, Model
 from cave import options as library
 from cave.model import LARGE
 from cave.photos.decoding import pixel_count
+from cave.schema import names_in
 from cave_service.problems import Problem
 from cave_service.state import Service
 from cave_service.web import intake
@@ -104,7 +105,7 @@ class Work:
 
     def _answer(self, call: str, kind: type, image: bytes) -> Any:
         metrics, options = self.service.metrics, self.options
-        arguments = {name: getattr(options, name) for name in library.names_in(kind)}
+        arguments = {name: getattr(options, name) for name in names_in(kind)}
         try:
             answer = getattr(self.model, call)(image, **arguments)
         except DeviceError:

@@ -1,12 +1,14 @@
 """What training needs of a network, whatever its backbone."""
 
+import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
 
 import numpy as np
 from torch import Tensor, nn
 
-from cave.arrays import Weights
+from cave.arrays import Floats, Weights
 from cave.bundle.backbone import HubWeights
 from cave.bundle.manifest import WEIGHTS
 from cave.bundle.network import StoredNetwork
@@ -19,10 +21,16 @@ PREFIX = "backbone."
 
 # A backbone's activations, each (B, C, h, w). A plain classifier pools the last.
 Taps = tuple[Tensor, ...]
+Layer = tuple[Floats, Floats]  # weight (outputs, inputs) and bias
+State = Mapping[str, Tensor]
+Config = Mapping[str, Any]
 
 
 class PatchBackbone(nn.Module, ABC):
     """A backbone that reads patches, and so can leave some out altogether."""
+
+    patch: int  # canvas pixels along a patch's side
+    taps: list[int]  # it gives the patches after this many blocks, side by side
 
     @abstractmethod
     def forward(self, image: Tensor, shown: Tensor | None = None) -> Taps:
@@ -37,7 +45,26 @@ class TorchNetwork(nn.Module, ABC):
     stride: int  # canvas pixels to a cell
     pooled: int  # the channels of the last tap
     hub: HubWeights | None = None  # where the backbone came from, if from the hub
-    checksum = ""  # of the file that the backbone came from
+    exported = False  # whether the served graph is torch's own, and so needs no check
+
+    @classmethod
+    @abstractmethod
+    def pretrained(cls, state: State, config: Config, decoder: str, dropout: float) -> Self:
+        """From the hub's two files, with a new decoder. A ValueError says why it cannot be."""
+
+    @classmethod
+    @abstractmethod
+    def rebuilt(cls, state: State, architecture: Config) -> Self:
+        """From a bundle's weights."""
+
+    @property
+    def identity(self) -> str:
+        """A hash of all that decides the backbone's activations."""
+        digest = hashlib.sha256(repr(self.backbone).encode())
+        for name, values in self.backbone.state_dict().items():
+            if values.is_floating_point():
+                digest.update(name.encode() + values.cpu().numpy().tobytes())
+        return digest.hexdigest()
 
     def forward(self, image: Tensor) -> Tensor:
         return self.decoder(*self.backbone(image))
@@ -70,6 +97,20 @@ class TorchNetwork(nn.Module, ABC):
             kernels = {n for n, w in own.items() if n.endswith(".weight") and w.ndim > 1}
             own = {name: w.astype(np.float16) if name in kernels else w for name, w in own.items()}
         return StoredNetwork(bare.architecture, hub, bare.files | {WEIGHTS: tensor_file(own)})
+
+
+class PatchNetwork(TorchNetwork):
+    """Its decoder is a perceptron of each patch, so one can be computed, and not trained."""
+
+    backbone: PatchBackbone
+
+    @abstractmethod
+    def set_decoder(self, layers: Sequence[Layer]) -> None:
+        """There is a ReLU between each two."""
+
+    @abstractmethod
+    def decode_patches(self, tokens: Floats) -> Floats:
+        """The features (n, C) of patches (n, channels), before cells are blended from them."""
 
 
 def under(state: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import torch
 from safetensors.numpy import load_file
@@ -15,11 +15,21 @@ from torch.nn import functional
 from transformers import Dinov2Config, Dinov2Model
 from transformers.utils import logging
 
-from cave.arrays import Weights
+from cave.arrays import Floats, Weights
 from cave.bundle.network import StoredNetwork
-from cave.extractor.transformer import FAMILY, POSITIONS, RAISED, Architecture
+from cave.extractor.transformer import POSITIONS, RAISED, Architecture
 from cave.photos.framing import Framing
-from cave_training.backbones.base import CHANNELS, PREFIX, PatchBackbone, Taps, TorchNetwork, under
+from cave_training.backbones.base import (
+    CHANNELS,
+    PREFIX,
+    Config,
+    Layer,
+    PatchBackbone,
+    PatchNetwork,
+    State,
+    Taps,
+    under,
+)
 from cave_training.backbones.devices import best_device, has_fast_bfloat16
 
 DECODERS = {"quick": [384], "paper": [1024, 512]}  # the hidden layers' widths
@@ -43,6 +53,9 @@ class Backbone(PatchBackbone):
         self.taps = sorted({max(1, depth * 3 // 4), depth})
         assert isinstance(self.config.patch_size, int)
         self.patch = self.config.patch_size
+
+    def extra_repr(self) -> str:
+        return repr((self.taps, [getattr(self.config, key) for key in sorted(SETTINGS)]))
 
     def forward(self, image: Tensor, shown: Tensor | None = None) -> Taps:
         tokens, grid = self.model.embeddings(image), [s // self.patch for s in image.shape[2:]]
@@ -83,7 +96,8 @@ class Decoder(nn.Module):
         return functional.interpolate(features, scale_factor=RAISED, mode="bilinear")
 
 
-class Dinov2Network(TorchNetwork):
+class Dinov2Network(PatchNetwork):
+    family = "dinov2"
     backbone: Backbone
     decoder: Decoder
 
@@ -105,18 +119,30 @@ class Dinov2Network(TorchNetwork):
         self.stride, self.pooled = self.backbone.patch // RAISED, 2 * width
 
     @classmethod
-    def rebuilt(cls, state: Mapping[str, Tensor], described: Mapping[str, Any]) -> "Dinov2Network":
-        """From a bundle's weights and architecture."""
-        network = cls(under(state, PREFIX), described["config"], described["decoder"])
-        network.backbone.taps = list(described["taps"])
-        network.load_decoder(under(state, "decoder."))
+    def pretrained(cls, state: State, config: Config, decoder: str, dropout: float) -> Self:
+        if "embeddings.cls_token" not in state:
+            raise ValueError("its weights are not those of a model without a head")
+        if config.get("patch_size", 14) % RAISED:
+            raise ValueError("its patches have an odd number of pixels along a side")
+        return cls(state, config, decoder, dropout)
+
+    @classmethod
+    def rebuilt(cls, state: State, architecture: Config) -> Self:
+        network = cls(under(state, PREFIX), architecture["config"], architecture["decoder"])
+        network.backbone.taps, own = list(architecture["taps"]), under(state, "decoder.layers.")
+        layers = [(own[f"{n}.weight"][..., 0, 0], own[f"{n}.bias"]) for n in range(0, len(own), 2)]
+        network.set_decoder([(weight.numpy(), bias.numpy()) for weight, bias in layers])
         return network
 
-    def load_decoder(self, state: Mapping[str, Tensor]) -> None:
-        """Of whatever widths, since one may be computed, or widened by an edit."""
-        shapes = [state[f"layers.{2 * n}.weight"].shape for n in range(len(state) // 2)]
-        self.decoder = Decoder([shapes[0][1], *(shape[0] for shape in shapes)], 0)
-        self.decoder.load_state_dict(state)
+    def set_decoder(self, layers: Sequence[Layer]) -> None:
+        self.decoder = Decoder([layers[0][0].shape[1], *(len(bias) for _, bias in layers)], 0)
+        for module, (weight, bias) in zip(self.decoder.layers[::2], layers, strict=True):
+            values = {"weight": weight[..., None, None], "bias": bias}
+            module.load_state_dict({name: torch.tensor(v) for name, v in values.items()})
+
+    @torch.no_grad()
+    def decode_patches(self, tokens: Floats) -> Floats:
+        return self.decoder.layers(torch.from_numpy(tokens).T[None, ..., None])[0, ..., 0].T.numpy()
 
     @property
     def last_relu(self) -> nn.Module:
@@ -154,7 +180,7 @@ class Dinov2Network(TorchNetwork):
             epsilon=config.layer_norm_eps,
             taps=tuple(self.backbone.taps),
         )
-        names = {"backbone": FAMILY, "decoder": self._kind, "config": self._settings}
+        names = {"backbone": self.family, "decoder": self._kind, "config": self._settings}
         return StoredNetwork(names | served.model_dump(mode="json"), None, {}), weights
 
 

@@ -4,7 +4,7 @@ import copy
 import re
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -13,9 +13,9 @@ from torch.nn.utils import fuse_conv_bn_eval
 from torchvision.models.resnet import BasicBlock, Bottleneck, ResNet
 
 from cave.arrays import Weights
-from cave.bundle.manifest import GRAPH
 from cave.bundle.network import StoredNetwork
-from cave_training.backbones.base import CHANNELS, PREFIX, Taps, TorchNetwork, under
+from cave.extractor.convolutional import GRAPH
+from cave_training.backbones.base import CHANNELS, PREFIX, Config, State, Taps, TorchNetwork, under
 from cave_training.backbones.onnx_export import export
 
 AnyModule = TypeVar("AnyModule", bound=nn.Module)
@@ -79,7 +79,7 @@ class Decoder(nn.Module):
 class ResNetNetwork(TorchNetwork):
     backbone: Backbone
     decoder: Decoder
-    stride = 8
+    stride, exported = 8, True
 
     def __init__(self, state: Mapping[str, Tensor], decoder: str, dropout: float = 0) -> None:
         """`state` is the backbone's, with torchvision's keys. Any classifier in it is left out."""
@@ -93,9 +93,12 @@ class ResNetNetwork(TorchNetwork):
         self.pooled = self.backbone.channels[-1]
 
     @classmethod
-    def rebuilt(cls, state: Mapping[str, Tensor], decoder: str) -> "ResNetNetwork":
-        """From a bundle's weights."""
-        network = cls(under(state, PREFIX), decoder)
+    def pretrained(cls, state: State, config: Config, decoder: str, dropout: float) -> Self:
+        return cls(state, decoder, dropout)
+
+    @classmethod
+    def rebuilt(cls, state: State, architecture: Config) -> Self:
+        network = cls(under(state, PREFIX), architecture["decoder"])
         network.decoder.load_state_dict(network.decoder.state_dict() | under(state, "decoder."))
         return network
 

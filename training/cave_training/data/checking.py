@@ -10,10 +10,9 @@ from cave.photos.decoding import Photo
 from cave.photos.framing import Framing
 from cave.pictures.lettering import FAINT_INK, write
 from cave_training.data.dataset import TEST, TRAIN, VAL, Dataset, Object, evenly
-from cave_training.data.geometry.volumes import make_volumes, place_cameras
+from cave_training.data.geometry.volumes import Shapes, class_volume, place_cameras
 from cave_training.data.masks import read_masks
 from cave_training.errors import DataError
-from cave_training.recipes import Recipe
 
 TILE, COLUMNS, MOST_CLASSES, HEADING = 200, 6, 40, 24
 FRONT, REAR = np.array([255, 140, 0]), np.array([0, 130, 255])
@@ -44,7 +43,7 @@ def mask_problems(dataset: Dataset) -> list[str]:
     return list(dict.fromkeys(problems))
 
 
-def contact_sheet(dataset: Dataset, recipe: Recipe) -> Image.Image:
+def contact_sheet(dataset: Dataset, recipe: Shapes | None) -> Image.Image:
     """A row for each class. A wrong convention shows as a volume that misses its object."""
     classes = dataset.classes[:MOST_CLASSES]
     sheet = Image.new("RGB", (COLUMNS * TILE, HEADING + len(classes) * (TILE + HEADING)), "white")
@@ -62,17 +61,16 @@ def contact_sheet(dataset: Dataset, recipe: Recipe) -> Image.Image:
 
 
 def _with_volume(
-    dataset: Dataset, objects: list[Object], recipe: Recipe
+    dataset: Dataset, objects: list[Object], recipe: Shapes | None
 ) -> tuple[list[Object], Volume | None]:
-    if not objects[0].pose or recipe.poses == "none":
+    if not objects[0].pose or not recipe or recipe.poses == "none":
         return objects, None
     name = objects[0].label
     # A set that is only for testing has volumes too.
     own = replace(
         dataset, objects=tuple(replace(o, scene=replace(o.scene, split=TRAIN)) for o in objects)
     )
-    extents = {name: recipe.extents[name]} if name in recipe.extents else {}
-    (volume,) = make_volumes(own, recipe.model_copy(update={"extents": extents, "meshes": {}}))
+    volume = class_volume(name, own, recipe)
     return list(place_cameras(own, {name: volume}).objects), volume
 
 

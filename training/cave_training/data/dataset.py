@@ -84,6 +84,7 @@ class Dataset:
     layout: str = "CSV"
     notes: tuple[str, ...] = ()  # what reading left out or assumed
     files: frozenset[Path] = frozenset()  # all that was read, which no command may write over
+    order: tuple[str, ...] = ()  # of the classes, if they are a model's
 
     @property
     def cad(self) -> Path:
@@ -91,7 +92,7 @@ class Dataset:
 
     @cached_property
     def classes(self) -> list[str]:
-        return sorted({item.label for item in self.objects})
+        return list(self.order) or sorted({item.label for item in self.objects})
 
     @cached_property
     def by_photo(self) -> dict[Path, list[Object]]:
@@ -141,6 +142,11 @@ class Dataset:
             chosen.update(sorted(photos, key=rank)[:count])
         return self.moved(lambda scene: split if scene.sha256 in chosen else scene.split)
 
+    def for_training(self, held_out: float, seed: int) -> "Dataset":
+        """With photos to calibrate on, and with some to measure on if it has none."""
+        dataset = self if self.objects_in(VAL) else self.set_aside(VAL_SHARE, VAL, seed)
+        return dataset.set_aside(held_out, HELD_OUT, seed) if held_out else dataset
+
     def moved(self, split_of: Callable[[Scene], str]) -> "Dataset":
         def moved(scene: Scene) -> Scene:
             return replace(scene, split=split_of(scene))
@@ -159,11 +165,6 @@ class Dataset:
         ]
         rest = [(scene.sha256, scene.split) for scene in self.backgrounds]
         return hashlib.sha256(repr((facts, rest, list(self.ignored.values()))).encode()).hexdigest()
-
-    def parts_fingerprint(self) -> str:
-        """Apart, so that a run which reads no parts is not started again when they change."""
-        facts = [([(p.name, p.box, p.value) for p in o.parts], o.keypoints) for o in self.objects]
-        return hashlib.sha256(repr(facts).encode()).hexdigest()
 
 
 def evenly(objects: list[Object], most: int) -> list[Object]:

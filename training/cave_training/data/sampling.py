@@ -12,9 +12,8 @@ from cave_training.data.geometry.volumes import place_cameras
 
 def align(dataset: Dataset, bundle: Bundle) -> Dataset:
     """Spell the classes as the model does, and give posed objects their cameras."""
-    classes = bundle.manifest.classes
-    volumes = dict(zip(classes, bundle.volumes, strict=True))
-    return place_cameras(respelt(dataset, classes), volumes)
+    shapes = {name: volume.shape for name, volume in bundle.volumes.items()}
+    return place_cameras(respelt(dataset, bundle.manifest.classes), shapes)
 
 
 def respelt(dataset: Dataset, classes: Sequence[str]) -> Dataset:

@@ -1,8 +1,12 @@
-"""Where the data is, and how to read it."""
+"""Where the data is, and how to read it. Each call's keywords and flags follow from this."""
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
+
+from typer import Option
+
+from cave_training.arguments import Flag, Several
 
 Layout = Literal["coco", "yolo", "voc", "csv", "folders", "leaves"]
 
@@ -10,11 +14,23 @@ Layout = Literal["coco", "yolo", "voc", "csv", "folders", "leaves"]
 @dataclass(frozen=True)
 class Source:
     path: Path
-    subset: str | None = None
-    pascal3d: Path | None = None  # where an occluded set's viewpoints come from
-    skip_bad: bool = False
-    layout: Layout | None = None  # by default, it is recognised
-    backgrounds: tuple[Path, ...] = ()  # folders of photos with none of the classes
+    subset: Annotated[
+        str | None, Option(help="Read only this part, such as Pascal3D+'s imagenet.")
+    ] = None
+    pascal3d: Annotated[
+        Path | None, Option(help="Pascal3D+'s root, for an occluded set's viewpoints.")
+    ] = None
+    skip_bad: Annotated[Flag, Option(help="List bad rows and photos, and go on without them.")] = (
+        False
+    )
+    layout: Annotated[
+        Layout | None,
+        Option(help="Read DATA only this way. With leaves, the innermost folders are the classes."),
+    ] = None
+    background: Annotated[
+        Several[Path],
+        Option(metavar="DIR", help="More photos with none of the classes. It may be given again."),
+    ] = ()
     scoring: bool = False  # whether those with no split are to be scored, and not learnt from
 
     def flags(self) -> list[str]:

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 from safetensors.numpy import load
 
-from cave.bundle.files import Files
-from cave.bundle.manifest import PHOTOS
+from cave.bundle.manifest import PHOTOS, Files
 from cave.bundle.writing import tensor_file
-from cave_training.data.dataset import HELD_OUT, TRAIN, VAL, VAL_SHARE, Dataset, Scene
+from cave_training import compat
+from cave_training.data.dataset import HELD_OUT, TRAIN, VAL, Dataset, Scene
 
 KEPT = 8  # bytes of each photo's SHA-256
 
@@ -23,17 +23,13 @@ class TrainingPhotos:
 
     @classmethod
     def by(cls, bundle: Files, dataset: Dataset | None = None) -> "TrainingPhotos | None":
-        """A bundle from the first release has no list, but knows its very data by a fingerprint."""
+        """None if the bundle has no list, and `dataset` cannot stand in for one."""
         manifest = bundle.manifest
         if PHOTOS in manifest.files:
             stored = load(bundle.read(PHOTOS))
             return cls({row.tobytes(): split for split, rows in stored.items() for row in rows})
-        if dataset is None or manifest.data.get("fingerprint") != dataset.fingerprint()[:16]:
-            return None
-        seed = manifest.recipe["seed"]
-        if not dataset.objects_in(VAL):
-            dataset = dataset.set_aside(VAL_SHARE, VAL, seed)
-        return cls.of(dataset.set_aside(manifest.recipe["held_out"], HELD_OUT, seed))
+        split = dataset and compat.as_split_by(manifest, dataset)
+        return cls.of(split) if split else None
 
     def __contains__(self, scene: Scene) -> bool:
         return _key(scene) in self.splits
@@ -45,6 +41,10 @@ class TrainingPhotos:
             self.splits | {k: s for k, s in later.items() if self.splits.get(k) != TRAIN}
         )
 
+    def restore(self, dataset: Dataset) -> Dataset:
+        """With each photo that it knows in the split that it was in."""
+        return dataset.moved(lambda scene: self.splits.get(_key(scene), scene.split))
+
     def resplit(self, dataset: Dataset) -> Dataset:
         """The data as this model must use it: what is new to it calibrates or measures it."""
         has_val = any(o.scene.split == VAL and o.scene not in self for o in dataset.objects)
@@ -52,9 +52,7 @@ class TrainingPhotos:
             calibrated = any(self.splits.get(_key(o.scene)) == HELD_OUT for o in dataset.objects)
             halved = dataset.set_aside(0.5, VAL, seed=0)
             dataset = dataset.moved(lambda scene: VAL) if calibrated else halved
-        return dataset.moved(
-            lambda s: self.splits.get(_key(s), HELD_OUT if s.split == TRAIN else s.split)
-        )
+        return self.restore(dataset.moved(lambda s: HELD_OUT if s.split == TRAIN else s.split))
 
     def files(self) -> dict[str, bytes]:
         lists = {

@@ -1,17 +1,20 @@
-"""`cave-train audit`: a page of the concepts that look like shortcuts, and of doubtful photos."""
+"""Find the concepts that look like shortcuts, and the doubtful photos."""
 
 import shlex
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from PIL import Image
-from rich.progress import Progress
+from pydantic import BaseModel, Field
 from scipy.stats import median_abs_deviation
 
 from cave.bundle.reading import Bundle
 from cave.photos.decoding import Photo
 from cave.pictures.encoding import data_uri
+from cave.progress import track
+from cave.terminal import printable
 from cave_training.data import sampling
 from cave_training.data.dataset import HELD_OUT, TRAIN, VAL, Dataset, Object
 from cave_training.data.reader import read_dataset, short_name
@@ -22,20 +25,49 @@ from cave_training.editing.suspects import LEAST_PHOTOS, likeness, suspicion
 from cave_training.editing.usage import Observations, Usage, observe
 from cave_training.errors import DataError
 from cave_training.folders import page_folder
-from cave_training.pages import render
+from cave_training.pages import Result, render
 
-AUDIT_VERSION = 1
+SHOWN = 5  # suspects, in text
 MOST_SUSPECTS, MOST_SHOWN = 40, 30  # the second, of each kind of doubtful photo
 PATCHES = 6, 3  # for a suspect, and for any other concept
 THUMBNAIL = 140
 
 
-def audit(
-    bundle: Bundle, data: Source, out: Path, command: list[str], progress: Progress
-) -> dict[str, Any]:
+class Suspect(BaseModel):
+    id: str
+    class_: str = Field(alias="class")
+    name: str
+    reason: str
+    suspicion: float
+    share: float  # of its class's score
+    if_off: dict[str, int | float]
+    files: list[str]  # the photos that show it best
+
+
+class Audit(Result):
+    folder = partial(page_folder, name="audit")
+
+    version: Literal[1] = 1
+    model: dict[str, str]
+    data: str
+    objects: int
+    suspects: list[Suspect]  # the most suspect first
+    wrong_labels: list[dict[str, Any]]
+    duplicates: list[dict[str, Any]]
+    notes: list[str]
+
+    def __str__(self) -> str:
+        lines = [printable(f"{each.id}: {each.reason}") for each in self.suspects[:SHOWN]]
+        counts = len(self.suspects), len(self.wrong_labels), len(self.duplicates)
+        lines.append("Suspects: {}. Likely wrong labels: {}. Near-duplicates: {}.".format(*counts))
+        return "\n".join(lines)
+
+
+def audit(bundle: Bundle, data: Source, out: Path | None, command: list[str]) -> Audit:
     """`command` is the edit that the page offers, without its concepts."""
     dataset = read_dataset(data)
-    page_folder(out, "audit").check(True, dataset.files)
+    if out:
+        page_folder(out, "audit").check(True, dataset.files)
     seen_by_model, classes = TrainingPhotos.by(bundle, dataset), bundle.manifest.classes
     dataset = sampling.respelt(dataset, classes)
     if not (known := [item for item in dataset.objects if item.label in classes]):
@@ -47,18 +79,17 @@ def audit(
             dataset = seen_by_model.resplit(dataset)
         known = [item for item in dataset.objects if item.label in classes]
         studied = {item for item in known if item.scene.split in (TRAIN, HELD_OUT)}
-    seen = observe(bundle.start(), list(dataset.objects), studied, progress)
+    seen = observe(bundle.start(), list(dataset.objects), studied)
 
     concepts = _concepts(bundle, seen, dataset)
     suspects = sorted((c for c in concepts if c["reason"]), key=lambda c: -c["suspicion"])
     suspects = suspects[:MOST_SUSPECTS]
     doubts, twins = doubtful_labels(seen), near_duplicates(seen)
     found = {
-        "version": AUDIT_VERSION,
         "model": {"name": bundle.manifest.name, "version": bundle.manifest.version},
         "data": short_name(data.path),
         "objects": len(studied),
-        "suspects": [{k: v for k, v in each.items() if k != "usage"} for each in suspects],
+        "suspects": suspects,
         "wrong_labels": [_photo(d.item, dataset) | {"likelier": d.likelier} for d in doubts],
         "duplicates": [
             {"photos": [_photo(item, dataset) for item in pair], "likeness": round(alike, 3)}
@@ -66,7 +97,7 @@ def audit(
         ],
         "notes": list(dataset.notes),
     }
-    for each in progress.track(concepts, description="Cutting patches"):
+    for each in track(concepts, "Cutting patches"):
         each |= _pictures(each["usage"], PATCHES[not any(each is s for s in suspects)], dataset)
     page = render(
         "audit.html",
@@ -78,8 +109,7 @@ def audit(
         command=shlex.join(command),
         quote=shlex.quote,
     )
-    page_folder(out, "audit").write(found, {"audit.html": page})
-    return found
+    return Audit.model_validate(found).with_files(lambda: {"audit.html": page}, dataset.files)
 
 
 def _concepts(bundle: Bundle, seen: Observations, dataset: Dataset) -> list[dict[str, Any]]:

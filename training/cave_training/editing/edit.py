@@ -5,19 +5,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from rich.progress import Progress
-
 from cave.bundle import manifest as names
 from cave.bundle.manifest import FORMAT, Manifest
 from cave.bundle.names import with_renames
 from cave.bundle.reading import Bundle
 from cave.bundle.replacing import own_notes, sealed_card
 from cave.bundle.writing import atlas_files, head_files, known_files, tensor_file, write_bundle
-from cave.engine import Engine
 from cave.errors import OptionError
 from cave.pictures.render import RENDERER_VERSION
-from cave.terminal import printable
+from cave.progress import say
 from cave_training.data import sampling
 from cave_training.data.dataset import HELD_OUT, VAL, Dataset
 from cave_training.data.reader import read_dataset, short_name
@@ -30,6 +26,7 @@ from cave_training.export.atlas.painting import PaintedAtlas
 from cave_training.export.calibration import DOUBT, calibrate
 from cave_training.export.card import write_card
 from cave_training.export.figures import card_figures
+from cave_training.learners.registry import learner_of
 from cave_training.methods.cave import Cave
 
 INHERITED = "It was kept from before the last edit, and has not been checked since."
@@ -38,14 +35,14 @@ INHERITED = "It was kept from before the last edit, and has not been checked sin
 def edit(
     bundle: Bundle,
     out: Path,
-    progress: Progress,
     off: Sequence[str] = (),
     add: Sequence[Path] = (),
     drop: Sequence[str] = (),
     data: Source | None = None,
     force: bool = False,
-) -> Manifest:
+) -> None:
     old, edited = bundle.manifest, EditedModel.of(bundle)
+    learner = learner_of(old)
     for concept in off:
         edited = edited.switched_off(concept)
     dropped = {edited.label_of(name) for name in drop}
@@ -57,13 +54,13 @@ def edit(
     dataset = read_dataset(data) if data else None
     edited = replace(edited, seen=TrainingPhotos.by(bundle, dataset))
     for photos in new_classes:
-        edited = with_class(edited, photos, old, progress)
+        edited = with_class(edited, photos, learner)
 
-    facts = old.data | {"objects": {m.page.name: m.counts for m in edited.entries}}
+    facts = old.data | {"objects": {e.page.name: e.counts for e in edited.entries}}
     changes: dict[str, Any] = {"figures": {}, "usual": None, "data": facts}
     changes["threshold_basis"] = INHERITED
     if data and dataset:
-        edited, changes = _measured(edited, old, dataset, data, facts, progress)
+        edited, changes = _measured(edited, old, dataset, data, facts)
     manifest = old.model_copy(
         update=changes
         | {
@@ -75,11 +72,10 @@ def edit(
             "renderer": RENDERER_VERSION,
         }
     )
-    card = sealed_card(write_card(manifest)) + (own_notes(bundle.folder) or b"")
-    own = with_renames({m.page.name: m.page.names for m in edited.entries}, edited.renames)
-    known = known_files(Engine.start(old.framing, edited.network.read, edited.head, device="cpu"))
+    card = sealed_card(write_card(manifest, learner.describe())) + (own_notes(bundle.folder) or b"")
+    own = with_renames({e.page.name: e.page.names for e in edited.entries}, edited.renames)
+    known = known_files(edited.network.start(old.framing, edited.head, device="cpu"))
     write_bundle(out, manifest, _files(edited) | known, card, force, own)
-    return manifest
 
 
 def _measured(
@@ -88,13 +84,10 @@ def _measured(
     dataset: Dataset,
     data: Source,
     facts: dict[str, Any],
-    progress: Progress,
 ) -> tuple[EditedModel, dict[str, Any]]:
     """Calibrated and measured on photos that did not fit it."""
     if edited.seen is None:
-        progress.console.print(
-            printable(f"{old.name} has no list of its training photos, so all are taken as new.")
-        )
+        say(f"{old.name} has no list of its training photos, so all are taken as new.")
     classes = edited.head.classes
     dataset = (edited.seen or TrainingPhotos({})).resplit(sampling.respelt(dataset, classes))
     known = replace(dataset, objects=tuple(o for o in dataset.objects if o.label in classes))
@@ -103,11 +96,11 @@ def _measured(
             f"{data.path} has too few photos of the model's classes that it was not fitted on: "
             "give more, or leave out --data"
         )
-    engine = Engine.start(old.framing, edited.network.read, edited.head)
-    calibration, basis = calibrate(engine, known, progress, old.recipe.get("doubt", DOUBT))
+    engine = edited.network.start(old.framing, edited.head)
+    calibration, basis = calibrate(engine, known, old.recipe.get("doubt", DOUBT))
     head = replace(edited.head, calibration=calibration)
     cave = Cave(replace(engine, head=head), edited.baseline)
-    figures = card_figures(cave, dataset, PaintedAtlas([], [], []), progress)
+    figures = card_figures(cave, dataset, PaintedAtlas([], [], []))
     for name, counts in facts["objects"].items():
         facts["objects"][name] = counts | {
             s: len(known.objects_in(s, name)) for s in (HELD_OUT, VAL)
@@ -127,9 +120,9 @@ def _measured(
 
 
 def _files(edited: EditedModel) -> dict[str, bytes]:
-    pages, pictures, volumes, gaussians, visibility, _ = zip(*edited.entries, strict=True)
+    pages, pictures, *_ = zip(*edited.entries, strict=True)
     files = edited.network.files | (edited.seen.files() if edited.seen else {})
-    files |= head_files(edited.head, volumes, np.array(gaussians), np.array(visibility))
+    files |= head_files(edited.head, {e.page.name: e.volume for e in edited.entries if e.volume})
     if edited.baseline:
         files[names.BASELINE] = tensor_file(edited.baseline)
     for label, (page, own) in enumerate(zip(pages, pictures, strict=True)):

@@ -5,16 +5,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cave.arrays import Floats, Weights
+from cave.arrays import Weights
 from cave.bundle import manifest as names
 from cave.bundle.atlas import ClassAtlas
 from cave.bundle.names import read_renames
 from cave.bundle.network import StoredNetwork
 from cave.bundle.reading import Bundle
+from cave.compat import still_current
 from cave.errors import OptionError, quoted
-from cave.geometry.volume import Volume
+from cave.geometry.volume import NeuralVolume
 from cave.head.matching import BACKGROUND, Head
-from cave.pictures.render import MeshView, still_current
+from cave.pictures.render import MeshView
 from cave_training.data.training_photos import TrainingPhotos
 
 
@@ -23,9 +24,7 @@ class ClassEntry(NamedTuple):
 
     page: ClassAtlas  # without its owner's names
     pictures: dict[str, bytes]  # by their names in its folder of the atlas
-    volume: Volume
-    gaussians: Floats
-    visibility: Floats
+    volume: NeuralVolume | None
     counts: dict[str, int]  # of its objects, by split
 
 
@@ -125,8 +124,9 @@ def _entry(bundle: Bundle, label: int) -> ClassEntry:
     concepts = None, *range(len(page.concepts))
     stale = [c for c in concepts if not still_current(manifest.renderer, page, c)]
     pictures = pictures_of(files, label) | (_drawn(page, *stale) if stale else {})
-    dense = bundle.volumes[label], bundle.gaussians[label], bundle.visibility[label]
-    return ClassEntry(page, pictures, *dense, manifest.data.get("objects", {}).get(name, {}))
+    return ClassEntry(
+        page, pictures, bundle.volumes.get(name), manifest.data.get("objects", {}).get(name, {})
+    )
 
 
 def _drawn(page: ClassAtlas, *concepts: int | None) -> dict[str, bytes]:

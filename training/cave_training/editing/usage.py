@@ -4,11 +4,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 from PIL import Image
-from rich.progress import Progress
 
 from cave.arrays import Floats, unit
 from cave.engine import Engine, Reading
 from cave.photos.decoding import Photo
+from cave.progress import track
 from cave_training.data.dataset import Object
 from cave_training.export.atlas.examples import Examples
 
@@ -39,12 +39,10 @@ class Observations:
     means: list[Floats] = field(default_factory=list)  # of its cells' features, by what they pay
 
 
-def observe(
-    engine: Engine, objects: list[Object], studied: set[Object], progress: Progress
-) -> Observations:
+def observe(engine: Engine, objects: list[Object], studied: set[Object]) -> Observations:
     head = engine.head
     seen = Observations([[Usage() for _ in rows] for rows in head.rows], objects)
-    for item in progress.track(objects, description="Reading the photos"):
+    for item in track(objects, "Reading the photos"):
         reading = engine.read(Photo(item.scene.path), item.box)
         assert reading.trail
         logits, counted = reading.match.logits, reading.grid.counted

@@ -10,8 +10,9 @@ from sklearn.metrics import davies_bouldin_score, silhouette_score
 from cave.arrays import Floats, unit
 from cave.engine import Engine
 from cave_training.data.dataset import Object
-from cave_training.evaluation.conditions import CLEAN, OCCLUSIONS
+from cave_training.evaluation.conditions import CLEAN
 from cave_training.evaluation.findings import Figure, Findings
+from cave_training.evaluation.options import OCCLUSIONS
 from cave_training.evaluation.subject import Trial
 from cave_training.methods.dictionaries import ShiftedNMF
 

@@ -1,17 +1,18 @@
-"""`cave-train compare`: two models on the same objects, and whether the new one is worse."""
+"""Two models on the same objects, and whether the new one is worse."""
 
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel
-from rich.progress import Progress
 from scipy.stats import binom
 
 from cave import Model
 from cave.pictures.encoding import data_uri
-from cave.pictures.sheet import draw_sheet
+from cave.progress import track
+from cave.terminal import printable
 from cave_training.data.dataset import Dataset, Object, evenly
 from cave_training.data.reader import read_dataset, short_name
 from cave_training.data.source import Source
@@ -20,7 +21,7 @@ from cave_training.errors import DataError
 from cave_training.evaluation import selection
 from cave_training.evaluation.findings import Figure, proportion
 from cave_training.folders import page_folder
-from cave_training.pages import render
+from cave_training.pages import Result, render
 
 LEVEL = 0.05  # the chance of calling an equal model worse
 GALLERY = 8  # of each kind of change
@@ -57,7 +58,9 @@ class Tally(BaseModel):
         return cls(old=old, new=new, fixed=changes.count("fixed"), broken=changes.count("broken"))
 
 
-class Comparison(BaseModel):
+class Comparison(Result):
+    folder = partial(page_folder, name="compare")
+
     version: Literal[1] = 1
     old: dict[str, str]
     new: dict[str, str]
@@ -70,6 +73,9 @@ class Comparison(BaseModel):
     changed: list[dict[str, Any]]
     notes: list[str]
 
+    def __str__(self) -> str:
+        return "\n".join(map(printable, [*self.notes, self.summary]))
+
 
 def chance_of(losses: int, wins: int) -> float:
     """McNemar's exact test, one-sided: of so many losses, if each change were a coin's toss."""
@@ -79,16 +85,16 @@ def chance_of(losses: int, wins: int) -> float:
 def compare(
     models: Sequence[Model],
     data: Source,
-    out: Path,
+    out: Path | None,
     split: str | None,
     fitted: bool,
-    progress: Progress,
 ) -> Comparison:
     dataset = read_dataset(data, unposed=False)
-    page_folder(out, "compare").check(True, dataset.files)
+    if out:
+        page_folder(out, "compare").check(True, dataset.files)
     objects, notes = _objects(models, dataset, split, fitted)
     pairs = []
-    for item in progress.track(objects, description="Comparing"):
+    for item in track(objects, "Comparing"):
         answers = [model.classify(item.scene.path, box=item.box, concepts=0) for model in models]
         best = tuple(a.target if a.logits[a.target] else "" for a in answers)
         pairs.append(Pair(item, best, tuple(a.label for a in answers)))
@@ -116,9 +122,10 @@ def compare(
         changed=[_row(pair, dataset) for pair in pairs if pair.change],
         notes=notes,
     )
-    page = render("compare.html", found=found, gallery=_gallery(models, pairs, dataset, progress))
-    page_folder(out, "compare").write(found.model_dump(mode="json"), {"compare.html": page})
-    return found
+    page = partial(render, "compare.html", found=found)
+    return found.with_files(
+        lambda: {"compare.html": page(gallery=_gallery(models, pairs, dataset))}, dataset.files
+    )
 
 
 def _objects(
@@ -163,15 +170,15 @@ def _row(pair: Pair, dataset: Dataset) -> dict[str, Any]:
 
 
 def _gallery(
-    models: Sequence[Model], pairs: Sequence[Pair], dataset: Dataset, progress: Progress
+    models: Sequence[Model], pairs: Sequence[Pair], dataset: Dataset
 ) -> dict[str, list[tuple[dict[str, Any], list[str]]]]:
     changed = {pair.item: pair for pair in pairs if pair.change}
     gallery = defaultdict(list)
     for kind in "broken", "fixed", "other":
         items = evenly([item for item, pair in changed.items() if pair.change == kind], GALLERY)
-        for item in progress.track(items, description=f"Explaining: {kind}") if items else ():
+        for item in track(items, f"Explaining: {kind}"):
             box = None if item.box == item.scene.whole else item.box
-            sheets = [draw_sheet(model.explain(item.scene.path, box=box)) for model in models]
+            sheets = [model.explain(item.scene.path, box=box).picture() for model in models]
             pictures = [data_uri(sheet, "JPEG") for sheet in sheets]
             gallery[kind].append((_row(changed[item], dataset), pictures))
     return gallery

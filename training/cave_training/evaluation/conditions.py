@@ -12,15 +12,11 @@ from cave.photos.box import Box
 from cave.photos.decoding import Photo
 from cave_training.data.dataset import Object, Scene
 from cave_training.data.masks import read_masks
+from cave_training.evaluation.options import OCCLUSIONS
 
 Random = np.random.Generator
 
 CLEAN, WHOLE, BY_CAMERA = "boxed", "whole", "camera_framed"
-OCCLUSIONS = {
-    "occluded_20_40": (0.2, 0.4),
-    "occluded_40_60": (0.4, 0.6),
-    "occluded_60_80": (0.6, 0.8),
-}
 REMOVALS = ("object_removed", "background_removed")
 GREY = (124, 116, 104)  # ImageNet's mean, which the network reads as zero
 

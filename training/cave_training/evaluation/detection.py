@@ -6,6 +6,7 @@ from cave.engine import Engine
 from cave.objects import find_objects
 from cave.photos.box import Box
 from cave.photos.decoding import Photo
+from cave.progress import track
 from cave_training.data.dataset import Dataset
 from cave_training.evaluation.findings import Findings, proportion
 from cave_training.evaluation.subject import Trial
@@ -22,7 +23,7 @@ def measure_objects(trial: Trial, engine: Engine, findings: Findings, dataset: D
     wanted = {item.label for item in trial.objects}
     scenes = [*dict.fromkeys(item.scene for item in trial.objects), *trial.strangers]
     right: list[bool] = []
-    for scene in trial.progress.track(scenes, description="Finding objects"):
+    for scene in track(scenes, "Finding objects"):
         photo = Photo(scene.path)
         whole = engine.read(photo, scene.whole, traceable=False)
         found = [

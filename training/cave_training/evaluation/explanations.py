@@ -7,14 +7,13 @@ from dataclasses import asdict
 import numpy as np
 
 from cave.arrays import Floats, Ints
-from cave.geometry.mesh import Mesh
 from cave.photos.framing import Frame
 from cave_training.data.dataset import Object
 from cave_training.data.masks import Masks, part_mask, read_masks
 from cave_training.evaluation.consistency import Footprints, faces_on_canvas
 from cave_training.evaluation.findings import Findings, average, resampled
 from cave_training.evaluation.localisation import coverage, localisation, on_canvas
-from cave_training.evaluation.rasterisers import best_rasteriser
+from cave_training.evaluation.rasterisers import AnyRasteriser
 from cave_training.evaluation.subject import Trial
 
 LISTED = "listed_parts"  # those of a file such as parts.csv, which are mostly boxes
@@ -25,11 +24,11 @@ def measure_maps(
     objects: Sequence[Object],
     findings: Findings,
     condition: str,
-    meshes: Mapping[str, Mesh] | None,
+    meshes: Mapping[str, AnyRasteriser] | None,
     localise: bool,
 ) -> None:
     """3D-C on `meshes`, and localisation with coverage, from one set of maps."""
-    rasterisers = {name: best_rasteriser(mesh) for name, mesh in (meshes or {}).items()}
+    rasterisers = meshes or {}
     posed = {item for item in objects if item.camera and item.label in rasterisers}
     if meshes is not None and not posed:
         findings.skipped["consistency"] = "it needs viewpoints: the azimuth and elevation columns"

@@ -1,6 +1,6 @@
 """Figures with their 95% intervals, and the collection of them that an evaluation fills."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -33,6 +33,13 @@ class Figure(BaseModel):
         if self.low is None or self.high is None:
             return ""
         return f"{self.text(self.low)} to {self.text(self.high)}"
+
+
+def figure_lines(figures: Mapping[str, Any]) -> Iterator[str]:
+    for name, entry in figures.items():
+        figure = Figure.model_validate(entry)
+        about = ", ".join(filter(None, (figure.interval(), f"n={figure.n}")))
+        yield f"{name:<42}{figure.text():>8}  ({about})"
 
 
 @dataclass

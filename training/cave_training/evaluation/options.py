@@ -1,13 +1,28 @@
 """What an evaluation is asked to do."""
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from typing import Annotated, Literal
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    NonNegativeInt,
+    PositiveInt,
+    field_validator,
+)
+from typer import Option
 
 from cave.errors import quoted
 from cave.extractor.network import Precision
-from cave_training.evaluation.conditions import OCCLUSIONS
-from cave_training.methods.dictionaries import Extraction
+from cave_training.arguments import Fitted, Flag, Items, Seed, Split
 from cave_training.methods.protocol import Masking
 
+OURS, VANILLA = "nov-lrp", "vanilla-lrp"
+OCCLUSIONS = {
+    "occluded_20_40": (0.2, 0.4),
+    "occluded_40_60": (0.4, 0.6),
+    "occluded_60_80": (0.6, 0.8),
+}
 USUAL = (
     "accuracy",
     "occlusion",
@@ -26,21 +41,48 @@ MEASURES = (*USUAL, "dictionaries", "clusters", "framing", "pose", "objects", "f
 class Options(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
-    measure: tuple[str, ...] = USUAL
-    split: str | None = None
-    fitted: bool = False  # score the photos that the model was made from too
-    classes: tuple[str, ...] = ()
-    seed: int = Field(0, ge=0, lt=2**32)
-    sample: int = Field(10, ge=0)  # objects of each class, for what needs heatmaps; 0 is all
-    top: int | None = Field(None, ge=1)
-    levels: tuple[int, ...] = (1, 2, 3)  # of occlusion
-    attribution: str = "nov-lrp"
-    concepts: int | None = Field(None, ge=1)
-    extraction: Extraction | None = None
-    dense: bool = False
-    precision: Precision = "fp32"
-    method: str = "cave"  # or a folder from `discover` or `rivals`, or module:function
-    masking: tuple[Masking, ...] = ()  # by default the method's own, or else a colour
+    measure: Annotated[
+        Items[str],
+        Option(help=f"Some of {', '.join(MEASURES)}; or all. Lists are separated by commas."),
+    ] = USUAL
+    split: Split = None
+    fitted: Fitted = False
+    classes: Annotated[Items[str], Option(help="Score only objects of these classes.")] = ()
+    seed: Annotated[Seed, Option(help="For occluders, weather, samples and clustering.")] = 0
+    sample: Annotated[
+        NonNegativeInt, Option(help="Objects of each class for slow measures; 0 is all.")
+    ] = 10
+    top: Annotated[PositiveInt | None, Option(help="Trace only each class's first N concepts.")] = (
+        None
+    )
+    levels: Annotated[Items[int], Option(help="The occlusion levels; 0 for none.")] = (1, 2, 3)
+    attribution: Annotated[
+        str,
+        Option(
+            help="nov-lrp, vanilla-lrp, guided-backprop, smoothgrad, grad-cam, "
+            "integrated-gradients, or your own module:function."
+        ),
+    ] = OURS
+    concepts: Annotated[
+        PositiveInt | None, Option(help="Extract this many concepts a class afresh.")
+    ] = None
+    extraction: Annotated[
+        Literal["kmeans", "pca", "nmf"] | None, Option(help="How to extract them.")
+    ] = None
+    dense: Annotated[Flag, Option(help="Match against all Gaussians, as NOVUM does.")] = False
+    precision: Annotated[Precision, Option(help="int8 needs a DINOv2 model.")] = "fp32"
+    method: Annotated[
+        str,
+        BeforeValidator(str),
+        Option(help="cave, a folder from `discover` or `rivals`, or your module:function."),
+    ] = "cave"
+    masking: Annotated[
+        Items[Masking],
+        Option(help="How faithfulness hides pixels: some of input, colour and crop."),
+    ] = ()
+    rasteriser: Annotated[
+        Literal["embree", "pytorch3d"], Option(help="What projects heatmaps onto meshes, for 3D-C.")
+    ] = "embree"
 
     @property
     def occlusions(self) -> list[str]:
@@ -57,7 +99,7 @@ class Options(BaseModel):
     def _known(cls, names: tuple[str, ...]) -> tuple[str, ...]:
         if unknown := set(names) - {*MEASURES, "all"}:
             raise ValueError(f"{quoted(min(unknown))} is not one of all, {', '.join(MEASURES)}")
-        return tuple(name for name in MEASURES if name in names or "all" in names)
+        return tuple(name for name in MEASURES if name in names or "all" in names) or USUAL
 
     @field_validator("levels")
     @classmethod

@@ -1,10 +1,12 @@
-"""Pixel to face for training and evaluation: PyTorch3D where it is installed, else Embree."""
+"""Pixel to face for evaluation. The two differ on a face's edge, so neither stands in unasked."""
 
 import importlib.util
+from collections.abc import Callable
 
 import numpy as np
 
 from cave.arrays import Floats, Ints
+from cave.errors import OptionError
 from cave.geometry.camera import Camera
 from cave.geometry.mesh import Mesh
 from cave.geometry.raster import Rasteriser
@@ -26,8 +28,12 @@ class Pytorch3dRasteriser:
 AnyRasteriser = Rasteriser | Pytorch3dRasteriser
 
 
-def best_rasteriser(mesh: Mesh) -> AnyRasteriser:
-    return Pytorch3dRasteriser(mesh) if importlib.util.find_spec("pytorch3d") else Rasteriser(mesh)
+def chosen_rasteriser(name: str) -> Callable[[Mesh], AnyRasteriser]:
+    if name == "embree":
+        return Rasteriser
+    if not importlib.util.find_spec("pytorch3d"):
+        raise OptionError("PyTorch3D is not installed: install it, or leave --rasteriser out")
+    return Pytorch3dRasteriser
 
 
 def grid_points(mesh: Mesh, camera: Camera, pixels: Floats) -> Floats:

@@ -1,19 +1,20 @@
-"""`cave-train evaluate`: run the measures that were asked for, and write the report."""
+"""Run the measures that were asked for, into a report."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 
 import torch
-from rich.progress import Progress
 
 from cave import OptionError
 from cave.bundle.network import StoredNetwork
 from cave.bundle.reading import Bundle
 from cave.engine import Engine
 from cave.geometry.mesh import Mesh
+from cave.head.matching import Head
+from cave_training.backbones.base import TorchNetwork
 from cave_training.backbones.registry import can_rebuild, rebuilt_network
-from cave_training.baselines import attribution
 from cave_training.data import sampling
 from cave_training.data.dataset import TRAIN, Dataset
 from cave_training.data.masks import read_masks
@@ -28,32 +29,40 @@ from cave_training.evaluation.detection import measure_objects
 from cave_training.evaluation.explanations import measure_maps
 from cave_training.evaluation.faithfulness import measure_faithfulness
 from cave_training.evaluation.findings import Figure, Findings
-from cave_training.evaluation.options import FOR_ANY_CLASSIFIER, FOR_ANY_METHOD, Options
+from cave_training.evaluation.options import (
+    FOR_ANY_CLASSIFIER,
+    FOR_ANY_METHOD,
+    OURS,
+    VANILLA,
+    Options,
+)
+from cave_training.evaluation.rasterisers import AnyRasteriser, chosen_rasteriser
 from cave_training.evaluation.report import mistakes
-from cave_training.evaluation.report.document import Report, write_report
+from cave_training.evaluation.report.document import Report, report_files
 from cave_training.evaluation.subject import Trial
 from cave_training.evaluation.tracing import measure_conservation, measure_randomisation
 from cave_training.evaluation.viewpoints import measure_pose
 from cave_training.folders import report_folder
 from cave_training.methods import dictionaries
-from cave_training.methods.cave import Cave
+from cave_training.methods.cave import Attribute, Cave
 from cave_training.methods.protocol import BASELINE, OtherMethod
 
+AttributeBy = Callable[[str, Head, Callable[[], TorchNetwork]], Attribute | None]  # by its name
 NEED_CONCEPTS = (*FOR_ANY_METHOD, "conservation", "randomisation", "clusters")
 
 
 def evaluate(
     bundle: Bundle,
     data: Source,
-    out: Path,
+    out: Path | None,
     options: Options,
-    progress: Progress,
+    attribute_by: AttributeBy,
     cad: Path | None = None,
     other: OtherMethod | None = None,
 ) -> Report:
-    """A `other` is measured in CAVE's place, on the same photos and meshes."""
+    """An `other` method is measured in CAVE's place, on the same photos and meshes."""
     # Whatever a user can get wrong is checked before the long work starts.
-    attribution.find_function(options.attribution)
+    rasteriser = chosen_rasteriser(options.rasteriser)
     if options.dense and (options.concepts or options.extraction):
         raise OptionError("--dense has no concepts to extract: drop --concepts and --extraction")
     if cad and not cad.is_dir():
@@ -69,15 +78,17 @@ def evaluate(
     if other:
         options = _narrowed(options, other, findings)
     method = other.method if other else _cave(bundle, options, findings)
-    trial = selection.make_trial(method, dataset, options, findings, progress)
+    trial = selection.make_trial(method, dataset, options, findings)
     for item in trial.objects:
         if item.masks:
             read_masks(item)
     meshes = selection.surfaces(bundle, cad or dataset.cad, trial.objects)
-    report_folder(out).check(True, dataset.files)
+    if out:
+        report_folder(out).check(True, dataset.files)
     torch.manual_seed(options.seed)
 
     wanted, gallery, predictions = set(options.measure), [], None
+    traced = partial(_traced, attribute_by, options.top)
     if options.dense:
         reason = "dense matching has hundreds of Gaussians for each class, and no concepts"
         findings.skipped |= {name: reason for name in NEED_CONCEPTS if name in wanted}
@@ -102,11 +113,12 @@ def evaluate(
         findings.skipped["consistency"] = "the model was trained without viewpoints"
         wanted.remove("consistency")
     if wanted & set(FOR_ANY_METHOD):
-        traced = _traced(trial, options.attribution, options.top)
-        _measure_heatmaps(traced, findings, options, wanted, meshes)
+        _measure_heatmaps(
+            traced(trial, options.attribution), findings, options, wanted, meshes, rasteriser
+        )
     findings.details["names"] = {}
     if isinstance(method, Cave):
-        _measure_parts(trial, method.engine, findings, options, wanted, bundle, dataset)
+        _measure_parts(trial, method.engine, findings, options, wanted, bundle, dataset, traced)
 
     report = Report(
         model={
@@ -121,12 +133,11 @@ def evaluate(
         options=options.model_dump(),
         **vars(findings),
     )
-    write_report(out, report, predictions, gallery)
-    return report
+    return report.with_files(lambda: report_files(report, predictions, gallery), dataset.files)
 
 
 def _narrowed(options: Options, other: OtherMethod, findings: Findings) -> Options:
-    """To the other's classes, and to what it can answer."""
+    """To the other method's classes, and to what it can answer."""
     if name := next(iter(options.ablations), None):
         raise OptionError(f"--{name} changes CAVE's concepts, so it cannot go with --method")
     known = {name.casefold() for name in other.classes}
@@ -177,11 +188,11 @@ def _cave(bundle: Bundle, options: Options, findings: Findings) -> Cave:
     return Cave(engine, baseline, twin, {name: each.head for name, each in swept.items()})
 
 
-def _traced(trial: Trial, name: str, top: int | None) -> Trial:
+def _traced(attribute_by: AttributeBy, top: int | None, trial: Trial, name: str) -> Trial:
     """With CAVE's maps made by the attribution method `name`."""
     if not (isinstance(cave := trial.method, Cave) and cave.twin):
         return trial
-    attribute = attribution.attribute_by(name, cave.engine.head, cave.twin)
+    attribute = attribute_by(name, cave.engine.head, cave.twin)
     return replace(trial, method=replace(cave, attribute=attribute, top=top))
 
 
@@ -200,6 +211,7 @@ def _measure_heatmaps(
     options: Options,
     wanted: set[str],
     meshes: dict[str, tuple[Mesh, str]],
+    rasteriser: Callable[[Mesh], AnyRasteriser],
 ) -> None:
     sampled = sampling.sample(trial.objects, options.sample, options.seed)
     if len(sampled) < len(trial.objects):
@@ -209,7 +221,9 @@ def _measure_heatmaps(
         )
     if "consistency" in wanted or "localisation" in wanted:
         surfaces = (
-            {name: mesh for name, (mesh, _) in meshes.items()} if "consistency" in wanted else None
+            {name: rasteriser(mesh) for name, (mesh, _) in meshes.items()}
+            if "consistency" in wanted
+            else None
         )
         measure_maps(trial, sampled, findings, CLEAN, surfaces, "localisation" in wanted)
         if surfaces:
@@ -230,6 +244,7 @@ def _measure_parts(
     wanted: set[str],
     bundle: Bundle,
     dataset: Dataset,
+    traced: Callable[[Trial, str], Trial],
 ) -> None:
     """What only CAVE has: its volumes, its cells and its tracer."""
     head, sampled = engine.head, sampling.sample(trial.objects, options.sample, options.seed)
@@ -239,10 +254,8 @@ def _measure_parts(
     if "objects" in wanted:
         measure_objects(trial, engine, findings, dataset)
     if "conservation" in wanted:
-        names = [attribution.OURS, attribution.VANILLA][
-            : 1 + can_rebuild(bundle.manifest.architecture)
-        ]
-        trials = {name: _traced(trial, name, options.top) for name in names}
+        names = [OURS, VANILLA][: 1 + can_rebuild(bundle.manifest.architecture)]
+        trials = {name: traced(trial, name) for name in names}
         # Vanilla LRP is slow, and two objects of each class already give hundreds of maps.
         measure_conservation(trials, findings, sampling.sample(sampled, 2, options.seed))
     if "randomisation" in wanted:

@@ -3,8 +3,6 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from rich.progress import Progress
-
 from cave.bundle.reading import Bundle
 from cave.errors import OptionError, quoted
 from cave.geometry.mesh import Mesh
@@ -61,9 +59,7 @@ def unseen(
     return dataset.moved(lambda scene: HELD_OUT if scene in old else scene.split)
 
 
-def make_trial(
-    method: Method, dataset: Dataset, options: Options, findings: Findings, progress: Progress
-) -> Trial:
+def make_trial(method: Method, dataset: Dataset, options: Options, findings: Findings) -> Trial:
     split = choose_split(dataset, options.split)
     splits = splits_of(split)
     rows = [item for item in dataset.objects if item.scene.split in splits]
@@ -97,7 +93,7 @@ def make_trial(
     dominant = [item for s in splits for item in dataset.dominant_in(s) if item.label in wanted]
     # The data's own, so that more background photos change no accuracy.
     conditions = Conditions([s for s in backgrounds if not s.kind] or backgrounds, options.seed)
-    return Trial(method, objects, dominant, list(strangers), conditions, progress)
+    return Trial(method, objects, dominant, list(strangers), conditions)
 
 
 def _occludes(options: Options) -> bool:

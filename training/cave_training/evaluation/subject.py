@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from rich.progress import Progress
 
 from cave.arrays import Bools, Floats, Ints
 from cave.engine import Engine, Reading
 from cave.photos.decoding import Photo
+from cave.progress import track
 from cave_training.data.dataset import Object, Scene
 from cave_training.data.geometry.volumes import frame_by_camera
 from cave_training.evaluation.conditions import BY_CAMERA, Case, Conditions
@@ -47,7 +47,6 @@ class Trial:
     dominant: Sequence[Object]  # those that can be recognised without their box
     strangers: Sequence[Scene]  # photos of none of the method's classes
     conditions: Conditions
-    progress: Progress
 
     def looks(
         self, objects: Sequence[Object], condition: str, doing: str = "Scoring"
@@ -69,12 +68,11 @@ class Trial:
         return Scores.of(verdicts, [self.method.classes.index(item.label) for item in objects])
 
     def score_strangers(self) -> Scores:
-        scenes = self.progress.track(self.strangers, description="Scoring: no known class")
+        scenes = track(self.strangers, "Scoring: no known class")
         return Scores.of([self.method.look(Photo(s.path), s.whole).verdict() for s in scenes])
 
     def _cases(
         self, objects: Sequence[Object], condition: str, doing: str
     ) -> Iterator[tuple[Object, Case]]:
-        if objects:  # or its bar would never end
-            for item in self.progress.track(objects, description=f"{doing}: {condition}"):
-                yield item, self.conditions.case(item, condition)
+        for item in track(objects, f"{doing}: {condition}"):
+            yield item, self.conditions.case(item, condition)

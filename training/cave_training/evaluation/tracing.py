@@ -10,6 +10,7 @@ import torch
 from cave.arrays import Floats
 from cave.bundle.network import StoredNetwork
 from cave.engine import Engine
+from cave.progress import track
 from cave_training.data.dataset import Object
 from cave_training.evaluation.conditions import CLEAN
 from cave_training.evaluation.findings import Figure, Findings, average
@@ -56,12 +57,10 @@ def measure_randomisation(
     if not cases:
         findings.skipped["randomisation"] = "no object matched a concept of its class"
         return
-    for layer, network in trial.progress.track(scrambled(stored, seed), description="Shuffling"):
-        other = Engine.start(
-            engine.framing, network.read, engine.head, threads=torch.get_num_threads()
-        )
+    for layer, network in scrambled(stored, seed):
+        other = network.start(engine.framing, engine.head, threads=torch.get_num_threads())
         moved = defaultdict(list)
-        for reading, label, payments, before in cases:
+        for reading, label, payments, before in track(cases, f"Shuffling: {layer}"):
             trail = other.tracer.forward(reading.image)
             held = replace(reading, trail=trail)
             moved["randomised_routes"].append(share_moved(before, other.trace(held, payments)))

@@ -17,15 +17,15 @@ NEAR = 30  # degrees
 
 def measure_pose(trial: Trial, engine: Engine, findings: Findings, bundle: Bundle) -> None:
     whole = [item for item in trial.objects if item.pose and not (item.truncated or item.rough)]
+    whole = [item for item in whole if item.label in bundle.volumes]
     if not whole or bundle.manifest.poses == "none":
         findings.skipped["pose"] = "it needs viewpoints, both in the data and in training"
         return
     hits = []
     for item, reading in trial.readings(engine, whole, CLEAN, "Estimating viewpoints"):
         assert item.pose
-        label, features = engine.head.classes.index(item.label), reading.features
-        volume = bundle.volumes[label], bundle.gaussians[label]
-        found, _ = estimate_pose(features, reading.frame, item.box, *volume)
+        volume = bundle.volumes[item.label][:2]
+        found, _ = estimate_pose(reading.features, reading.frame, item.box, *volume)
         hits.append(pose_error(item.label, item.pose, found) < NEAR)
     findings.figures["pose"] = proportion(hits)
 

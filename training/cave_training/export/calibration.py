@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from rich.progress import Progress
 from scipy.optimize import minimize
 from scipy.stats import binom
 
@@ -13,6 +12,7 @@ from cave.engine import Engine
 from cave.head.calibration import Calibration
 from cave.head.matching import Match
 from cave.photos.decoding import Photo
+from cave.progress import track
 from cave_training.data.dataset import HELD_OUT, TRAIN, Dataset
 
 KEPT = 0.95  # the share of new whole photos of one object that must keep their label
@@ -22,9 +22,7 @@ MIN_PHOTOS = 20
 ELSEWHERE = 0.72
 
 
-def calibrate(
-    engine: Engine, dataset: Dataset, progress: Progress, doubt: float
-) -> tuple[Calibration, dict[str, Any]]:
+def calibrate(engine: Engine, dataset: Dataset, doubt: float) -> tuple[Calibration, dict[str, Any]]:
     """With the manifest's fields that describe it."""
     split = HELD_OUT if dataset.objects_in(HELD_OUT) else TRAIN  # too few photos to spare any
     boxed, whole = dataset.objects_in(split), dataset.dominant_in(split)
@@ -32,7 +30,7 @@ def calibrate(
     cases += [(scene, scene.whole) for scene in dataset.backgrounds_in(split)]
     read = {  # without boxes, the first two kinds of case are the same
         (scene, box): engine.read(Photo(scene.path), box, traceable=False).match
-        for scene, box in progress.track(list(dict.fromkeys(cases)), description="Calibrating")
+        for scene, box in track(list(dict.fromkeys(cases)), "Calibrating")
     }
     matches = [read[case] for case in cases]
     truth = np.array([engine.head.classes.index(item.label) for item in boxed + whole])

@@ -3,6 +3,7 @@
 import re
 
 from cave.bundle.manifest import Manifest
+from cave.families import family_of
 from cave_training.evaluation.findings import Figure
 from cave_training.evaluation.report.glossary import meaning
 from cave_training.evaluation.report.table import markdown
@@ -19,7 +20,8 @@ _LEAD = (
 )
 
 
-def write_card(manifest: Manifest) -> str:
+def write_card(manifest: Manifest, method: str) -> str:
+    """`method` is the learner's description of itself."""
     data, recipe, framing = manifest.data, manifest.recipe, manifest.framing
     counts = [[_plain(name), *map(str, row.values())] for name, row in data["objects"].items()]
     counts.append(["(no class)", *map(str, data["backgrounds"].values())])
@@ -27,14 +29,7 @@ def write_card(manifest: Manifest) -> str:
     for name, entry in manifest.figures.items():
         figure = Figure.model_validate(entry)
         figures.append([meaning(name), figure.text(), figure.interval(), str(figure.n)])
-    backbone = (
-        "was trained further" if recipe["train_backbone"] else "is frozen, and has its own licence"
-    )
-    network = f"a {manifest.architecture.get('backbone', 'network')}"
-    network = network.replace("resnet", "ResNet-").replace("dinov2", "DINOv2 transformer")
-    decoder = f"the `{recipe['decoder']}` decoder"
-    if recipe.get("fit") == "appearance":
-        decoder = "a decoder of appearance and colour"
+    network = family_of(manifest.architecture).title
     lead = _LEAD if manifest.payment == "lead" else ""
     imported = (
         f"Its weights were imported from {_plain(data['imported_from'])}, which may have been\n"
@@ -72,9 +67,9 @@ def write_card(manifest: Manifest) -> str:
     )
     return f"""# {_plain(manifest.name)}
 
-A CAVE model of {len(manifest.classes)} classes, with {recipe["concepts"]} concepts each. It reads a
-{framing.width}×{framing.height} canvas with {network} and {decoder}.
-The backbone, `{recipe["backbone"]}`, {backbone}.
+A CAVE model of {len(manifest.classes)} classes. It reads a {framing.width}×{framing.height} canvas
+with a {network}, `{recipe["backbone"]}`, which has its own licence.
+{method}
 {_POSES[manifest.poses]}{lead}
 {imported}`manifest.json` holds the whole recipe.
 {edits}

@@ -1,7 +1,6 @@
 """The card's figures, measured as `cave-train evaluate` measures them."""
 
 import numpy as np
-from rich.progress import Progress
 
 from cave_training.data.dataset import VAL, Dataset
 from cave_training.evaluation.accuracy import measure_accuracy, measure_conditions
@@ -14,12 +13,10 @@ from cave_training.export.atlas.painting import PaintedAtlas
 from cave_training.methods.protocol import Method
 
 
-def card_figures(
-    method: Method, dataset: Dataset, atlas: PaintedAtlas, progress: Progress
-) -> dict[str, Figure]:
+def card_figures(method: Method, dataset: Dataset, atlas: PaintedAtlas) -> dict[str, Figure]:
     findings = Findings()
     if dataset.objects_in(VAL):
-        trial = make_trial(method, dataset, Options(), findings, progress)
+        trial = make_trial(method, dataset, Options(), findings)
         measure_accuracy(trial, findings)
         measure_conditions(trial, findings, ["occluded_40_60"])
         measure_inside(trial, findings)

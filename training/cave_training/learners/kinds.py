@@ -1,13 +1,21 @@
 """Sort cells into kinds: each class's own, and those that the classes share."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from sklearn.cluster import kmeans_plusplus
 
 from cave.arrays import Floats, unit
+from cave.head.matching import BACKGROUND
+from cave.photos.decoding import Photo
+from cave.photos.framing import Framing
+from cave.progress import track
+from cave_training.data.dataset import Dataset
+from cave_training.learners.base import Fitted
 
 ROUNDS = 10
+KNOWN = 0.5  # a cell so like a background concept is background
 COMMON = 0.5  # a kind is shared if most other classes have one within this cosine of it
 MOST_SHARED = 0.5  # of a class's cells, since classes may be alike all over
 
@@ -39,7 +47,15 @@ def part_shared(
     return concepts, shared
 
 
-def as_gaussians(concepts: Floats, count: int) -> tuple[Floats, Floats]:
-    """A flat volume's features and visibility. A concept is one Gaussian; others are unseen."""
-    seen = np.arange(count) < len(concepts)
-    return np.resize(concepts, (count, concepts.shape[1])), seen.astype(np.float32)
+def with_kinds(model: Fitted, photos: Dataset, framing: Framing) -> Fitted:
+    """With a new class, from the cells that the model does not already know as background."""
+    engine, head, cells, known = model.network.start(framing, model.head), model.head, [], []
+    for item in track(photos.objects, "Reading the new class"):
+        reading = engine.read(Photo(item.scene.path), item.box, traceable=False)
+        nearest, counted = reading.match.nearest, reading.grid.counted
+        cells.append(unit(reading.features[:, counted].T))
+        known.append((nearest.cosines * (head.owners[nearest.best] == BACKGROUND))[counted])
+    likeness = np.concatenate(known)
+    own = np.concatenate(cells)[likeness <= max(KNOWN, np.median(likeness))]
+    kinds = kinds_of(own, head.most_concepts, seed=0)
+    return replace(model, head=head.with_class(photos.classes[0], kinds))

@@ -57,15 +57,24 @@ def sweep(bundle: Bundle, seed: int) -> dict[str, Variant]:
 
 
 def most_concepts(bundle: Bundle, method: Extraction) -> int:
-    _, gaussians, channels = bundle.gaussians.shape
-    return gaussians if method == "kmeans" else min(gaussians, channels)
+    gaussians = min(len(features) for features, _ in _gaussians(bundle))
+    return gaussians if method == "kmeans" else min(gaussians, bundle.head.vectors.shape[1])
 
 
 def learnt_gaussians(bundle: Bundle, at_least: int) -> list[Floats]:
     least = bundle.manifest.recipe.get("min_visibility", 0.1)
+    pairs = _gaussians(bundle)
+    return [unit(own[often_seen(seen, least, min(at_least, len(own)))]) for own, seen in pairs]
+
+
+def _gaussians(bundle: Bundle) -> list[tuple[Floats, Floats]]:
+    """Each class's features and visibility. Where it has no volume, its concepts stand in."""
+    head = bundle.head
     return [
-        unit(gaussians[often_seen(seen, least, at_least)])
-        for gaussians, seen in zip(bundle.gaussians, bundle.visibility, strict=True)
+        bundle.volumes[name][1:]
+        if name in bundle.volumes
+        else (head.concepts(n), np.ones(len(head.rows[n])))
+        for n, name in enumerate(head.classes)
     ]
 
 

@@ -1,9 +1,49 @@
 """The self-contained pages that the commands write. Every value in them is escaped."""
 
+import html
+import json
+import os
+from collections.abc import Callable, Collection
+from functools import cache
+from pathlib import Path
+from typing import ClassVar, Self
+
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from pydantic import BaseModel, PrivateAttr
+
+from cave.outputs.guard import SharedFolder
 
 
 def render(template: str, **values: object) -> bytes:
     loader = PackageLoader(__package__, ".")
     templates = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
     return templates.get_template(template).render(**values).encode(errors="backslashreplace")
+
+
+class Result(BaseModel):
+    """It saves itself as JSON and a page, and a notebook shows that page."""
+
+    folder: ClassVar[Callable[[Path], SharedFolder]]
+    _files: Callable[[], dict[str, bytes]] = PrivateAttr()  # the page first; made when first needed
+    _inputs: Collection[Path] = PrivateAttr(())
+
+    def with_files(self, files: Callable[[], dict[str, bytes]], inputs: Collection[Path]) -> Self:
+        self._files, self._inputs = cache(files), inputs
+        return self
+
+    def save(self, out: str | os.PathLike[str], force: bool = False) -> None:
+        """Into the folder `out`. With `force` it replaces an earlier result, and nothing else."""
+        (folder := type(self).folder(Path(out))).check(force, self._inputs)
+        folder.write(json.loads(self.model_dump_json(by_alias=True)), self._files())
+
+    def saved(self, out: Path | None) -> Self:
+        """For a call that checked `out` before its work."""
+        if out:
+            self.save(out, force=True)
+        return self
+
+    def _repr_html_(self) -> str:
+        """In a frame, so that the page's style stays out of the notebook's."""
+        page = html.escape(next(iter(self._files().values())).decode())
+        frame = 'sandbox="allow-scripts" style="width: 100%; height: 80vh; border: 0"'
+        return f'<iframe srcdoc="{page}" {frame}></iframe>'

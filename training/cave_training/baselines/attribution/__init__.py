@@ -14,10 +14,10 @@ from cave.head.matching import Head
 from cave_training.backbones.base import TorchNetwork
 from cave_training.backbones.devices import best_device
 from cave_training.baselines.attribution.torch_model import ConceptModel
+from cave_training.evaluation.options import OURS, VANILLA
 from cave_training.methods.cave import Attribute
 from cave_training.methods.plugins import imported
 
-OURS, VANILLA = "nov-lrp", "vanilla-lrp"
 BUILT_IN = (VANILLA, "guided-backprop", "smoothgrad", "grad-cam", "integrated-gradients")
 
 

@@ -13,12 +13,12 @@ from cave.photos.box import Box
 from cave.photos.decoding import Photo
 from cave.photos.framing import Frame, Framing
 from cave_training.baselines.posthoc.hu_mcd import HuMcd
-from cave_training.baselines.posthoc.runner import Finder, load_method
+from cave_training.baselines.posthoc.runner import Finder, load_finder
 from cave_training.methods.protocol import Found, Masking, OtherMethod, Verdict
 
 
 def load_discovery(folder: Path, model: Model, work: Path | None) -> OtherMethod:
-    fitted, discovery = load_method(folder, model, work)
+    fitted, discovery = load_finder(folder, model, work)
     name, own = discovery.options.method, (fitted.masking,) if isinstance(fitted, HuMcd) else ()
     return OtherMethod(
         _Discovered(model.engine, fitted),

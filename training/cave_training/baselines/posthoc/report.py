@@ -1,13 +1,13 @@
 """A discovery's pages: an index, and for each class its concepts with examples."""
 
 import numpy as np
-from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image
 
 from cave.arrays import Floats
 from cave.engine import Reading
 from cave.pictures.encoding import data_uri
 from cave_training.baselines.posthoc.storage import Discovery
+from cave_training.pages import render
 
 EXAMPLES, SIDE = 8, 120
 Gallery = dict[int, list[tuple[float, int, Image.Image]]]  # by concept, the strongest first
@@ -26,16 +26,12 @@ def example(reading: Reading, values: Floats) -> Image.Image:
 
 
 def render_pages(discovery: Discovery, galleries: dict[str, Gallery]) -> dict[str, bytes]:
-    templates = Environment(
-        loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined
-    )
-    template = templates.get_template("report.html", globals={"enumerate": enumerate})
     # Pages go by number, because a class's name need not be a legal file name.
     pages = {name: f"class-{label:03}.html" for label, name in enumerate(discovery.classes)}
     files = {}
     for name, file in {"": "index.html", **pages}.items():
         gallery = galleries[name] if name else {}
         examples = {i: [data_uri(e[2], "JPEG") for e in found] for i, found in gallery.items()}
-        page = template.render(discovery=discovery, pages=pages, name=name, examples=examples)
-        files[file] = page.encode()
+        shown = {"discovery": discovery, "pages": pages, "name": name, "examples": examples}
+        files[file] = render("discovery.html", enumerate=enumerate, **shown)
     return files

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
-from rich.progress import Progress
 
 from cave import Model, OptionError
 from cave.bundle.backbone import sha256
@@ -14,7 +13,9 @@ from cave.bundle.network import StoredNetwork
 from cave.engine import Reading
 from cave.errors import quoted
 from cave.photos.decoding import Photo
+from cave.progress import track
 from cave_training.backbones.registry import rebuilt_network
+from cave_training.baselines.options import DiscoveryOptions, SamOptions
 from cave_training.baselines.posthoc import storage
 from cave_training.baselines.posthoc.ace import Ace
 from cave_training.baselines.posthoc.activations import POST_HOC, PostHoc
@@ -26,13 +27,12 @@ from cave_training.baselines.posthoc.classifiers import (
 )
 from cave_training.baselines.posthoc.hu_mcd import HuMcd
 from cave_training.baselines.posthoc.report import EXAMPLES, Gallery, example, render_pages
-from cave_training.baselines.posthoc.segments import SamOptions, Segmenter
+from cave_training.baselines.posthoc.segments import Segmenter
 from cave_training.baselines.posthoc.storage import (
     OF_A_CLASSIFIER,
     ClassFacts,
     ConceptFacts,
     Discovery,
-    Options,
 )
 from cave_training.data import sampling
 from cave_training.data.dataset import TRAIN, Dataset, Object
@@ -48,8 +48,7 @@ def discover(
     model: Model,
     data: Source,
     out: Path,
-    options: Options,
-    progress: Progress,
+    options: DiscoveryOptions,
     classifier: Path | None = None,
     work: Path | None = None,
 ) -> Discovery:
@@ -62,7 +61,7 @@ def discover(
     method = _method(model, options, classifier, own, work)
 
     def readings(name: str, doing: str) -> Iterator[Reading]:
-        for item in progress.track(objects[name], description=f"{doing}: {name}"):
+        for item in track(objects[name], f"{doing}: {name}"):
             yield model.engine.read(Photo(item.scene.path), item.box)
 
     classes, galleries = {}, {}
@@ -82,7 +81,7 @@ def discover(
     return discovery
 
 
-def load_method(folder: Path, model: Model, work: Path | None) -> tuple[Finder, Discovery]:
+def load_finder(folder: Path, model: Model, work: Path | None) -> tuple[Finder, Discovery]:
     discovery, concepts = storage.read_discovery(folder)
     own = discovery.own_classifier
     if not own and discovery.model["version"] != model.version:
@@ -97,7 +96,11 @@ def load_method(folder: Path, model: Model, work: Path | None) -> tuple[Finder, 
 
 
 def _method(
-    model: Model, options: Options, file: Path | None, classes: list[str] | None, work: Path | None
+    model: Model,
+    options: DiscoveryOptions,
+    file: Path | None,
+    classes: list[str] | None,
+    work: Path | None,
 ) -> Finder:
     if options.method not in OF_A_CLASSIFIER:
         return POST_HOC[options.method](model)
@@ -127,7 +130,9 @@ def _baseline(model: Model) -> LinearClassifier:
     return LinearClassifier(body, baseline["weight"], baseline["bias"], model.classes)
 
 
-def _objects(dataset: Dataset, known: list[str], options: Options) -> dict[str, list[Object]]:
+def _objects(
+    dataset: Dataset, known: list[str], options: DiscoveryOptions
+) -> dict[str, list[Object]]:
     spelling = {name.casefold(): name for name in known}
     objects = {}
     for wanted in options.classes or dataset.classes:

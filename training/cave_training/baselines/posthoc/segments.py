@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import torch
 from PIL import Image
-from pydantic import BaseModel, ConfigDict, Field
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -21,18 +20,11 @@ from cave.extractor.network import network_input
 from cave.outputs.staging import put_files
 from cave.pictures.encoding import picture_file
 from cave_training.backbones.devices import best_device, in_bfloat16
+from cave_training.baselines.options import SamOptions
 
 LEAST_SHARE = 0.01  # of the photo, for a segment
 LEAST_QUALITY, LEAST_STABILITY = 0.8, 0.85
 POINTS_AT_ONCE = 32
-
-
-class SamOptions(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
-    sam: str = "facebook/sam-vit-base"
-    sam_size: int = Field(1024, ge=224, le=1024, multiple_of=16)
-    sam_points: int = Field(16, ge=1, le=64)  # along each side of the grid of prompts
 
 
 class Segmenter:

@@ -5,29 +5,18 @@ from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save
 
 from cave.errors import OptionError, quoted
-from cave_training.baselines.posthoc.segments import SamOptions
+from cave_training.baselines.options import DiscoveryOptions, SamOptions
 from cave_training.folders import CLASSIFIER, discovery_folder, read_facts
-from cave_training.methods.protocol import Masking
 
 DISCOVERY_VERSION = 1
 FACTS, CONCEPTS = "discovery.json", "concepts.safetensors"
 OF_A_CLASSIFIER = "hu-mcd", "ace"  # the rest explain a CAVE model
 Tensors = dict[str, NDArray[Any]]
-
-
-class Options(SamOptions):
-    method: Literal["hu-mcd", "ace", "craft", "ice", "mcd", "pcx"] = "hu-mcd"
-    classes: tuple[str, ...] = ()
-    sample: int = Field(400, ge=0)  # objects of each class; 0 is all
-    seed: int = Field(0, ge=0, lt=2**32)
-    concepts: int = Field(20, ge=1)  # not HU-MCD's, which chooses its own number
-    masking: Masking = "input"
-    min_size: int = Field(50, ge=0)
 
 
 class ConceptFacts(BaseModel):
@@ -50,7 +39,7 @@ class Discovery(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     version: Literal[1] = 1
-    options: Options
+    options: DiscoveryOptions
     model: dict[str, str]  # the bundle that framed the photos, and that most methods explain
     own_classifier: list[str] | None  # its classes, if the folder holds the user's own
     fingerprints: dict[str, str]  # of the data, and of that classifier

@@ -4,13 +4,14 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 import torch
-from rich.progress import Progress
 from torch import Tensor
 from torch.nn.functional import adaptive_max_pool2d
 from torch.utils.data import default_collate
 from torchvision.transforms.v2 import ColorJitter
 
 from cave.extractor.network import IMAGENET_DEVIATION, IMAGENET_MEAN
+from cave.progress import Progress, report
+from cave_training.backbones import siglip
 from cave_training.baselines.rivals.base import CachedViews
 from cave_training.baselines.rivals.frozen import Frozen
 from cave_training.learners.volumes.views import View, ViewSampler
@@ -24,13 +25,11 @@ def draw(
     sampler: ViewSampler,
     count: int,
     frozen: Frozen,
-    progress: Progress,
     twins: bool = False,
     embed: Callable[[Tensor], Tensor] | None = None,
 ) -> CachedViews:
     """With `embed`, the guides are its vectors for the first views."""
     cells, counted, labels, others, guides = (list[Tensor]() for _ in range(5))
-    task = progress.add_task("Drawing views", total=count)
     for images, votes, label in _labelled(sampler, count):
         found = frozen.cells(images)
         cells.append(found.flatten(1, 2))
@@ -38,22 +37,24 @@ def draw(
         if twins:
             others.append(frozen.cells(_recoloured(images, len(labels))).flatten(1, 2))
         if embed and sum(map(len, labels)) < MOST_EMBEDDED:
-            guides.append(frozen.kept(images * _DEVIATION + _MEAN, "siglip", embed).float())
+            pictures = images * _DEVIATION + _MEAN
+            kept = frozen.cache.filled(siglip.REVISION, pictures, lambda new: zip(embed(new)))
+            guides.append(torch.stack([vector for _, (vector,) in kept]).float())
         labels.append(label)
-        progress.advance(task, len(label))
     extras = (torch.cat(each) if each else None for each in (others, guides))
     return CachedViews(torch.cat(cells), torch.cat(counted), torch.cat(labels), *extras)
 
 
 def _labelled(sampler: ViewSampler, count: int) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
     """A rival has no class for the background, so views of none are passed over."""
-    start = 0
+    start, total = 0, count
     while count:
         drawn = sampler.__getitems__(list(range(start, start := start + AT_ONCE)))
         if views := [view for view in drawn if np.any(view.votes)][:count]:
             batch: View = default_collate(views)
             count -= len(views)
             yield batch.image, batch.votes, batch.label
+            report(Progress("Drawing views", total - count, total))
 
 
 def _recoloured(images: Tensor, seed: int) -> Tensor:

@@ -3,11 +3,12 @@
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 
 from cave.errors import OptionError, quoted
+from cave_training.baselines.options import RivalOptions
 from cave_training.baselines.rivals.base import Rival
 from cave_training.baselines.rivals.lf_cbm import LfCbm
 from cave_training.baselines.rivals.mgproto import MGProto
@@ -26,15 +27,6 @@ RIVALS: dict[str, type[Rival]] = {
 }
 
 
-class Options(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
-    views: int = Field(3000, ge=20)
-    epochs: int = Field(10, ge=1)
-    concepts: int = Field(20, ge=1)  # for each class
-    seed: int = Field(0, ge=0, lt=2**32)
-
-
 class Attempt(BaseModel):
     setting: float
     accuracy: float  # on views of the held-out photos
@@ -43,7 +35,7 @@ class Attempt(BaseModel):
 class Facts(BaseModel):
     version: Literal[1] = 1
     method: str
-    options: Options
+    options: RivalOptions
     model: dict[str, str]  # the bundle whose backbone it reads
     data: str  # the fingerprint
     channels: int

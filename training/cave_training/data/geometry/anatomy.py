@@ -5,7 +5,7 @@ Labels decide where there are any. Elsewhere the mesh's named parts do, seen thr
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -143,10 +143,12 @@ class Anatomy:
                 yield words, (x, y)
 
 
-def anatomies(dataset: Dataset, meshes: Sequence[tuple[Mesh, str]]) -> list[Anatomy]:
+def class_anatomies(dataset: Dataset, meshes: Mapping[str, tuple[Mesh, str]]) -> list[Anatomy]:
     return [
-        Anatomy(dataset.objects_in(TRAIN, name) + dataset.objects_in(HELD_OUT, name), mesh)
-        for name, (mesh, _) in zip(dataset.classes, meshes, strict=True)
+        Anatomy(
+            dataset.objects_in(TRAIN, name) + dataset.objects_in(HELD_OUT, name), meshes[name][0]
+        )
+        for name in dataset.classes
     ]
 
 

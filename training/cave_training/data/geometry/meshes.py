@@ -1,6 +1,5 @@
 """Choose each class's mesh, which the atlas is painted on and whose parts guide training."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,30 +7,18 @@ import numpy as np
 from scipy.spatial import ConvexHull
 
 from cave.arrays import Floats
-from cave.bundle.atlas import ClassAtlas
 from cave.geometry.mesh import Mesh
 from cave.geometry.volume import Volume
 from cave_training.data.dataset import Dataset
 from cave_training.data.geometry.mesh_files import find_mesh, read_mesh
 from cave_training.data.geometry.shapes import OUTLYING, SHAPES, built_in_mesh
-from cave_training.data.training_set import TrainingSet
-from cave_training.recipes import Recipe
+from cave_training.data.geometry.volumes import Shapes
 
 FLAT = "2D layout"
-Meshes = list[tuple[Mesh, str]]  # each class's, with a word on where it came from
+Meshes = dict[str, tuple[Mesh, str]]  # by class, with a word on where each came from
 
 
-def atlas_meshes(training: TrainingSet, kept: Sequence[ClassAtlas] = ()) -> Meshes:
-    """A class keeps its mesh in `kept`, unless the recipe names another."""
-    dataset, recipe = training.dataset, training.recipe
-    old = {p.name: (p.mesh, p.measured_on.mesh) for p in kept if p.name not in recipe.meshes}
-    return [
-        old.get(name) or atlas_mesh(name, volume, dataset, recipe)
-        for name, volume in zip(dataset.classes, training.volumes, strict=True)
-    ]
-
-
-def atlas_mesh(name: str, volume: Volume, dataset: Dataset, recipe: Recipe) -> tuple[Mesh, str]:
+def atlas_mesh(name: str, volume: Volume, dataset: Dataset, recipe: Shapes) -> tuple[Mesh, str]:
     """The recipe's mesh, else a built-in one, else the volume; and a word on which it is.
 
     The data's CAD models are never used unasked, since a bundle ships its meshes.

@@ -1,12 +1,15 @@
 """Give each class its volume, and each posed object its camera."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import replace
+from typing import Literal
 
 import numpy as np
+from pydantic import Field
 from scipy.optimize import least_squares
 
 from cave.arrays import Floats
+from cave.bundle.manifest import Poses
 from cave.errors import quoted
 from cave.geometry.camera import BoxCamera, fit_camera
 from cave.geometry.volume import Volume, ellipsoid
@@ -15,12 +18,22 @@ from cave_training.data.dataset import TRAIN, Dataset, Object
 from cave_training.data.geometry import surfaces
 from cave_training.data.geometry.mesh_files import find_meshes, read_mesh
 from cave_training.errors import DataError, RecipeError
-from cave_training.recipes import Recipe
+from cave_training.recipes import Count, Positive, Settings
 
 PAPER_DISTANCE, PAPER_HEIGHT = 5, 640
 
 
-def make_volumes(dataset: Dataset, recipe: Recipe) -> list[Volume]:
+class Shapes(Settings):
+    """What a recipe says about the classes' shapes."""
+
+    poses: Poses = "labelled"
+    volume: Literal["ellipsoid", "cuboid", "sphere", "cad"] = "ellipsoid"
+    gaussians: Count
+    extents: dict[str, tuple[Positive, Positive, Positive]] = Field(default_factory=dict)
+    meshes: dict[str, str] = Field(default_factory=dict)
+
+
+def make_volumes(dataset: Dataset, recipe: Shapes) -> list[Volume]:
     """Extents come from the recipe, else from `cad/<class>.*`, else from boxes and viewpoints."""
     if unknown := sorted({*recipe.extents, *recipe.meshes} - set(dataset.classes)):
         raise RecipeError(
@@ -28,12 +41,8 @@ def make_volumes(dataset: Dataset, recipe: Recipe) -> list[Volume]:
             f"but the data has only {', '.join(dataset.classes)}"
         )
     if recipe.poses == "none":
-        if recipe.meshes or recipe.views.placement == "camera":
-            raise RecipeError(
-                "--poses none has no 3D, so no meshes: drop those, and set views.placement=box"
-            )
         return [surfaces.disc(recipe.gaussians)] * len(dataset.classes)
-    return [_volume(name, dataset, recipe) for name in dataset.classes]
+    return [class_volume(name, dataset, recipe) for name in dataset.classes]
 
 
 def place_cameras(dataset: Dataset, volumes: Mapping[str, Volume]) -> Dataset:
@@ -57,15 +66,16 @@ def frame_by_camera(framing: Framing, item: Object) -> Frame:
     )
 
 
-def flatten(dataset: Dataset) -> Dataset:
-    """Drop the viewpoints, and lay the flat volume over each box."""
+def flatten(dataset: Dataset, but: Container[str] = ()) -> Dataset:
+    """Drop the viewpoints, and lay the flat volume over each box, `but` in some classes."""
     flat = (
-        replace(o, pose=None, camera=BoxCamera.over(o.box), rough=False) for o in dataset.objects
+        o if o.label in but else replace(o, pose=None, camera=BoxCamera.over(o.box), rough=False)
+        for o in dataset.objects
     )
     return replace(dataset, objects=tuple(flat))
 
 
-def _volume(name: str, dataset: Dataset, recipe: Recipe) -> Volume:
+def class_volume(name: str, dataset: Dataset, recipe: Shapes) -> Volume:
     posed = [item for item in dataset.objects_in(TRAIN, name) if item.pose]
     if not posed:
         raise DataError(

@@ -7,23 +7,26 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 
 from cave.errors import OptionError
 from cave.pictures.encoding import data_uri
 from cave.tables import inert
-from cave_training.evaluation.findings import Figure
+from cave.terminal import printable
+from cave_training.evaluation.findings import Figure, figure_lines
 from cave_training.evaluation.report.conclusions import conclusions
 from cave_training.evaluation.report.glossary import definitions, meaning, sections
 from cave_training.evaluation.report.mistakes import Mistake
 from cave_training.evaluation.report.plots import HOMES, draw_plots
 from cave_training.folders import report_folder
-from cave_training.pages import render
+from cave_training.pages import Result, render
 
 REPORT_VERSION = 1
 
 
-class Report(BaseModel):
+class Report(Result):
+    folder = report_folder
+
     version: Literal[1] = 1
     model: dict[str, str]
     recipe: dict[str, Any]
@@ -33,6 +36,10 @@ class Report(BaseModel):
     skipped: dict[str, str]
     notes: list[str]
     details: dict[str, Any]
+
+    def __str__(self) -> str:
+        skipped = (f"Skipped {name}: {why}." for name, why in self.skipped.items())
+        return "\n".join([*figure_lines(self.figures), *map(printable, [*self.notes, *skipped])])
 
 
 def read_report(path: Path) -> Report:
@@ -48,16 +55,16 @@ def read_report(path: Path) -> Report:
         raise OptionError(f"{path} is not a report.json from `cave-train evaluate`") from None
 
 
-def write_report(
-    out: Path, report: Report, predictions: list[dict[str, Any]] | None, gallery: Sequence[Mistake]
-) -> None:
+def report_files(
+    report: Report, predictions: list[dict[str, Any]] | None, gallery: Sequence[Mistake]
+) -> dict[str, bytes]:
     files = {}
     if predictions:
         writer = csv.DictWriter(text := io.StringIO(), list(predictions[0]))
         writer.writeheader()
         writer.writerows({key: inert(v) for key, v in row.items()} for row in predictions)
         files["predictions.csv"] = text.getvalue().encode()
-    files["report.html"] = render(
+    page = render(
         "report.html",
         conclusions=list(conclusions(report.figures, report.details)),
         definitions=definitions,
@@ -72,4 +79,4 @@ def write_report(
         },
         gallery=[(mistake.caption, data_uri(mistake.picture, "JPEG")) for mistake in gallery],
     )
-    report_folder(out).write(json.loads(report.model_dump_json()), files)
+    return {"report.html": page} | files

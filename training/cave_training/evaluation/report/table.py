@@ -10,7 +10,7 @@ from typing import Any, Literal
 from cave.errors import OptionError
 from cave_training.evaluation.findings import Figure
 from cave_training.evaluation.report.document import Report
-from cave_training.recipes import Recipe
+from cave_training.learners.volumes.recipe import VolumesRecipe
 
 FIT = "fit."  # the prefix of `discover`'s options
 
@@ -61,10 +61,12 @@ def _setting(report: Report) -> dict[str, Any]:
     """All that tells two runs apart, except their seeds and which measures they took."""
     alike = "seed", "measure", "levels", "split", "masking"
     # A report from before a key existed was made with its default.
-    options = {"method": "cave", "precision": "fp32", "fitted": False}
+    options = {"method": "cave", "precision": "fp32", "fitted": False, "rasteriser": "embree"}
     options |= {k: v for k, v in report.options.items() if k not in alike}
     recipe = {
-        k: field.default for k, field in Recipe.model_fields.items() if not field.is_required()
+        k: field.get_default(call_default_factory=True)
+        for k, field in VolumesRecipe.model_fields.items()
+        if not field.is_required()
     }
     recipe = {
         k: v for k, v in (recipe | report.recipe).items() if k not in ("seed", "credit", "terms")

@@ -3,17 +3,18 @@
 from dataclasses import dataclass
 
 import numpy as np
-from rich.progress import Progress
 
 from cave.arrays import Bools, Floats
 from cave.bundle.atlas import ClassAtlas, ConceptFacts, MeasuredOn
 from cave.engine import Engine
 from cave.geometry.mesh import Mesh
+from cave.geometry.raster import Rasteriser
 from cave.photos.decoding import Photo
-from cave_training.data.dataset import VAL, Dataset
-from cave_training.data.geometry.meshes import FLAT, Meshes
+from cave.progress import track
+from cave_training.data.dataset import VAL
+from cave_training.data.geometry.meshes import FLAT
+from cave_training.data.training_set import TrainingSet
 from cave_training.evaluation.consistency import Consistency, Footprints, faces_on_canvas
-from cave_training.evaluation.rasterisers import best_rasteriser
 from cave_training.export.atlas.naming import Name
 from cave_training.export.atlas.sightings import Sightings
 from cave_training.export.atlas.survey import Survey
@@ -27,18 +28,14 @@ class PaintedAtlas:
 
 
 def paint_atlas(
-    engine: Engine,
-    dataset: Dataset,
-    meshes: Meshes,
-    survey: Survey,
-    progress: Progress,
-    split: str = VAL,
+    engine: Engine, data: TrainingSet, survey: Survey, split: str = VAL
 ) -> PaintedAtlas:
+    dataset = data.dataset
     posed = [item for item in dataset.objects_in(split) if item.camera]
-    task = progress.add_task("Painting the atlas", total=len(posed))
     pages, errors, claims = [], [], []
-    for label, (name, (mesh, source)) in enumerate(zip(dataset.classes, meshes, strict=True)):
-        rasteriser, names = best_rasteriser(mesh), survey.names[label]
+    for label, name in enumerate(track(dataset.classes, "Painting the atlas")):
+        mesh, source = data.meshes[name]
+        rasteriser, names = Rasteriser(mesh), survey.names[label]
         footprints = [Footprints() for _ in names]
         peaks = Sightings(survey.anatomies[label], len(names))
         objects = [item for item in posed if item.label == name]
@@ -54,7 +51,6 @@ def paint_atlas(
                 footprints[index].add(values, faces)
                 errors.append(abs(float(values.sum(dtype=np.float64) / contributions[index]) - 1))
             peaks.add_peaks(item, reading, label, maps)
-            progress.advance(task)
 
         facts, relevance = [], []
         for index, (footprint, own) in enumerate(zip(footprints, names, strict=True)):

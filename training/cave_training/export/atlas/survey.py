@@ -1,21 +1,24 @@
 """A pass over the training objects: each concept's importance (C.3), rank, name and examples."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-from rich.progress import Progress
 
 from cave.arrays import Floats
 from cave.engine import Engine, Recall
 from cave.head.matching import Head
 from cave.photos.decoding import Photo
-from cave_training.data.dataset import HELD_OUT, TRAIN, Dataset, Object, evenly
-from cave_training.data.geometry.anatomy import Anatomy
+from cave.progress import track
+from cave_training.data.dataset import HELD_OUT, TRAIN, Object, evenly
+from cave_training.data.geometry.anatomy import Anatomy, class_anatomies
+from cave_training.data.training_set import TrainingSet
 from cave_training.export.atlas.colours import colour_words
 from cave_training.export.atlas.examples import Examples
 from cave_training.export.atlas.guessing import Guesser
 from cave_training.export.atlas.naming import Name, find_parts, name_concepts
 from cave_training.export.atlas.sightings import Sightings
+from cave_training.learners.base import Learner
 
 IMPORTANCE_QUANTILE = 0.9
 MOST_OBJECTS, MOST_TRACED = 60, 30  # of each class
@@ -35,18 +38,17 @@ class Survey:
 
 def survey(
     engine: Engine,
-    dataset: Dataset,
-    anatomies: list[Anatomy],
-    guesser: Guesser | None,
-    progress: Progress,
+    data: TrainingSet,
+    learner: Learner[Any],
     rank: bool = True,
-    colours: bool = False,
     recall: Recall | None = None,
 ) -> Survey:
-    """Without `rank`, the concepts keep their order. Only some models' concepts have `colours`."""
+    """Of the data's classes, which are the head's. Without `rank`, concepts keep their order."""
+    dataset, words, colours = data.dataset, learner.recipe.vocabulary, learner.colours
+    anatomies, guesser = class_anatomies(dataset, data.meshes), Guesser(words) if words else None
     concepts, importance, names, examples = [], [], [], []
     most = min(MOST_OBJECTS, max(LEAST_OBJECTS, IN_ALL // len(dataset.classes)))
-    for label, name in enumerate(progress.track(dataset.classes, description="Naming concepts")):
+    for label, name in enumerate(track(dataset.classes, "Naming concepts")):
         size = len(engine.head.rows[label])
         fitted, held = (Sightings(anatomies[label], size) for _ in range(2))
         contributions, best = [], [Examples() for _ in range(size)]

@@ -8,6 +8,7 @@ from scipy.linalg import block_diag
 from scipy.stats.qmc import MultivariateNormalQMC
 
 from cave.arrays import Floats
+from cave_training.backbones.base import Layer
 
 DIRECTIONS = 192
 WHITENING = 0.15  # each direction is scaled by its variance to this negative power
@@ -16,8 +17,6 @@ TOLERANCE = 0.6, 0.09, 0.09  # in Y, Cb and Cr. Brightness changes most with the
 KNOTS = np.arange(-6, 7) * np.pi / 2  # a wave is straight between these, so ReLUs can draw it
 YCBCR = np.array([[0.299, 0.587, 0.114], [-0.169, -0.331, 0.5], [0.5, -0.419, -0.081]])
 LIFT = 16.0  # keeps a linear unit above its ReLU's bend
-
-Layer = tuple[Floats, Floats]  # weight (outputs, inputs) and bias
 
 
 def compute_decoder(

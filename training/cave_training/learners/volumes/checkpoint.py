@@ -1,17 +1,64 @@
 """The state of a run between epochs, so that the same command can resume it."""
 
 import io
+import json
 from pathlib import Path
+from zipfile import ZipFile
 
+import numpy as np
 import torch
 
+from cave.bundle.backbone import sha256
 from cave.errors import OutputError
 from cave.outputs.staging import put_files
+from cave_training import compat
 from cave_training.backbones import ranks
+from cave_training.backbones.registry import hub_revision, local_files
+from cave_training.data.geometry.mesh_files import find_meshes
+from cave_training.data.training_set import TrainingSet
 from cave_training.errors import CheckpointError
+from cave_training.folders import work_file
 from cave_training.learners.volumes.model import VolumeModel
+from cave_training.learners.volumes.recipe import VolumesRecipe
 
-CHECKPOINT_VERSION = 1
+CHECKPOINT_VERSION = 2
+# These change no weight, or count by their contents.
+_LEFT_OUT = {
+    "credit",
+    "terms",
+    "examples",
+    "split_idle",
+    "vocabulary",
+    "doubt",
+    "backbone",
+    "meshes",
+}
+
+
+def checkpoint_path(work: Path | None, data: TrainingSet, recipe: VolumesRecipe) -> Path:
+    """Named by the contents of all that decides the fit, so that only the same run is resumed."""
+    dataset, files = data.dataset, local_files(recipe.backbone)
+    # Defaults are left out, so that a key added later does not orphan old checkpoints.
+    facts: list[object] = [recipe.model_dump(exclude=_LEFT_OUT, exclude_defaults=True)]
+    facts += [dataset.fingerprint(), [item.outlined for item in dataset.objects]]
+    facts += [list(map(sha256, files)) or hub_revision(recipe.backbone)]
+    arrays = [shape.positions for shape in data.shapes.values()]
+    if recipe.part_weight or recipe.views.renders:  # else a change to parts must not restart it
+        masks = {p.mask: "" for item in dataset.objects for p in item.parts if p.mask}
+        masks = {path: sha256(path) for path in masks}
+        for item in dataset.objects:
+            facts += [(p.name, p.box, p.value, p.mask and masks[p.mask]) for p in item.parts]
+            facts += [item.keypoints]
+        for mesh, _ in data.meshes.values():
+            facts += [mesh.part_names]
+            arrays += [mesh.vertices, mesh.faces, mesh.parts]  # type: ignore[list-item]
+        files += [*masks, *map(Path, recipe.meshes.values())]
+    # Rounded, since another processor may compute a volume's last digit differently.
+    facts += [(np.round(values.astype(float), 4) + 0).tolist() for values in arrays]
+    path = work_file(work, json.dumps(facts, sort_keys=True), ".pt")
+    files += [file for name in dataset.classes for file in find_meshes(dataset.cad, name)]
+    compat.adopt(compat.released_checkpoint(work, dataset, recipe), path, files)
+    return path
 
 
 def save_checkpoint(
@@ -38,7 +85,11 @@ def load_checkpoint(path: Path, model: VolumeModel, optimiser: torch.optim.Optim
     if (stored := ranks.from_first(lambda: path.read_bytes() if path.exists() else None)) is None:
         return 0
     try:
+        if name := ZipFile(io.BytesIO(stored)).testzip():  # torch itself checks nothing
+            raise ValueError(f"the checksum of {name} is wrong")
         content = torch.load(io.BytesIO(stored), map_location="cpu", weights_only=True)
+        trained = [name for name, values in model.named_parameters() if values.requires_grad]
+        content = compat.upgraded_checkpoint(content, trained)
         version = content["version"]
         if version == CHECKPOINT_VERSION:
             model.load_state_dict(model.state_dict() | content["learner"])

@@ -1,10 +1,13 @@
 """From a dense volume to its concepts: the visibility filter, then K-Means (section 4.1)."""
 
+from collections.abc import Collection
+
 import numpy as np
 from sklearn.cluster import KMeans
 
 from cave.arrays import Bools, Floats, Ints, unit
-from cave_training.recipes import Recipe
+from cave.geometry.volume import NeuralVolume
+from cave_training.learners.volumes.recipe import VolumesRecipe
 
 
 def often_seen(visibility: Floats, least: float, count: int) -> Bools:
@@ -25,13 +28,14 @@ def concept_vectors(features: Floats, members: Ints, count: int) -> Floats:
     return unit(belongs @ features)
 
 
-def extract(gaussians: Floats, visibility: Floats, recipe: Recipe) -> list[Floats]:
+def extract(volumes: Collection[NeuralVolume], recipe: VolumesRecipe) -> list[Floats]:
     """Every class's concepts (D, C)."""
+    gaussians, visibility = (np.array([volume[n] for volume in volumes]) for n in (1, 2))
     members = assign(gaussians, visibility, recipe)
     return list(concept_vectors(gaussians, members, recipe.concepts))
 
 
-def assign(values: Floats, visibility: Floats, recipe: Recipe) -> Ints:
+def assign(values: Floats, visibility: Floats, recipe: VolumesRecipe) -> Ints:
     """Each Gaussian's concept (classes, K), by clustering its `values`."""
     count, least = recipe.concepts, recipe.min_visibility
     pairs = zip(values, visibility, strict=True)
@@ -41,7 +45,7 @@ def assign(values: Floats, visibility: Floats, recipe: Recipe) -> Ints:
 
 
 def assign_within(
-    values: Floats, visibility: Floats, recipe: Recipe, of_gaussians: Ints, of_concepts: Ints
+    values: Floats, visibility: Floats, recipe: VolumesRecipe, of_gaussians: Ints, of_concepts: Ints
 ) -> Ints:
     """As `assign`, but a Gaussian joins only a concept of its own part."""
     members = np.full(of_gaussians.shape, -1)

@@ -9,22 +9,25 @@ from dataclasses import replace
 
 import numpy as np
 import torch
-from rich.progress import Progress
 from safetensors.numpy import load
 from scipy.linalg import block_diag
 
 from cave.arrays import Floats, Weights, unit
 from cave.bundle.manifest import WEIGHTS
+from cave.bundle.network import StoredNetwork
 from cave.bundle.writing import tensor_file
 from cave.extractor.network import network_input
 from cave.head.boxes import Boxes
+from cave.head.matching import Head
 from cave.photos.decoding import Photo
 from cave.photos.framing import Framing
 from cave.photos.grid import Grid
+from cave.progress import track
+from cave_training.backbones.features import FeatureReader
 from cave_training.backbones.registry import rebuilt_network
-from cave_training.data.dataset import Object
-from cave_training.editing.edited_model import EditedModel
-from cave_training.learners.appearance.kinds import kinds_of
+from cave_training.data.dataset import Dataset, Object
+from cave_training.learners.base import Fitted
+from cave_training.learners.kinds import kinds_of
 
 MOST_PATCHES = 8000
 OUTSKIRTS = 0.6  # the greatest share of patches that are left out as surroundings
@@ -34,11 +37,10 @@ LOUDNESS = 4.0  # of the new channels on a usual patch, in lengths of the old fe
 OWN = 0.4  # the weight of a concept's own channel, beside 1 for the channel of its class
 
 
-def with_detectors(
-    edited: EditedModel, objects: Sequence[Object], framing: Framing, count: int, progress: Progress
-) -> tuple[EditedModel, Floats]:
-    """The wider model, and the new concepts' vectors in it."""
-    tokens, central, length = _tokens(edited, objects, framing, progress)
+def with_detectors(model: Fitted, photos: Dataset, framing: Framing) -> Fitted:
+    """The wider model, with the new class."""
+    count = model.head.most_concepts
+    tokens, central, length = _tokens(model.network, photos.objects, framing)
     directions, size = unit(tokens), np.linalg.norm(tokens, axis=1).mean()
     # A thing is in the middle of its photos more often than its surroundings are.
     affinity = np.exp(20 * (directions[::2] @ directions.T - 1))
@@ -51,28 +53,30 @@ def with_detectors(
     gain = LOUDNESS * length / max(np.median((cosines - onsets).clip(min=0).sum(axis=1)), 0.05)
 
     channels = unit(np.column_stack([np.ones(count), OWN * np.eye(count)]))
-    weights = _wider(load(edited.network.files[WEIGHTS]), kinds / size, -onsets, gain * channels.T)
-    network = replace(edited.network, files=edited.network.files | {WEIGHTS: tensor_file(weights)})
-    old = edited.head.vectors.shape[1]
+    weights = _wider(load(model.network.files[WEIGHTS]), kinds / size, -onsets, gain * channels.T)
+    network = replace(model.network, files=model.network.files | {WEIGHTS: tensor_file(weights)})
+    old = model.head.vectors.shape[1]
     vectors = np.pad(channels, ((0, 0), (old, 0))).astype(np.float32)
-    return _padded(replace(edited, network=network), count + 1), vectors
+    head = _padded(model.head, count + 1).with_class(photos.classes[0], vectors)
+    return replace(model, network=network, head=head)
 
 
 @torch.no_grad()
 def _tokens(
-    edited: EditedModel, objects: Sequence[Object], framing: Framing, progress: Progress
+    stored: StoredNetwork, objects: Sequence[Object], framing: Framing
 ) -> tuple[Floats, Floats, float]:
     """Each patch's last token, whether it is central, and the usual length of a feature."""
-    network = rebuilt_network(edited.network).cpu()
+    network = rebuilt_network(stored)
+    features = FeatureReader(network, None)
     tokens, central, lengths = [], [], []
-    for item in progress.track(objects, description="Reading the new class"):
+    for item in track(objects, "Reading the new class"):
         frame = framing.frame(item.scene.size, item.box)
         image = network_input(
             frame.canvas(Photo(item.scene.path).crop(frame.region, frame.view_size))
         )
-        taps = network.backbone(torch.from_numpy(image)[None])
+        taps = tuple(tap.float() for tap in features(torch.from_numpy(image)[None]))
         grid = Grid(frame, framing.width // taps[0].shape[3])
-        tokens.append(taps[0][0, -network.pooled // 2 :].numpy()[:, grid.counted].T)
+        tokens.append(taps[0][0, -network.pooled // 2 :].cpu().numpy()[:, grid.counted].T)
         offsets = np.abs(grid.centres[grid.counted] / item.scene.size - 0.5)
         central.append(offsets.max(axis=1) < 0.33)
         lengths.append(float(network.decoder(*taps).norm(dim=1).median()))
@@ -102,21 +106,9 @@ def _wider(weights: Weights, units: Floats, biases: Floats, outputs: Floats) -> 
     return weights
 
 
-def _padded(edited: EditedModel, more: int) -> EditedModel:
-    """All that lives among the features has zeros for the new channels."""
-
-    def pad(values: Floats) -> Floats:
-        return np.pad(values, [(0, 0)] * (values.ndim - 1) + [(0, more)])
-
-    head, boxes = edited.head, edited.head.boxes
-    if boxes:  # its last two inputs are the cell's place
+def _padded(head: Head, more: int) -> Head:
+    """With zeros for the new channels."""
+    if boxes := head.boxes:  # its last two inputs are the cell's place
         first = np.insert(boxes.weights["0.weight"], [-2] * more, 0, axis=1)
         boxes = Boxes(boxes.weights | {"0.weight": first})
-    entries = []
-    for entry in edited.entries:
-        patches = entry.page.patches
-        page = replace(entry.page, patches=None if patches is None else pad(patches))
-        entries.append(entry._replace(page=page, gaussians=pad(entry.gaussians)))
-    return replace(
-        edited, head=replace(head, vectors=pad(head.vectors), boxes=boxes), entries=entries
-    )
+    return replace(head, vectors=np.pad(head.vectors, ((0, 0), (0, more))), boxes=boxes)

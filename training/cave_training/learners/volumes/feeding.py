@@ -12,15 +12,17 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, default_collate
 
-from cave.arrays import Ints
+from cave.arrays import Floats, Ints
+from cave.progress import track
 from cave_training.backbones import ranks
 from cave_training.backbones.base import Taps
-from cave_training.backbones.features import FeatureCache, encode
+from cave_training.backbones.features import CHECKSUM, FeatureCache, FeatureReader, encode
 from cave_training.errors import RecipeError
 from cave_training.learners.volumes.model import VolumeModel
 from cave_training.learners.volumes.views import View, ViewSampler
 
 ECHO_BATCHES = 12  # held at once
+MOST_POOLED = 12_000
 SAMPLED = 120  # views for each class, in which its parts are found
 
 Batch = tuple[View, Taps | None]
@@ -32,6 +34,9 @@ class Feed:
     def __init__(self, views: ViewSampler, model: VolumeModel) -> None:
         self.views, self.model, self.recipe = views, model, model.recipe
         self.steps = math.ceil(len(views) / self.recipe.batch_size)  # in an epoch
+        self.count = self.steps * self.recipe.batch_size  # of the views that `pooled` may draw on
+        trained = self.recipe.train_backbone
+        self.frozen = None if trained else FeatureReader(model.network, None, fast=True)
 
     def epoch(self, epoch: int) -> Iterator[Batch]:
         """Each batch `echoes` times. A frozen backbone is most of a step, and runs only once."""
@@ -51,14 +56,25 @@ class Feed:
             yield self._moved(batch), self.taps(batch.image)[0] if with_taps else torch.empty(0)
 
     def taps(self, images: Tensor) -> Taps:
-        return self.model.taps(images.to(self.model.device))
+        return self.frozen(images) if self.frozen else self.model.taps(images.to(self.model.device))
+
+    def pooled(self) -> tuple[Floats, Ints]:
+        """A frozen backbone's summaries of the first views that show a class, and their labels."""
+        count, found, labels = min(self.count, MOST_POOLED), [], []
+        parts = np.array_split(np.arange(count), math.ceil(count / self.recipe.batch_size))
+        batches = self._batches([part.tolist() for part in parts])
+        for batch, taps in track(batches, "Fitting the linear classifier", len(parts)):
+            assert taps
+            shown = batch.votes.any(dim=(1, 2))
+            found.append(taps[-1].mean(dim=(2, 3), dtype=torch.float32)[shown])
+            labels.append(batch.label[shown])
+        return torch.cat(found).cpu().numpy(), torch.cat(labels).cpu().numpy()
 
     def _batches(self, numbers: list[list[int]]) -> Iterable[Batch]:
-        workers = min(8, max(1, (os.cpu_count() or 1) // ranks.count()))
         loader: DataLoader[View] = DataLoader(
             self.views,  # type: ignore[arg-type]
             batch_sampler=numbers,
-            num_workers=workers if self.model.device.type == "cuda" else 0,
+            num_workers=workers(self.model.device),
         )
         for batch in map(self._moved, loader):
             yield batch, None if self.recipe.train_backbone else self.taps(batch.image)
@@ -70,29 +86,29 @@ class Feed:
 class CachedFeed(Feed):
     """A fixed set of views, gone through again and again, each time in another order."""
 
-    def __init__(self, views: ViewSampler, model: VolumeModel, folder: Path, spare: int) -> None:
+    def __init__(
+        self, views: ViewSampler, model: VolumeModel, work: Path | None, spare: int
+    ) -> None:
         """The cache leaves room for `spare` other canvases, which `taps` may be asked for."""
         super().__init__(views, model)
-        recipe, limit = self.recipe, self.recipe.cache_gb * 1e9
-        blank = torch.zeros(3, recipe.framing.height, recipe.framing.width)
-        each = len(encode(self._computed([blank])[0])[1])
-        wanted = min(recipe.cached_views, recipe.epochs) * self.steps * recipe.batch_size
-        self.count = min(wanted, int(limit // each) - spare)
+        recipe, self.cache = self.recipe, FeatureCache(work, self.recipe.cache_gb)
+        assert self.frozen
+        self._reader, self.frozen.cache = self.frozen, self.cache
+        blank = self.frozen.run(torch.zeros(1, 3, recipe.framing.height, recipe.framing.width))
+        each = len(encode(tuple(tap[0] for tap in blank))[1]) + CHECKSUM
+        wanted = min(recipe.cached_views, recipe.epochs) * self.count
+        self.count = min(wanted, int(recipe.cache_gb * 1e9 // each) - spare)
         if self.count < recipe.batch_size:
             least = (spare + recipe.batch_size) * each / 1e9
             raise RecipeError(f"cache_gb must be more than {least:.3g}, to hold one batch")
         self.gigabytes = (self.count + spare) * each / 1e9
-        self.cache = FeatureCache(folder, model.network.checksum, limit)
         self._known: dict[int, tuple[View, Path]] = {}  # a view's labels, and its file
-
-    def taps(self, images: Tensor) -> Taps:
-        return self._stacked([taps for _, taps in self._cached(list(images))])
 
     def _batches(self, numbers: list[list[int]]) -> Iterable[Batch]:
         width = len(self.views.dataset.classes) + 1
         for turns in numbers:
             batch = [self._view_at(turn) for turn in turns]
-            taps = self._stacked(self._fetch(batch))
+            taps = self._reader.stacked(self._fetch(batch))
             views = [self._known[number][0] for number in batch]
             views = [v._replace(allowed=np.unpackbits(v.allowed, -1, width) > 0) for v in views]
             yield self._moved(default_collate(views)), taps
@@ -107,26 +123,16 @@ class CachedFeed(Feed):
         found = {number: taps for number, taps in stored.items() if taps}
         wanted = [number for number in dict.fromkeys(numbers) if number not in found]
         views = self.views.__getitems__(wanted)
-        cached = self._cached([torch.from_numpy(view.image) for view in views])
+        cached = self._reader.entries(torch.from_numpy(view.image) for view in views)
         for number, view, (path, taps) in zip(wanted, views, cached, strict=True):
             labels = view._replace(image=np.empty(0), allowed=np.packbits(view.allowed, -1))
             self._known[number], found[number] = (labels, path), taps
         return [found[number] for number in numbers]
 
-    def _cached(self, images: list[Tensor]) -> list[tuple[Path, Taps]]:
-        paths = list(map(self.cache.path, images))
-        found = self.cache.filled(paths, lambda new: self._computed([images[n] for n in new]))
-        return list(zip(paths, found, strict=True))
 
-    @torch.no_grad()
-    def _computed(self, images: list[Tensor]) -> list[Taps]:
-        """Each canvas's, with their channels last, as the decoder reads them fastest."""
-        taps = super().taps(torch.stack(images))
-        return list(zip(*(tap.permute(0, 2, 3, 1) for tap in taps), strict=True))
-
-    def _stacked(self, each: list[Taps]) -> Taps:
-        stacks = (torch.stack(taps).to(self.model.device) for taps in zip(*each, strict=True))
-        return tuple(stack.float().permute(0, 3, 1, 2) for stack in stacks)
+def workers(device: torch.device) -> int:
+    """The processes that draw views. On a CPU they would only take the backbone's cores."""
+    return min(8, max(1, (os.cpu_count() or 1) // ranks.count())) if device.type == "cuda" else 0
 
 
 @lru_cache(maxsize=2)

@@ -9,10 +9,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import torch
-from rich.progress import Progress
 
 from cave.geometry.volume import Volume
-from cave.terminal import printable
+from cave.progress import say, track
 from cave_training.backbones import ranks
 from cave_training.backbones.devices import best_device
 from cave_training.backbones.registry import new_network
@@ -22,20 +21,18 @@ from cave_training.learners.volumes.checkpoint import load_checkpoint, save_chec
 from cave_training.learners.volumes.feeding import CachedFeed, Feed
 from cave_training.learners.volumes.model import VolumeModel
 from cave_training.learners.volumes.monitor import log_epoch, open_log, watched
+from cave_training.learners.volumes.recipe import VolumesRecipe
 from cave_training.learners.volumes.views import ViewSampler
-from cave_training.recipes import Recipe
 
 
-def fit(
-    dataset: Dataset, volumes: list[Volume], recipe: Recipe, checkpoint: Path, progress: Progress
-) -> VolumeModel:
-    """Train, or finish the run that `checkpoint` holds."""
+def fit(dataset: Dataset, volumes: list[Volume], recipe: VolumesRecipe, checkpoint: Path) -> Feed:
+    """Train, or finish the run that `checkpoint` holds. The feed has the model."""
     device, rank, count = best_device(), ranks.rank(), ranks.count()
     if recipe.batch_size < 2 * count:
         raise RecipeError(f"{count} processes share each batch: set batch_size={2 * count} or more")
     _keep_freed_memory()
     torch.manual_seed(recipe.seed)
-    network = new_network(recipe)
+    network = new_network(recipe.backbone, recipe.decoder, recipe.dropout)
     views = ViewSampler(dataset, volumes, recipe, network.stride)
     model = VolumeModel(network, recipe, volumes, views.visibility(), device, views.anatomies)
     optimiser = torch.optim.Adam(
@@ -46,27 +43,29 @@ def fit(
     )
     finished = load_checkpoint(checkpoint, model, optimiser)
     if finished:
-        progress.console.print(f"Resuming after epoch {finished}, from {checkpoint}")
+        say(f"Resuming after epoch {finished}, from {checkpoint}")
 
-    feed = Feed(views, model)
+    feed: Feed
     if recipe.cached_views and not recipe.train_backbone:
         spare = sum(map(len, watched(dataset).values()))
-        feed = CachedFeed(views, model, checkpoint.parent / "features", spare)
+        feed = CachedFeed(views, model, checkpoint.parent, spare)
         size = f"The features of {feed.count} views take {feed.gigabytes:.2g} GB"
         bound = f"which is kept under {recipe.cache_gb:g} GB"
-        progress.console.print(printable(f"{size} in {feed.cache.folder}, {bound}"))
+        say(f"{size} in {feed.cache.folder}, {bound}")
+    else:
+        feed = Feed(views, model)
     if model.parts and not finished:
         model.find_parts(feed.sample)
     ranks.copy_first([*model.parameters(), *model.buffers()])
     turns = feed.steps * recipe.echoes
-    task = progress.add_task("Fitting", total=recipe.epochs * turns, completed=finished * turns)
     log = open_log(checkpoint.with_suffix(""), finished + 1) if ranks.is_first() else None
     model.train()
     for epoch in range(finished, recipe.epochs):
         torch.manual_seed(recipe.seed * 100_003 + epoch + rank * 2**50)
         settling = epoch >= max(1, round(recipe.epochs * (1 - recipe.settle)))
         means: dict[str, float] = defaultdict(float)
-        for step, (batch, taps) in enumerate(feed.epoch(epoch)):
+        steps = track(feed.epoch(epoch), "Fitting", recipe.epochs * turns, epoch * turns)
+        for step, (batch, taps) in enumerate(steps):
             terms = model.step(batch, settling, taps)
             with _repeatable(device):
                 (torch.stack(list(terms.values())).sum() / recipe.accumulate).backward()
@@ -77,7 +76,6 @@ def fit(
                 optimiser.zero_grad()
             for name, value in terms.items():
                 means[name] += value.item() / turns
-            progress.advance(task)
         means = ranks.mean(means)
         if not math.isfinite(sum(means.values())):
             raise RecipeError(f"the loss diverged in epoch {epoch + 1}: lower learning_rate")
@@ -88,10 +86,11 @@ def fit(
         if log:
             summary = log_epoch(log, epoch + 1, means, feed)
             save_checkpoint(checkpoint, epoch + 1, model, optimiser)
-            progress.console.print(f"Epoch {epoch + 1}/{recipe.epochs}: {summary}")
+            say(f"Epoch {epoch + 1}/{recipe.epochs}: {summary}")
     if log:
         log.close()
-    return model.eval()
+    model.eval()
+    return feed
 
 
 @contextmanager
@@ -113,7 +112,7 @@ def _keep_freed_memory() -> None:
             ctypes.CDLL(None).mallopt(option, 2**31 - 1)
 
 
-def learning_rate(recipe: Recipe, epochs_done: float) -> float:
+def learning_rate(recipe: VolumesRecipe, epochs_done: float) -> float:
     if recipe.schedule == "step":
         return recipe.learning_rate * (1 if epochs_done < 1 else 0.2)
     done = epochs_done / recipe.epochs

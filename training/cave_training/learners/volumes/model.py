@@ -12,19 +12,19 @@ from cave.arrays import Floats
 from cave.geometry.volume import Volume
 from cave.head.boxes import cell_places
 from cave.head.matching import Head
+from cave_training import compat
 from cave_training.backbones import ranks
 from cave_training.backbones.base import CHANNELS, Taps, TorchNetwork
-from cave_training.backbones.devices import has_fast_bfloat16, in_bfloat16
+from cave_training.backbones.devices import in_bfloat16
 from cave_training.data.geometry.anatomy import Anatomy
 from cave_training.learners.volumes import losses
 from cave_training.learners.volumes.banks import Banks, Keys, LearntBanks
-from cave_training.learners.volumes.baseline import Baseline
 from cave_training.learners.volumes.boxes import BoxLoss
 from cave_training.learners.volumes.concepts import assign, assign_within, concept_vectors
 from cave_training.learners.volumes.parts import Parts
+from cave_training.learners.volumes.recipe import VolumesRecipe
 from cave_training.learners.volumes.viewpoints import ViewpointLoss
 from cave_training.learners.volumes.views import View
-from cave_training.recipes import Recipe
 
 
 class VolumeModel(nn.Module):
@@ -33,7 +33,7 @@ class VolumeModel(nn.Module):
     def __init__(
         self,
         network: TorchNetwork,
-        recipe: Recipe,
+        recipe: VolumesRecipe,
         volumes: list[Volume],
         visibility: Floats,
         device: torch.device,
@@ -57,19 +57,13 @@ class VolumeModel(nn.Module):
         posed = recipe.viewpoint_weight and recipe.poses != "none"
         self.viewpoint_loss = ViewpointLoss(volumes) if posed else None
         self.background = nn.Parameter(torch.randn(recipe.background_concepts, CHANNELS) / 10)
-        self.baseline = Baseline(network.pooled, len(volumes))
+        compat.skip_random_numbers(network.pooled, len(volumes))
         self.box_loss = BoxLoss() if recipe.box_weight else None
         self.register_buffer("members", torch.zeros(visibility.shape, dtype=torch.long))
         self.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         # The features start random, so the first concepts are patches of each volume's surface.
         if not self.parts:
             self._cluster(self._places)
-
-        self._frozen = []  # a list, to keep this copy out of the state dict
-        if not recipe.train_backbone:
-            frozen = network.frozen_backbone()
-            dtype = torch.bfloat16 if has_fast_bfloat16(device) else torch.float32
-            self._frozen.append(frozen.to(dtype).to(memory_format=torch.channels_last))
 
     @torch.no_grad()
     def find_parts(self, sample: Callable[[bool], Iterable[tuple[View, Tensor]]]) -> None:
@@ -82,14 +76,10 @@ class VolumeModel(nn.Module):
             self.banks.belongs.copy_(one_hot(self.parts.of_gaussians, self.banks.belongs.shape[2]))
         self._cluster(self._places)
 
-    def features(self, images: Tensor) -> Tensor:
-        """(B, C, h, w), in float32."""
-        return self.decode(self.taps(images))
-
     def taps(self, images: Tensor) -> Taps:
-        backbone = self._frozen[0] if self._frozen else self.network.backbone
+        """Of a backbone that is trained."""
         with in_bfloat16(self.device):
-            return backbone(images.contiguous(memory_format=torch.channels_last))
+            return self.network.backbone(images.contiguous(memory_format=torch.channels_last))
 
     def step(self, batch: View, settling: bool, taps: Taps | None = None) -> dict[str, Tensor]:
         """The weighted losses on a batch. Also updates averaged Gaussians, unless `settling`."""
@@ -157,9 +147,6 @@ class VolumeModel(nn.Module):
         if self.viewpoint_loss:
             loss = self.viewpoint_loss(features, banks.gaussians, batch, size)
             terms["viewpoint"] = recipe.viewpoint_weight * loss
-        if self._frozen:
-            labelled = batch.votes.any(dim=(1, 2))
-            terms["baseline"] = self.baseline.loss(taps[-1], batch.label, labelled)
 
         if not (settling or recipe.learn_gaussians):
             self.banks.blend(batch.label, sampled, batch.facing, recipe.momentum)
@@ -197,7 +184,7 @@ class VolumeModel(nn.Module):
 
 
 @torch.no_grad()
-def _channels(network: TorchNetwork, recipe: Recipe) -> int:
+def _channels(network: TorchNetwork, recipe: VolumesRecipe) -> int:
     """Of the backbone's first activations."""
     blank = torch.zeros(1, 3, recipe.framing.height, recipe.framing.width)
     return int(network.backbone.eval()(blank)[0].shape[1])

@@ -1,31 +1,26 @@
-"""`cave-train import-novum`: one of the authors' checkpoints, as a bundle."""
+"""Read one of the authors' checkpoints, as if this learner had fitted it."""
 
 import argparse
 from pathlib import Path
 
 import numpy as np
 import torch
-from rich.progress import Progress
 from torch import Tensor
 
 from cave.arrays import Floats, unit
-from cave.bundle.manifest import Manifest
-from cave.bundle.writing import check_target
 from cave.errors import quoted
-from cave.geometry.volume import Volume
+from cave.geometry.volume import NeuralVolume, Volume
 from cave.head.matching import Head
 from cave_training.backbones.base import CHANNELS, PREFIX, TorchNetwork, under
 from cave_training.backbones.resnet import ResNetNetwork
 from cave_training.data.geometry.mesh_files import read_mesh
-from cave_training.data.geometry.meshes import atlas_meshes
-from cave_training.data.geometry.poses import DEFAULT_ESTIMATOR
 from cave_training.data.source import Source
-from cave_training.data.training_set import prepare
+from cave_training.data.training_set import TrainingSet
 from cave_training.errors import CheckpointError, DataError
-from cave_training.export.assembly import Fitted, assemble
+from cave_training.learners.base import Fitted
 from cave_training.learners.volumes.concepts import extract
+from cave_training.learners.volumes.learner import Volumes
 from cave_training.learners.volumes.views import ViewSampler
-from cave_training.recipes import Recipe
 
 QUEUE = 2560  # rows of background at the end of `memory`
 _RENAMED = {
@@ -42,16 +37,9 @@ _RENAMED = {
 
 
 def import_novum(
-    checkpoint: Path,
-    data: Source,
-    folder: Path,
-    out: Path,
-    recipe: Recipe,
-    progress: Progress,
-    force: bool = False,
-    estimator: str = DEFAULT_ESTIMATOR,
-) -> Manifest:
-    check_target(out, force)
+    checkpoint: Path, source: Source, folder: Path, learner: Volumes
+) -> tuple[Fitted, TrainingSet]:
+    recipe = learner.recipe
     network, memory = read_checkpoint(checkpoint)
     network.suited(recipe.framing)
     shapes = {path.parent.name: _read_volume(path) for path in sorted(folder.glob("[!.]*/01.off"))}
@@ -71,17 +59,14 @@ def import_novum(
         name: Volume(volume.positions[pick], volume.normals[pick])
         for (name, volume), pick in zip(shapes.items(), picks, strict=True)
     }
-    recipe = recipe.model_copy(update={"gaussians": most})
-    training = prepare(data, recipe, progress, None, estimator, volumes)
-    visibility = ViewSampler(
-        training.dataset, training.volumes, recipe, network.stride
-    ).visibility()
-    visibility *= picks == np.arange(most)
-    concepts, background = extract(gaussians, visibility, recipe), memory[:0]
+    recipe = learner.recipe = recipe.model_copy(update={"gaussians": most})
+    data = learner.on_shapes(source, list(volumes), volumes)
+    data.facts["imported_from"] = checkpoint.name
+    seen = ViewSampler(data.dataset, list(volumes.values()), recipe, network.stride).visibility()
+    learnt = list(map(NeuralVolume, volumes.values(), gaussians, seen * (picks == np.arange(most))))
+    head = Head.of(list(volumes), extract(learnt, recipe), memory[:0])
     stored = network.stored(recipe.framing.height, recipe.framing.width, frozen=False, half=False)
-    fitted = Fitted(stored, Head.of(list(volumes), concepts, background), gaussians, visibility)
-    training.facts["imported_from"] = checkpoint.name
-    return assemble(fitted, training, atlas_meshes(training), out, force, progress)
+    return Fitted(stored, head, volumes=dict(zip(volumes, learnt, strict=True))), data
 
 
 def read_checkpoint(path: Path) -> tuple[TorchNetwork, Floats]:

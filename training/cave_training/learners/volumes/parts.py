@@ -17,8 +17,8 @@ from torch.nn import functional
 from cave.arrays import Bools, Floats, Ints
 from cave_training.data.geometry.anatomy import REST, UNKNOWN, Anatomy
 from cave_training.learners.volumes.concepts import often_seen
+from cave_training.learners.volumes.recipe import VolumesRecipe
 from cave_training.learners.volumes.views import View
-from cave_training.recipes import Recipe
 
 KINDS = 0.7  # of a class's concepts: how many parts it has, if appearance must supply them
 PATCHES = 32  # of each view, to find those kinds in
@@ -38,7 +38,7 @@ class Parts(nn.Module):
     kinds: Tensor  # P, channels: the centre of each kind of appearance
     is_kind: Tensor  # P
 
-    def __init__(self, anatomies: Sequence[Anatomy], recipe: Recipe, channels: int) -> None:
+    def __init__(self, anatomies: Sequence[Anatomy], recipe: VolumesRecipe, channels: int) -> None:
         super().__init__()
         wanted, count = math.ceil(KINDS * recipe.concepts), len(anatomies)
         named = np.array([len(anatomy.names) for anatomy in anatomies])[:, None]

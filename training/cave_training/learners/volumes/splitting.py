@@ -5,12 +5,12 @@ sofa's back. Those never win a cell, while one concept takes a third of the obje
 """
 
 import numpy as np
-from rich.progress import Progress
 
 from cave.arrays import Bools, Floats, unit
 from cave.engine import Engine
 from cave.head.matching import Head
 from cave.photos.decoding import Photo
+from cave.progress import track
 from cave_training.data.dataset import TRAIN, Dataset, evenly
 
 OBJECTS = 30  # of each class
@@ -18,12 +18,10 @@ IDLE = 0.1  # of an even share of the class's cells
 STEP = 0.03  # so small that the halves win the same cells from other classes as the whole did
 
 
-def split_busiest(
-    engine: Engine, dataset: Dataset, progress: Progress, kept: Bools | None = None
-) -> Head:
+def split_busiest(engine: Engine, dataset: Dataset, kept: Bools | None = None) -> Head:
     """Those that are `kept` (classes, D) stay however idle, as a small part's concept must."""
     concepts = []
-    for label, name in enumerate(progress.track(dataset.classes, description="Splitting concepts")):
+    for label, name in enumerate(track(dataset.classes, "Splitting concepts")):
         cells = []
         for item in evenly(dataset.objects_in(TRAIN, name), OBJECTS):
             reading = engine.read(Photo(item.scene.path), item.box, traceable=False)

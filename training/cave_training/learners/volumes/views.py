@@ -17,12 +17,12 @@ from cave.photos.decoding import Photo
 from cave.photos.framing import Frame
 from cave.photos.grid import Grid
 from cave_training.data.dataset import TRAIN, Dataset, Object, Scene
-from cave_training.data.geometry.anatomy import UNKNOWN, anatomies
+from cave_training.data.geometry.anatomy import UNKNOWN, class_anatomies
 from cave_training.data.geometry.meshes import atlas_mesh
 from cave_training.data.geometry.volumes import frame_by_camera
 from cave_training.learners.volumes import styles
 from cave_training.learners.volumes.occluders import Occluders
-from cave_training.recipes import Recipe
+from cave_training.learners.volumes.recipe import VolumesRecipe
 
 MOST_BOXES = 12
 SURE = 0.7  # a cell that is this surely a labelled part is not background
@@ -51,7 +51,7 @@ class ViewSampler:
     """View number i depends only on the seed and on i, so a resumed run sees the same views."""
 
     def __init__(
-        self, dataset: Dataset, volumes: list[Volume], recipe: Recipe, stride: int
+        self, dataset: Dataset, volumes: list[Volume], recipe: VolumesRecipe, stride: int
     ) -> None:
         self.dataset, self.volumes, self.recipe, self.stride = dataset, volumes, recipe, stride
         self.objects = dataset.objects_in(TRAIN)
@@ -61,7 +61,9 @@ class ViewSampler:
         self.anatomies = []
         if recipe.part_weight or recipe.views.renders:
             pairs = zip(dataset.classes, volumes, strict=True)
-            self.anatomies = anatomies(dataset, [atlas_mesh(*p, dataset, recipe) for p in pairs])
+            self.anatomies = class_anatomies(
+                dataset, {p[0]: atlas_mesh(*p, dataset, recipe) for p in pairs}
+            )
         self.occluders = Occluders(self.backgrounds if recipe.views.occluded else [])
         counts = Counter(item.label for item in self.objects)
         weights = np.array([counts[o.label] ** -recipe.views.balance for o in self.objects])

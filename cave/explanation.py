@@ -1,0 +1,67 @@
+"""An answer with its heatmaps, which draws and saves itself."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any, get_args
+
+from PIL import Image
+from pydantic import computed_field
+
+from cave.answers import (
+    NOT_IN_JSON,
+    NOTHING_KNOWN,
+    Classification,
+    Conservation,
+    ExplainedConcept,
+    dump,
+)
+from cave.arrays import Floats
+from cave.errors import OptionError, quoted
+from cave.outputs.seal import sealed
+from cave.outputs.staging import put_files
+from cave.photos.box import Box
+from cave.pictures.encoding import HeatmapEncoding, data_uri, picture_file
+from cave.pictures.overlay import draw_overlay
+from cave.pictures.sheet import Photographed, draw_sheet
+from cave.schema import about
+
+
+@dataclass(frozen=True)
+class Explanation(Classification):
+    concepts: tuple[ExplainedConcept, ...]
+    region: Annotated[Box, about("The part of the photo that the heatmaps and the overlay cover.")]
+    conservation: Conservation
+    # The region, at the heatmaps' size.
+    view: Annotated[Image.Image, NOT_IN_JSON] = field(repr=False, compare=False)
+    box: Annotated[Box | None, NOT_IN_JSON] = field(default=None, kw_only=True)  # if one was given
+
+    def overlay(self) -> Image.Image:
+        """The heatmaps on the photo. It covers exactly `region`."""
+        note = "" if self.label or self.objects else NOTHING_KNOWN
+        return draw_overlay(self.view, self._maps, note)
+
+    def picture(self, name: str = "") -> Image.Image:
+        """The overlay with its legend, in which the photo is called `name`."""
+        return draw_sheet(self, Photographed(self.view, self.region, self.box), self._maps, name)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write `picture()` in the format that the file's suffix names."""
+        put_files({Path(path): sealed(picture_file(self.picture(), Path(path)))})
+
+    def to_dict(self, heatmap: HeatmapEncoding = "png") -> dict[str, Any]:
+        if heatmap not in get_args(HeatmapEncoding):
+            raise OptionError(f"heatmap must be png, npy or none, not {quoted(heatmap)}")
+        return dump(self, heatmap)
+
+    def _repr_png_(self) -> bytes:
+        return picture_file(self.picture(), Path("notebook.png"))
+
+    @property
+    def _maps(self) -> dict[int, Floats]:
+        return {concept.index: concept.heatmap for concept in self.concepts}
+
+    @computed_field(alias="overlay", repr=False)
+    def _overlay(self) -> str:
+        """A JPEG, as a data: URI."""
+        return data_uri(self.overlay(), "JPEG", quality=88, subsampling=0)

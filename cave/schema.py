@@ -1,0 +1,41 @@
+"""Describe a dataclass's fields once, for Python's keywords, flags and the OpenAPI schema."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import fields
+from typing import Any, TypeVar
+
+from pydantic import Field, TypeAdapter
+
+Answer = TypeVar("Answer")
+
+
+def about(text: str) -> Any:
+    """A field's description, for the OpenAPI schema and `--help`."""
+    return Field(description=text)
+
+
+def names_in(kind: Any) -> list[str]:
+    return [field.name for field in fields(kind)]
+
+
+def adapter(kind: Any) -> TypeAdapter[Any]:
+    """Checks, serialises and describes a dataclass."""
+    return _adapter(kind)
+
+
+_adapter = functools.cache(TypeAdapter)
+
+
+def with_fields(
+    function: Callable[..., Answer],
+    kind: Any,
+    annotate: Callable[[inspect.Parameter], Any] = lambda field: field.annotation,
+) -> Callable[..., Answer]:
+    """Show `kind`'s fields in the signature of `function`, in place of its **options."""
+    signature = inspect.signature(function, follow_wrapped=False)
+    own = [each for each in signature.parameters.values() if each.kind != each.VAR_KEYWORD]
+    more = [f.replace(annotation=annotate(f)) for f in inspect.signature(kind).parameters.values()]
+    function.__signature__ = signature.replace(parameters=[*own, *more])  # type: ignore[attr-defined]
+    return function

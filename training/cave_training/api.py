@@ -1,0 +1,181 @@
+"""The public calls. Each imports torch only once it runs, so that a mistake is told at once."""
+
+from dataclasses import replace
+from itertools import count
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from cave import Model, OptionError, load
+from cave.bundle.manifest import Poses
+from cave.bundle.reading import Bundle, locate
+from cave.bundle.writing import check_target
+from cave_training import arguments as args
+from cave_training.arguments import AnyModel, Several, call
+from cave_training.data.geometry.poses import DEFAULT_ESTIMATOR
+from cave_training.data.source import Source
+from cave_training.evaluation.options import Options
+from cave_training.folders import page_folder, report_folder
+from cave_training.recipes import Values, parse_overrides
+
+if TYPE_CHECKING:
+    from cave_training.editing.audit import Audit
+    from cave_training.evaluation.comparison import Comparison
+    from cave_training.evaluation.report.document import Report
+
+Data = Annotated[Source, args.DATA]
+PoseSource = Annotated[
+    Poses | None,
+    Option(
+        help="labelled (the default) estimates viewpoints only for a class with none, estimated "
+        "ignores any labels, and none learns without them."
+    ),
+]
+RecipeSeed = Annotated[int | None, Option(help="The recipe's by default.")]
+
+
+@call()
+def train(
+    data: Data,
+    out: args.NewBundle,
+    *,
+    recipe: args.RecipeName = None,
+    poses: PoseSource = None,
+    estimator: args.EstimatorName = DEFAULT_ESTIMATOR,
+    seed: RecipeSeed = None,
+    set: args.Overrides = (),
+    work: args.Work = None,
+    force: args.Force = False,
+) -> Model | None:
+    """Train a model and write its bundle. Run it again to resume after an interruption.
+
+    It returns the model, loaded. Under torchrun, all processes but the first return None.
+    """
+    changes = recipe_changes(set, seed=seed, poses=poses)
+    check_target(out, force)
+    from cave_training import pipeline
+    from cave_training.export.assembly import assemble
+    from cave_training.learners.registry import choose
+
+    if done := pipeline.fit(data, choose(recipe, changes), work=work, estimator=str(estimator)):
+        assemble(*done, out, force)
+    return load(out) if done else None
+
+
+@call()
+def evaluate(
+    model: args.ModelName,
+    data: Data,
+    out: Annotated[
+        Path | None, Option(help="The folder for report.html, report.json and predictions.csv.")
+    ] = None,
+    *,
+    options: Options,
+    cad: Annotated[
+        Path | None, Option(help="The meshes for 3D-C; cad/ beside the CSV by default.")
+    ] = None,
+    work: args.Work = None,
+    force: args.Force = False,
+) -> "Report":
+    """Measure a model on labelled photos."""
+    bundle, other = bundle_of(model), None
+    if out:
+        report_folder(out).check(force, [data.path])
+    from cave_training.baselines.attribution import attribute_by, find_function
+    from cave_training.evaluation import runner
+
+    find_function(options.attribution)
+    if options.method != "cave":
+        from cave_training.baselines.loading import load_method
+
+        bundle, other = load_method(options.method, bundle, work)
+    report = runner.evaluate(
+        bundle, replace(data, scoring=True), out, options, attribute_by, cad, other
+    )
+    return report.saved(out)
+
+
+@call("background")
+def audit(
+    model: args.ModelName,
+    data: Data,
+    out: Annotated[Path | None, Option(help="The folder for audit.html and audit.json.")] = None,
+    *,
+    force: args.Force = False,
+) -> "Audit":
+    """Look for shortcuts in a model, and for wrong labels and near-duplicates in its data."""
+    bundle = bundle_of(model)
+    if out:
+        page_folder(out, "audit").check(force, [data.path])
+    from cave_training.editing.audit import audit
+
+    name = str(bundle.folder if isinstance(model, Model) else model)
+    command = ["cave-train", "edit", name, *data.flags(), "--data", str(data.path)]
+    return audit(bundle, data, out, [*command, "--out", str(_beside(Path(name)))]).saved(out)
+
+
+@call()
+def edit(
+    model: args.ModelName,
+    out: args.NewBundle,
+    *,
+    off: Annotated[
+        Several[str], Option(metavar="CONCEPT_ID", help="Make this concept background.")
+    ] = (),
+    add: Annotated[
+        Several[Path],
+        Option(metavar="CLASS_FOLDER", help="Learn a class from the ten or more photos in it."),
+    ] = (),
+    drop: Annotated[Several[str], Option(metavar="CLASS", help="Remove this class.")] = (),
+    data: Annotated[Source | None, Option(help="Calibrate and measure again on this.")] = None,
+    force: args.Force = False,
+) -> Model:
+    """Switch concepts off, or add and drop classes, into a new bundle. Each may be given again."""
+    if not (off or add or drop or data):
+        raise OptionError("there is nothing to change: give --off, --add, --drop or --data")
+    bundle = bundle_of(model)
+    if out.resolve().is_relative_to(bundle.folder.resolve()):
+        raise OptionError("an edit never changes the old model: give --out another folder")
+    check_target(out, force)
+    from cave_training.editing.edit import edit
+
+    edit(bundle, out, off, add, drop, data, force)
+    return load(out)
+
+
+@call("background")
+def compare(
+    old: Annotated[AnyModel, Argument(help="The model in use: a folder, or a name in the store.")],
+    new: Annotated[AnyModel, Argument(help="The model that might replace it.")],
+    data: Data,
+    out: Annotated[
+        Path | None, Option(help="The folder for compare.html and compare.json.")
+    ] = None,
+    *,
+    split: args.Split = None,
+    fitted: args.Fitted = False,
+    force: args.Force = False,
+) -> "Comparison":
+    """Run two models on the same objects. The command exits 1 if NEW is worse, and 2 on error."""
+    if out:
+        page_folder(out, "compare").check(force, [data.path])
+    from cave_training.evaluation.comparison import compare
+
+    models = [each if isinstance(each, Model) else load(each) for each in (old, new)]
+    return compare(models, data, out, split, fitted).saved(out)
+
+
+def bundle_of(model: str | Path | Model) -> Bundle:
+    return model.bundle if isinstance(model, Model) else Bundle(locate(model))
+
+
+def recipe_changes(overrides: args.Overrides, **keys: object) -> Values:
+    return parse_overrides(overrides) | {k: v for k, v in keys.items() if v is not None}
+
+
+def _beside(model: Path) -> Path:
+    """A free name for the mended model."""
+    named = model if model.name not in ("", "..") else model.resolve()
+    names = (named.with_name(f"{named.name}-mended{n if n > 1 else ''}") for n in count(1))
+    return next(name for name in names if not name.exists())

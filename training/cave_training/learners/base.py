@@ -1,0 +1,72 @@
+"""What training and editing need of a learner."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import ClassVar, Generic, TypeVar
+
+from cave.arrays import Weights
+from cave.bundle.network import StoredNetwork
+from cave.bundle.reading import Bundle
+from cave.engine import Recall
+from cave.errors import OptionError
+from cave.geometry.volume import NeuralVolume
+from cave.head.matching import Head
+from cave_training.data.dataset import Dataset
+from cave_training.data.geometry.meshes import FLAT, flat_mesh
+from cave_training.data.geometry.poses import DEFAULT_ESTIMATOR
+from cave_training.data.geometry.volumes import flatten
+from cave_training.data.source import Source
+from cave_training.data.training_set import TrainingSet, read_for_training
+from cave_training.recipes import Recipe
+
+Own = TypeVar("Own", bound=Recipe)
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """What a learner gives. Export calibrates and names it, and makes the bundle."""
+
+    network: StoredNetwork
+    head: Head
+    baseline: Weights | None = None  # from `linear.fit_linear`, if the backbone was frozen
+    volumes: dict[str, NeuralVolume] = field(default_factory=dict)  # by class
+    recall: Recall | None = None  # gives features faster than the network, from the cache
+
+
+class Learner(ABC, Generic[Own]):
+    """Only `fit` must be written. `registry.register` makes the learner's name a recipe."""
+
+    Settings: ClassVar[type[Recipe]]  # the default of its `fit` is the learner's name
+    colours = False  # whether a concept may be named by its colour
+    distributed = False  # whether several processes share `fit`; else only the first runs it
+
+    def __init__(
+        self, recipe: Own, work: Path | None = None, estimator: str = DEFAULT_ESTIMATOR
+    ) -> None:
+        self.recipe, self.work, self.estimator = recipe, work, estimator
+        self.asked = recipe  # as it was before its canvas was suited to the backbone
+
+    def prepare(self, source: Source, model: Bundle | None = None) -> TrainingSet:
+        """Read and split the data: to fit, or to describe a `model` that was fitted to it."""
+        recipe = self.recipe
+        classes = model.manifest.classes if model else None
+        dataset, facts = read_for_training(source, recipe.credit, classes)
+        dataset = flatten(dataset).for_training(recipe.held_out, recipe.seed)
+        return TrainingSet(dataset, facts, dict.fromkeys(dataset.classes, (flat_mesh(), FLAT)))
+
+    @abstractmethod
+    def fit(self, data: TrainingSet) -> Fitted | None:
+        """Of several processes, all but the first return None."""
+
+    def add_class(self, model: Fitted, photos: Dataset) -> Fitted:
+        """With one more class at the end, learnt from its `photos` without the others'."""
+        raise OptionError(f"the {self.recipe.fit} learner cannot add a class: train a new model")
+
+    def extract_concepts(self, model: Bundle, data: TrainingSet) -> Head:
+        """Afresh, by this recipe, from what the model holds."""
+        raise OptionError(f"the {self.recipe.fit} learner fixes its concepts: train a new model")
+
+    def describe(self) -> str:
+        """How it learns, in a sentence or two of Markdown for the card."""
+        return f"It was made by the `{self.recipe.fit}` learner."

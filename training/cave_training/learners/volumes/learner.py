@@ -1,0 +1,121 @@
+"""The `volumes` learner."""
+
+from dataclasses import replace
+
+import torch
+
+from cave.bundle.reading import Bundle
+from cave.geometry.volume import NeuralVolume, Volume
+from cave.head.matching import Head
+from cave.outputs.staging import check_writable
+from cave.progress import say
+from cave_training.backbones import ranks
+from cave_training.backbones.base import PatchNetwork
+from cave_training.backbones.registry import can_rebuild, rebuilt_network
+from cave_training.data.dataset import Dataset
+from cave_training.data.geometry.meshes import FLAT, atlas_mesh, flat_mesh
+from cave_training.data.geometry.poses.estimates import needing, with_estimates
+from cave_training.data.geometry.poses.estimators import kept_estimates
+from cave_training.data.geometry.volumes import flatten, make_volumes, place_cameras
+from cave_training.data.source import Source
+from cave_training.data.training_set import TrainingSet, read_for_training
+from cave_training.learners.base import Fitted, Learner
+from cave_training.learners.kinds import with_kinds
+from cave_training.learners.linear import fit_linear
+from cave_training.learners.volumes.checkpoint import checkpoint_path
+from cave_training.learners.volumes.concepts import extract
+from cave_training.learners.volumes.detectors import with_detectors
+from cave_training.learners.volumes.feeding import Feed
+from cave_training.learners.volumes.loop import fit
+from cave_training.learners.volumes.recipe import VolumesRecipe
+from cave_training.learners.volumes.splitting import split_busiest
+
+
+class Volumes(Learner[VolumesRecipe]):
+    Settings, distributed = VolumesRecipe, True
+
+    def prepare(self, source: Source, model: Bundle | None = None) -> TrainingSet:
+        if not model:
+            return self.on_shapes(source, None, {})
+        shapes = {name: volume.shape for name, volume in model.volumes.items()}
+        data = self.on_shapes(source, model.manifest.classes, shapes)
+        own = (page for page in model.atlas if page.name not in self.recipe.meshes)
+        return replace(
+            data, meshes=data.meshes | {p.name: (p.mesh, p.measured_on.mesh) for p in own}
+        )
+
+    def on_shapes(
+        self, source: Source, classes: list[str] | None, shapes: dict[str, Volume]
+    ) -> TrainingSet:
+        """As `prepare`. Given a model's `classes`, those with none of the `shapes` are flat."""
+        recipe = self.recipe
+        dataset, facts = read_for_training(source, recipe.credit, classes)
+        solid = [n for n, shape in shapes.items() if not shape.flat] if classes else dataset.classes
+        solid = [] if recipe.poses == "none" else solid
+        dataset = flatten(dataset, but=solid)
+        if wanted := tuple(o for o in needing(dataset, recipe.poses) if o.label in solid):
+            some = replace(dataset, objects=wanted)
+            found = ranks.from_first(lambda: kept_estimates(some, self.estimator, self.work))
+            dataset, facts["poses"] = with_estimates(dataset, found), "estimated"
+        dataset = dataset.for_training(recipe.held_out, recipe.seed)
+        if not classes:
+            shapes = dict(zip(dataset.classes, make_volumes(dataset, recipe), strict=True))
+        meshes = {
+            name: atlas_mesh(name, shapes[name], dataset, recipe)
+            if name in solid
+            else (flat_mesh(), FLAT)
+            for name in dataset.classes
+        }
+        return TrainingSet(place_cameras(dataset, shapes), facts, meshes, shapes)
+
+    def train(self, data: TrainingSet) -> Feed:
+        """Fit, or finish fitting."""
+        path = ranks.from_first(lambda: checkpoint_path(self.work, data, self.asked))
+        check_writable(path)
+        say(f"The checkpoint is {path}")
+        say(f"Watch with: tensorboard --logdir {path.with_suffix('')}")
+        return fit(data.dataset, list(data.shapes.values()), self.recipe, path)
+
+    def fit(self, data: TrainingSet) -> Fitted | None:
+        feed = self.train(data)
+        if not ranks.is_first():
+            return None
+        model, recipe, classes = feed.model, self.recipe, data.dataset.classes
+        baseline = fit_linear(*feed.pooled(), len(classes)) if feed.frozen else None
+        framing, head = recipe.framing, model.head(classes)
+        features = model.banks.gaussians.detach().cpu().numpy()
+        volumes = map(NeuralVolume, data.shapes.values(), features, model.visibility)
+        network = model.network.stored(
+            framing.height, framing.width, bool(feed.frozen), recipe.half_weights
+        )
+        if recipe.split_idle:
+            engine = network.start(framing, head, threads=torch.get_num_threads())
+            head = split_busiest(engine, data.dataset, model.parts.alone if model.parts else None)
+        return Fitted(network, head, baseline, dict(zip(classes, volumes, strict=True)))
+
+    def add_class(self, model: Fitted, photos: Dataset) -> Fitted:
+        # A decoder that was trained on some classes has learnt to discard what tells others apart.
+        network = model.network
+        widens = can_rebuild(network.architecture) and isinstance(
+            rebuilt_network(network), PatchNetwork
+        )
+        return (with_detectors if widens else with_kinds)(model, photos, self.recipe.framing)
+
+    def extract_concepts(self, model: Bundle, data: TrainingSet) -> Head:
+        recipe = self.recipe
+        head = model.head.with_concepts(extract(model.volumes.values(), recipe))
+        head = replace(head, payment=recipe.payment)
+        if not recipe.split_idle:
+            return head
+        engine = model.start(threads=torch.get_num_threads())
+        return split_busiest(replace(engine, head=head), data.dataset)
+
+    def describe(self) -> str:
+        recipe, backbone = (
+            self.recipe,
+            "was trained too" if self.recipe.train_backbone else "is frozen",
+        )
+        return (
+            f"Each class has {recipe.concepts} concepts, on a volume that was trained with the "
+            f"`{recipe.decoder}` decoder.\nThe backbone {backbone}."
+        )

@@ -1,0 +1,277 @@
+"""The calls that only the command line has: single stages, and the baselines'."""
+
+import csv
+import shlex
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from cave import Model, OptionError, load
+from cave.bundle.writing import check_target
+from cave.outputs.guard import check_file, write_file
+from cave.pictures.encoding import picture_file
+from cave.tables import inert
+from cave.terminal import complain, printable
+from cave_training import arguments as args
+from cave_training.api import Data, PoseSource, RecipeSeed, bundle_of, recipe_changes
+from cave_training.arguments import Flag, Items, Several, Typed, call
+from cave_training.baselines.options import DiscoveryOptions, RivalOptions
+from cave_training.data.geometry.poses import DEFAULT_ESTIMATOR
+from cave_training.data.problems import summarise
+from cave_training.folders import discovery_folder, rival_folder
+from cave_training.recipes import Values, parse_overrides
+
+_FOR_THE_CARD = ("terms", "credit", "meshes", "examples", "vocabulary")
+
+
+@call("skip_bad", "background")
+def check(
+    data: Data,
+    out: Annotated[Path, Option(help="The contact sheet.")] = Path("contact-sheet.jpg"),
+    recipe: args.RecipeName = None,
+    set: args.Overrides = (),
+    all: Annotated[Flag, Option(help="List every row of a cause, not a few.")] = False,
+) -> int:
+    """Count what was read, list every problem, and draw the volumes on sample photos."""
+    if out.suffix.lower() not in (".jpg", ".jpeg", ".png"):
+        raise OptionError("--out must end with .jpg or .png")
+    from cave_training.data import checking
+    from cave_training.data.geometry.poses.estimates import needing
+    from cave_training.data.geometry.volumes import Shapes
+    from cave_training.data.reader import inspect_dataset
+    from cave_training.learners.registry import DEFAULT, load_recipe
+
+    chosen = load_recipe(recipe or DEFAULT, set)
+    dataset, problems = inspect_dataset(data)
+    check_file(out, inputs=dataset.files)
+    problems += checking.mask_problems(dataset)
+    print(f"Read as {dataset.layout}.")
+    rows = checking.census(dataset)
+    widest = max(len(row[0]) for row in rows)
+    for name, *counts in rows:
+        cells = (
+            count.rjust(max(len(title), 6))
+            for count, title in zip(counts, rows[0][1:], strict=True)
+        )
+        print(printable(f"{name:<{widest}}  {'  '.join(cells)}".rstrip()))
+    for note in dataset.notes:
+        print(printable(note))
+    if dataset.objects_in("train") and not dataset.objects_in("val"):
+        print("No val split: run will set some photos of each class aside for it.")
+    if dataset.objects_in("train") and (wanted := needing(dataset, "labelled")):
+        names = ", ".join(sorted({item.label for item in wanted}))
+        print(printable(f"No viewpoints for {names}: run will estimate them, or add --poses none."))
+    causes = summarise(problems)
+    for problem in problems if all else causes:
+        complain(problem)
+    if dataset.objects:
+        sheet = checking.contact_sheet(dataset, chosen if isinstance(chosen, Shapes) else None)
+        write_file(out, picture_file(sheet, out, quality=90))
+        print(printable(f"Wrote {out}."))
+    grouped = "" if all or len(causes) == len(problems) else " Add --all to list each."
+    print(f"Problems: {len(problems) or 'none'}.{grouped}")
+    return int(bool(problems))
+
+
+@call("background")
+def poses(
+    data: Data,
+    out: Annotated[Path, Option(help="The CSV to write.")] = Path("poses.csv"),
+    estimator: args.EstimatorName = DEFAULT_ESTIMATOR,
+    all: Annotated[Flag, Option(help="Ignore any labelled viewpoints.")] = False,
+    force: args.Force = False,
+) -> None:
+    """Estimate the missing viewpoints, into a CSV with a confidence for each."""
+    if out.suffix.lower() != ".csv":
+        raise OptionError("--out must end with .csv")
+    check_file(out, force, [data.path, Path(estimator)])
+    from cave_training.data.geometry.poses.estimates import write_estimates
+    from cave_training.data.geometry.poses.estimators import estimate
+    from cave_training.data.reader import read_dataset
+
+    dataset = read_dataset(data)
+    check_file(out, force, dataset.files)
+    for note in dataset.notes:
+        print(printable(note))
+    wanted = [item for item in dataset.objects if all or not item.pose]
+    write_estimates(out, dataset, estimate(wanted, str(estimator)) if wanted else {})
+    print(
+        printable(f"Wrote {out}: {len(wanted)} of {len(dataset.objects)} viewpoints are estimates.")
+    )
+
+
+@call()
+def fit(
+    data: Data,
+    recipe: args.RecipeName = None,
+    poses: PoseSource = None,
+    estimator: args.EstimatorName = DEFAULT_ESTIMATOR,
+    seed: RecipeSeed = None,
+    set: args.Overrides = (),
+    work: args.Work = None,
+) -> None:
+    """Only train, to a checkpoint. `run` with the same options then makes the bundle."""
+    changes = recipe_changes(set, seed=seed, poses=poses)
+    from cave_training import pipeline
+    from cave_training.learners.registry import choose
+
+    pipeline.fit(data, choose(recipe, changes), work=work, estimator=str(estimator))
+
+
+def _rebuilding(summary: str, *of_the_head: str) -> Callable[..., Model]:
+    def rebuild(
+        model: args.ModelName,
+        data: Data,
+        out: args.NewBundle,
+        estimator: args.EstimatorName = DEFAULT_ESTIMATOR,
+        set: args.Overrides = (),
+        force: args.Force = False,
+    ) -> Model:
+        changes, bundle = _only(set, *of_the_head, *_FOR_THE_CARD), bundle_of(model)
+        check_target(out, force, keeps_names=True)
+        from cave_training import pipeline
+        from cave_training.learners.registry import learner_of
+
+        learner = learner_of(bundle.manifest, changes, estimator=str(estimator))
+        pipeline.rebuild(bundle, learner, data, out, force, extract=bool(of_the_head))
+        return load(out)
+
+    rebuild.__doc__ = summary
+    return call()(rebuild)
+
+
+concepts = _rebuilding(
+    "Extract a model's concepts afresh, such as with --set concepts=10, into a new bundle.",
+    *("concepts", "min_visibility", "payment", "doubt"),
+)
+atlas = _rebuilding("Name, paint and measure a model again, such as with --set meshes.car=car.obj.")
+
+
+@call()
+def import_novum(
+    checkpoint: Annotated[Path, Argument(help="A checkpoint from the authors' release.")],
+    data: Data,
+    volumes: Annotated[Path, Option(help="The folder with its <class>/01.off volumes.")],
+    out: args.NewBundle,
+    estimator: args.EstimatorName = DEFAULT_ESTIMATOR,
+    set: args.Overrides = (),
+    force: args.Force = False,
+) -> Model:
+    """Turn one of the authors' checkpoints into a bundle."""
+    changes = _only(
+        set, "concepts", "min_visibility", "seed", "held_out", "framing", *_FOR_THE_CARD
+    )
+    check_target(out, force)
+    from cave_training.export.assembly import assemble
+    from cave_training.learners.registry import load_recipe
+    from cave_training.learners.volumes import novum
+    from cave_training.learners.volumes.learner import Volumes
+
+    learner = Volumes(load_recipe("paper", changes), estimator=str(estimator))
+    fitted, training = novum.import_novum(checkpoint, data, volumes, learner)
+    assemble(fitted, learner, training, out, force)
+    return load(out)
+
+
+@call("background")
+def discover(
+    data: Data,
+    out: Annotated[Path, Option(help="The folder for the concepts and their pages.")],
+    options: DiscoveryOptions,
+    model: Annotated[
+        str | None, Option(help="The bundle to explain; the built-in model by default.")
+    ] = None,
+    classifier: Annotated[
+        Path | None, Option(help="hu-mcd and ace: your own ResNet, as a .safetensors file.")
+    ] = None,
+    work: args.Work = None,
+    force: args.Force = False,
+) -> None:
+    """Find concepts with a post-hoc method. `evaluate --method OUT` then measures them."""
+    if (out / "manifest.json").exists():  # both have a concepts.safetensors
+        raise OptionError(f"{out} holds a model: name another folder for --out")
+    discovery_folder(out, classifier).check(force, [data.path])
+    import torch
+
+    from cave_training.baselines.posthoc import runner
+
+    loaded = load(model, threads=torch.get_num_threads())
+    for name, facts in runner.discover(
+        loaded, data, out, options, classifier, work
+    ).classes.items():
+        counts = (len(facts.concepts), "concept"), (facts.photos, "photo")
+        line = f"{name}: " + " from ".join(f"{n} {word}{'s' * (n != 1)}" for n, word in counts)
+        if facts.completeness is not None:
+            line += f"; {facts.clusters} clusters, completeness {facts.completeness:.2f}"
+        print(printable(line))
+    print(printable(f"Wrote {out / 'index.html'}"))
+
+
+@call()
+def rivals(
+    model: args.ModelName,
+    data: Data,
+    out: Annotated[Path, Option(help="Each method gets a folder in it.")],
+    options: RivalOptions,
+    methods: Annotated[Items[str], Option(help="Separated by commas.")] = (
+        "protopnet",
+        "tesnet",
+        "pip-net",
+        "mgproto",
+        "lf-cbm",
+    ),
+    phrases: Annotated[
+        Path | None, Option(help="lf-cbm: a phrase on each line; by default for Pascal3D+.")
+    ] = None,
+    work: args.Work = None,
+    force: args.Force = False,
+) -> None:
+    """Train other interpretable classifiers on MODEL's backbone, and on the DATA that it learnt."""
+    bundle, names = bundle_of(model), list(dict.fromkeys(map(str.lower, methods)))
+    if not names:
+        raise OptionError("--methods is empty: name one, or leave the option out")
+    for name in names:
+        rival_folder(out / name).check(force, [data.path])
+    from cave_training.baselines.rivals.runner import fit_rivals
+
+    for facts in fit_rivals(bundle, data, out, names, options, phrases, work):
+        tried = ", ".join(f"{each.accuracy:.1%} at {each.setting:g}" for each in facts.search)
+        kept = f"{out / facts.method} has the {facts.knob} {facts.chosen.setting:g}"
+        print(printable(f"{kept}. Held-out accuracy was {tried}."), flush=True)
+    command = ["cave-train", "evaluate", str(model), str(data.path), *data.flags()]
+    command += ["--method", str(out / names[0]), "--out", f"reports/{names[0]}"]
+    print(printable(f"Measure one with: {shlex.join(command)}"))
+
+
+@call()
+def table(
+    reports: Annotated[
+        Several[Path],
+        Typed(list[str]),
+        Argument(metavar="REPORT...", help="report.json files, or their folders."),
+    ],
+    figures: Annotated[Items[str], Option(help="Only these, such as 'accuracy.*,inside'.")] = (),
+    as_csv: Annotated[Flag, Option(help="Print CSV instead of Markdown.")] = False,
+) -> None:
+    """Merge reports into one table. Runs that differ only by seed give a mean ± deviation."""
+    from cave_training.evaluation.report.document import read_report
+    from cave_training.evaluation.report.table import markdown, merge
+
+    rows = merge(list(map(read_report, reports)), figures, "columns" if as_csv else "inline")
+    if as_csv:
+        # Only names are escaped: a negative figure must stay a number.
+        named = [list(map(inert, rows[0])), *([inert(name), *rest] for name, *rest in rows[1:])]
+        csv.writer(sys.stdout, lineterminator="\n").writerows(named)
+    else:
+        print(markdown(rows))
+
+
+def _only(overrides: args.Overrides, *keys: str) -> Values:
+    if others := [key for key in parse_overrides(overrides) if key not in keys]:
+        raise OptionError(
+            f"{others[0]} was settled in training: --set can change {', '.join(keys)}"
+        )
+    return parse_overrides(overrides)
