@@ -22,6 +22,9 @@ class Family(NamedTuple):
 
 FAMILIES = {
     "dinov2": Family("DINOv2 transformer", read_transformer, AttentionRules),
+    "dinov2_with_registers": Family(
+        "DINOv2 transformer with registers", read_transformer, AttentionRules
+    ),
     "resnet": Family("ResNet", read_convolutional, ConvolutionalRules, (GRAPH,)),
 }
 

@@ -1,8 +1,10 @@
 """A DINOv2 vision transformer and its decoder, as a graph built from their weights.
 
-A token is one patch of the canvas, or the class token, which comes first.
+A token is one patch of the canvas, or one of those that come first and show no pixel: the class
+token, and any registers.
 """
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -61,7 +63,7 @@ def raising(patches: int) -> Floats:
 class TransformerNetwork:
     architecture: Architecture
     embedding: Floats  # C, 3, patch, patch
-    offsets: Floats  # tokens, C: positions, the embedding's bias and the class token
+    offsets: Floats  # tokens, C: positions, the embedding's bias, and the tokens that come first
     blocks: list[Block]
     final_norm: tuple[Floats, Floats]  # its gain and shift
     decoder: list[Linear]  # with a ReLU between each two
@@ -77,6 +79,10 @@ class TransformerNetwork:
         return self.canvas[0] // side, self.canvas[1] // side
 
     @property
+    def first_patch(self) -> int:
+        return len(self.offsets) - math.prod(self.patches)
+
+    @property
     def projection(self) -> tuple[Floats, Floats]:
         return self.decoder[-1].weight.T, self.decoder[-1].bias
 
@@ -89,7 +95,7 @@ class TransformerNetwork:
         add, width = Builder(), self.offsets.shape[1]
         patches = add("Conv", IMAGE, self.embedding, strides=self.embedding.shape[2:])
         patches = add("Transpose", add.reshape(patches, 0, width, -1), perm=(0, 2, 1))
-        patches = add("Pad", patches, np.array([0, 1, 0, 0, 0, 0]))
+        patches = add("Pad", patches, np.array([0, self.first_patch, 0, 0, 0, 0]))
         tokens = add("Add", patches, add.given(POSITIONS, self.offsets))
         outputs = [add("Reshape", tokens, np.array([-1, width]), output=kept(0, "input"))]
         shape = add("Shape", tokens)
@@ -104,10 +110,10 @@ class TransformerNetwork:
         }
         taps = [add.reshape(self._norm(add, name), -1, count, width) for name in inputs]
         last = add("Add", add("Mul", taps[-1], self.final_norm[0]), self.final_norm[1])
-        mean = add("ReduceMean", add.cut(last, 1, 1, count), np.array([1]))
+        mean = add("ReduceMean", add.cut(last, 1, self.first_patch, count), np.array([1]))
         pooled = add("Flatten", add("Concat", add.cut(last, 1, 0, 1), mean, axis=2), output=POOLED)
 
-        x = add.cut(add("Concat", *taps, axis=2), 1, 1, count)
+        x = add.cut(add("Concat", *taps, axis=2), 1, self.first_patch, count)
         x = add.reshape(x, -1, width * len(taps))
         for number, layer in enumerate(self.decoder[:-1]):
             x = add("Relu", layer(add, x), output=f"{HIDDEN}/{number}")
@@ -183,6 +189,8 @@ def read_transformer(
     offsets = get(POSITIONS).copy()
     offsets[0] += get("backbone.embeddings.cls_token").ravel()
     offsets[1:] += bias
+    if (registers := "backbone.embeddings.register_tokens") in weights:
+        offsets = np.insert(offsets, 1, get(registers)[0], axis=0)
     blocks = [block(f"backbone.encoder.layer.{n}") for n in range(max(architecture.taps))]
     final_norm = pair("backbone.layernorm")
     layers = sum(name.startswith("decoder.") and name.endswith(".weight") for name in weights)

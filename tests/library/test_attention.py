@@ -18,7 +18,7 @@ from cave.tracer.attention.pixels import to_pixels
 from cave.tracer.attention.rules import without_haze
 from tests.support.answers import assert_conserved
 from tests.support.attention_oracle import patch_relevance, pixel_relevance
-from tests.support.engines import engine_on, stored_network, tiny_dinov2
+from tests.support.engines import engine_on, stored_network, tiny_dinov2, write_tiny_dinov2
 from tests.support.photos import MOTORBIKE_BOX, TINY, blobs, motorbike
 
 
@@ -39,9 +39,12 @@ def assert_as_the_oracle(engine, stored, reading):
     assert distance(fast, exact) > 1e-2 and min(fast.min(), exact.min()) >= 0
 
 
-@pytest.mark.parametrize(("decoder", "payment"), [("quick", "lead"), ("paper", "match")])
-def test_a_tiny_transformer_agrees_with_torch_and_the_oracle(tiny_backbone, decoder, payment):
-    network = tiny_dinov2(tiny_backbone, decoder)
+@pytest.mark.parametrize(
+    ("decoder", "payment", "settings"),
+    [("quick", "lead", {}), ("paper", "match", {}), ("quick", "lead", {"num_register_tokens": 3})],
+)
+def test_a_tiny_transformer_agrees_with_torch_and_the_oracle(tmp_path, decoder, payment, settings):
+    network = tiny_dinov2(write_tiny_dinov2(tmp_path, **settings), decoder)
     engine = engine_on(network, 98, 126)  # not the size of its position embeddings
     engine = replace(engine, head=replace(engine.head, payment=payment))
     reading = engine.read(Photo(motorbike()), Box(0, 0, 741, 500))
@@ -50,6 +53,8 @@ def test_a_tiny_transformer_agrees_with_torch_and_the_oracle(tiny_backbone, deco
         assert reading.features == pytest.approx(
             network.decoder(patches, None)[0].numpy(), abs=1e-4
         )
+        output = network.backbone.model(torch.tensor(reading.image)[None]).last_hidden_state
+    assert torch.allclose(patches[0, 32:].flatten(1).T, output[0, -63:], atol=1e-4)
     assert reading.trail.pooled == pytest.approx(summary.ravel().numpy(), abs=1e-4)
     assert_as_the_oracle(engine, stored_network(network, 98, 126), reading)
 

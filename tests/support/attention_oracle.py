@@ -28,7 +28,8 @@ def patch_relevance(stored, image, directions, whole, *parts):
     embedded = F.conv2d(torch.tensor(image)[None].double(), kernel, bias, kernel.shape[2:])[0]
     grid = embedded.shape[1:]
     x = torch.cat([w[f"{at}cls_token"][0], embedded.flatten(1).T]) + w["positions"]
-    x.requires_grad_()
+    x = torch.cat([x[:1], *w.get(f"{at}register_tokens", ()), x[1:]]).requires_grad_()
+    first = len(x) - grid.numel()  # of the patches
     blocks, tapped = [], {}
     for depth in range(max(taps)):
         at = f"backbone.encoder.layer.{depth}"
@@ -52,7 +53,7 @@ def patch_relevance(stored, image, directions, whole, *parts):
         if depth + 1 in taps:
             tapped[depth + 1] = x.clone()  # so that its gradient is the decoder's alone
 
-    y = torch.cat([norm(tap, "backbone.layernorm") for tap in tapped.values()], dim=1)[1:]
+    y = torch.cat([norm(tap, "backbone.layernorm") for tap in tapped.values()], dim=1)[first:]
     layers = [name[:-5] for name in sorted(w) if name.startswith("decoder") and "bias" in name]
     for name in layers:
         y = linear(y if name == layers[0] else y.relu(), name)
@@ -83,16 +84,16 @@ def patch_relevance(stored, image, directions, whole, *parts):
             table[i] = flows.clamp(min=0)
             table[i, i] += staying[i]
             if depth == 0:
-                table[i] += 1e-20 * (i == 0)
-                table[i, 0] = 0
+                table[i] += 1e-20 * (i < first)
+                table[i, :first] = 0
             table[i] /= table[i].sum()
         routes = routes @ table
 
-    routes = routes[1:, 1:].numpy()
+    routes = routes[first:, first:].numpy()
     for column in routes.T:
         column[:] = np.maximum(column - sorted(column)[int(0.02 * len(column))], 0)
     routes += 1e-20 * np.eye(len(routes))
-    blends = raised(torch.eye(count - 1).double()).numpy()  # token, h, w
+    blends = raised(torch.eye(count - first).double()).numpy()  # token, h, w
     return [
         sum(p * row / row.sum() for p, row in zip(paid, routes, strict=True)).reshape(grid)
         for paid in ((blends * part).sum(axis=(1, 2)) for part in parts)

@@ -53,11 +53,14 @@ def engine_on(network, height, width, **settings):
 
 def write_tiny_dinov2(folder, width=32, depth=4, **settings):
     """A backbone's folder, as the hub has them. No bias, gain or scale is left at its default."""
-    from transformers import Dinov2Config, Dinov2Model
+    from transformers import Dinov2Model, Dinov2WithRegistersModel
 
     torch.manual_seed(0)
     sizes = {"hidden_size": width, "num_hidden_layers": depth, "num_attention_heads": 2}
-    model = Dinov2Model(Dinov2Config(**{"mlp_ratio": 2, "image_size": 70} | sizes | settings))
+    kind = Dinov2WithRegistersModel if "num_register_tokens" in settings else Dinov2Model
+    model = kind(
+        kind.config_class(**{"mlp_ratio": 2, "image_size": 70, "patch_size": 14} | sizes | settings)
+    )
     for name, values in model.named_parameters():
         if name.endswith("weight") and values.ndim > 1:
             values.data.normal_(0, values[0].numel() ** -0.5)

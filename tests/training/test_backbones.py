@@ -10,6 +10,7 @@ import torch
 import cave
 import cave_training
 from cave.bundle.backbone import REVISIONS
+from cave.bundle.network import StoredNetwork
 from cave.extractor.network import network_input
 from cave.progress import reporting
 from cave_training.backbones.features import FeatureCache, FeatureReader
@@ -160,3 +161,15 @@ def test_input_masking_leaves_out_the_other_patches_altogether(tiny_backbone):
     assert torch.equal(ours[0], other[0]) and not torch.allclose(ours[1], other[1])
     assert counts.sum(dim=(1, 2, 3)).tolist() == [16, 80]
     torch.testing.assert_close(ours[1], network(torch.tensor(image)[None])[0])
+
+
+def test_a_backbone_with_registers_trains_serves_and_is_rebuilt(folders, tmp_path):
+    changes = {"backbone": write_tiny_dinov2(tmp_path, num_register_tokens=4), "framing.size": 56}
+    model = cave_training.train(
+        folders, tmp_path / "m", recipe="appearance", set=changes, work=tmp_path
+    )
+    assert "with registers" in (tmp_path / "m/MODEL_CARD.md").read_text()
+    assert model.explain(folders / "car/car0.png").conservation.error < 1e-3
+    image = network_input(blobs(0, (56, 56)))
+    again = rebuilt_network(StoredNetwork.of(model.bundle))(torch.tensor(image)[None])[0]
+    assert model.engine.extractor(image) == pytest.approx(again.numpy(), abs=1e-3)

@@ -25,6 +25,7 @@ class Routing:
     def __init__(self, network: TransformerNetwork, precision: Precision) -> None:
         self._network, self._precision = network, precision
         self._count, self._width = network.offsets.shape
+        self._first = network.first_patch
         self._add = Builder()
         self._inputs: dict[str, Shape] = {}  # of the graph that is being written
 
@@ -44,7 +45,7 @@ class Routing:
             if depth:
                 more, starting = self._entering(depth)
                 gradient, routes = add("Add", gradient, more), add("Add", routes, starting)
-        add("Slice", routes, np.array([1, 1]), np.array([2**31] * 2), output=ROUTES)
+        add("Slice", routes, np.full(2, self._first), np.full(2, 2**31), output=ROUTES)
         return add.finish(self._inputs, [ROUTES])
 
     def _entering(self, depth: int) -> tuple[str, str]:
@@ -60,8 +61,8 @@ class Routing:
         for number in reversed(range(len(layers) - 1)):
             self._inputs[hidden := f"{HIDDEN}/{number}"] = "patches", len(layers[number].bias)
             gradient = add("Mul", layers[number + 1].back(add, gradient), add("Sign", hidden))
-        # The class token has no cell, and so no gradient of its own.
-        gradient = add("Pad", layers[0].back(add, gradient), np.array([1, 0, 0, 0]))
+        # The class token and the registers have no cell, and so no gradient of their own.
+        gradient = add("Pad", layers[0].back(add, gradient), np.array([self._first, 0, 0, 0]))
         gradients, shares = {}, {}
         for number, depth in enumerate(self._network.architecture.taps):
             own = add.cut(gradient, 1, number * self._width, (number + 1) * self._width)
@@ -100,8 +101,8 @@ class Routing:
         products = self._product(attended, self._by_head(values), transB=1)
         flows = add("Relu", add.total(add("Mul", attention, products), 0, keep=False))
         flows = add("Add", flows, add("Mul", _SAME, self._support(x, gradient)))
-        if depth == 0:  # the class token shows no pixel, so it must pass on all that it has
-            is_patch = np.arange(self._count) > 0
+        if depth == 0:  # a token that shows no pixel must pass on all that it has
+            is_patch = np.arange(self._count) >= self._first
             flows = add("Add", flows, add.given("cave/class-token", TRACE * ~is_patch[:, None]))
             return add("Mul", flows, add.given("cave/patches", is_patch)), ""
         inner = add("Transpose", self._product(attention, attended, transA=1), perm=(1, 0, 2))

@@ -12,7 +12,7 @@ import torch
 from safetensors.numpy import load_file
 from torch import Tensor, nn
 from torch.nn import functional
-from transformers import Dinov2Config, Dinov2Model
+from transformers import Dinov2Model, Dinov2WithRegistersModel
 from transformers.utils import logging
 
 from cave.arrays import Floats, Weights
@@ -37,15 +37,17 @@ DECODERS = {"quick": [384], "paper": [1024, 512]}  # the hidden layers' widths
 SETTINGS = {
     *("hidden_size", "num_hidden_layers", "num_attention_heads", "mlp_ratio", "hidden_act"),
     *("layer_norm_eps", "image_size", "patch_size", "qkv_bias", "use_swiglu_ffn"),
+    "num_register_tokens",
 }
 
 
 class Backbone(PatchBackbone):
-    def __init__(self, state: Mapping[str, Tensor], settings: Mapping[str, Any]) -> None:
+    def __init__(self, kind: Any, state: State, settings: Config) -> None:
         super().__init__()
-        self.config = Dinov2Config(**settings)
+        self.config = kind.config_class(**settings)
+        self.first_patch = 1 + getattr(self.config, "num_register_tokens", 0)
         with _quiet():
-            self.model = Dinov2Model.from_pretrained(
+            self.model = kind.from_pretrained(
                 None, config=self.config, state_dict=dict(state), dtype=torch.float32
             )
         depth = self.config.num_hidden_layers
@@ -55,7 +57,7 @@ class Backbone(PatchBackbone):
         self.patch = self.config.patch_size
 
     def extra_repr(self) -> str:
-        return repr((self.taps, [getattr(self.config, key) for key in sorted(SETTINGS)]))
+        return repr((self.taps, [getattr(self.config, key, 0) for key in sorted(SETTINGS)]))
 
     def forward(self, image: Tensor, shown: Tensor | None = None) -> Taps:
         tokens, grid = self.model.embeddings(image), [s // self.patch for s in image.shape[2:]]
@@ -63,7 +65,9 @@ class Backbone(PatchBackbone):
             patches, summary = self._read(tokens)
         else:
             kept = functional.max_pool2d(shown, self.patch).flatten(1) > 0
-            pairs = zip(tokens, functional.pad(kept, (1, 0), value=True), strict=True)
+            pairs = zip(
+                tokens, functional.pad(kept, (self.first_patch, 0), value=True), strict=True
+            )
             some, summaries = zip(*(self._read(own[None, k]) for own, k in pairs), strict=True)
             patches, summary = (
                 some[0].new_zeros(*kept.shape, some[0].shape[2]),
@@ -79,8 +83,9 @@ class Backbone(PatchBackbone):
             tokens = block(tokens)
             if depth in self.taps:
                 taps.append(self.model.layernorm(tokens))
-        summary = torch.cat([taps[-1][:, 0], taps[-1][:, 1:].mean(dim=1).nan_to_num()], dim=1)
-        return torch.cat(taps, dim=2)[:, 1:], summary
+        mean = taps[-1][:, self.first_patch :].mean(dim=1).nan_to_num()
+        summary = torch.cat([taps[-1][:, 0], mean], dim=1)
+        return torch.cat(taps, dim=2)[:, self.first_patch :], summary
 
 
 class Decoder(nn.Module):
@@ -97,7 +102,7 @@ class Decoder(nn.Module):
 
 
 class Dinov2Network(PatchNetwork):
-    family = "dinov2"
+    kind: Any = Dinov2Model
     backbone: Backbone
     decoder: Decoder
 
@@ -111,7 +116,7 @@ class Dinov2Network(PatchNetwork):
         """`state` and `config` are the backbone's, as the hub's files have them."""
         super().__init__()
         self._settings = {key: config[key] for key in sorted(SETTINGS & set(config))}
-        self.backbone, self._kind = Backbone(state, self._settings), decoder
+        self.backbone, self._kind = Backbone(self.kind, state, self._settings), decoder
         width = self.backbone.config.hidden_size
         self.decoder = Decoder(
             [width * len(self.backbone.taps), *DECODERS[decoder], CHANNELS], dropout
@@ -180,8 +185,12 @@ class Dinov2Network(PatchNetwork):
             epsilon=config.layer_norm_eps,
             taps=tuple(self.backbone.taps),
         )
-        names = {"backbone": self.family, "decoder": self._kind, "config": self._settings}
+        names = {"backbone": config.model_type, "decoder": self._kind, "config": self._settings}
         return StoredNetwork(names | served.model_dump(mode="json"), None, {}), weights
+
+
+class RegistersNetwork(Dinov2Network):
+    kind = Dinov2WithRegistersModel
 
 
 @contextmanager

@@ -24,6 +24,7 @@ FILE, CONFIG = "model.safetensors", "config.json"
 # By their names in `cave.families`. Each is imported when it is used, since that is slow.
 FAMILIES = {
     "dinov2": "cave_training.backbones.dinov2:Dinov2Network",
+    "dinov2_with_registers": "cave_training.backbones.dinov2:RegistersNetwork",
     "resnet": "cave_training.backbones.resnet:ResNetNetwork",
 }
 SERVED = (
