@@ -20,8 +20,7 @@ from cave.photos.box import Box
 from cave.photos.decoding import Photo
 from cave.photos.framing import Frame, Framing
 from cave.photos.grid import Grid
-from cave.tracer.rules import Trail
-from cave.tracer.runtime import Tracer
+from cave.tracer.runtime import Tracer, Trail
 
 Recall = Callable[[Floats], Floats]  # as the extractor, from features that training has kept
 

@@ -10,7 +10,7 @@ from cave.extractor.runtime import Extractor
 from cave.extractor.transformer import read_transformer
 from cave.tracer.attention.rules import AttentionRules
 from cave.tracer.convolutional.rules import ConvolutionalRules
-from cave.tracer.rules import Rules
+from cave.tracer.runtime import Rules
 
 
 class Family(NamedTuple):

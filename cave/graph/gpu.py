@@ -54,11 +54,6 @@ def find_card() -> Card | None:
     return Card(name.value.decode(), capability, memory.value // 10**6, version.value)
 
 
-def has_provider() -> bool:
-    """Whether this is ONNX Runtime's GPU build."""
-    return "CUDAExecutionProvider" in onnxruntime.get_available_providers()
-
-
 def load_libraries() -> None:
     """It would print its failures on standard output, where they would spoil `--json`."""
     with contextlib.redirect_stdout(io.StringIO()):

@@ -12,6 +12,7 @@ from cave.compat import predecessors
 from cave.errors import quoted
 from cave.graph.sessions import release_memory
 from cave_service.cache.renders import Renders
+from cave_service.compat import load_earlier
 from cave_service.logs import log
 from cave_service.metrics import Metrics
 from cave_service.problems import Problem, not_ready
@@ -112,12 +113,8 @@ class ModelRegistry:
         log.info("Reloaded", extra={"fields": _fields(model)})
 
     async def _load_earlier(self, folder: Path) -> Loaded:
-        """At the precision that it was released with, so that its answers are the same."""
-        settings = self._settings.model_copy(update={"precision": "fp32"})
         try:
-            model = await asyncio.to_thread(settings.load_model, name=str(folder))
-            if model.engine.extractor.device != "cpu":
-                await asyncio.to_thread(model.self_check)
+            model = await asyncio.to_thread(load_earlier, self._settings, folder)
         except CaveError as error:
             del self._loading[folder]  # so that the next request tries again
             log.error("Cannot load %s: %s", folder.name, error)

@@ -11,7 +11,7 @@ import torch
 from cave.progress import reporting
 from cave_training import stages
 from tests.support.photos import ABSENT, ROOT
-from tests.support.rendered import RESNET18, SMALL
+from tests.support.rendered import SMALL
 
 pytestmark = pytest.mark.slow
 
@@ -49,7 +49,7 @@ def test_a_released_run_resumes_and_ends_where_it_would_have(
     subprocess.run(["tar", "-x"], input=archive.stdout, cwd=tmp_path, check=True)
     (tmp_path / "font_source_sans_pro.py").write_text("SourceSansPro = None")  # nothing is drawn
     own = shutil.copytree(tiny_backbone, tmp_path / "backbone")
-    changes = [*BRIEF, f"backbone={own}" if recipes == "dino" else RESNET18]
+    changes = [*BRIEF, f"backbone={own}"] if recipes == "dino" else BRIEF
     subprocess.run(
         [sys.executable, "-c", SCRIPT, rendered, recipes, *changes],
         cwd=tmp_path,
@@ -59,7 +59,7 @@ def test_a_released_run_resumes_and_ends_where_it_would_have(
 
     def run(name, work):
         with reporting((said := []).append):
-            stages.fit(rendered, name, set=changes, work=work)
+            stages.fit(rendered, recipe=name, set=changes, work=work)
         return str(said), torch.load(max(work.glob("*.pt"), key=os.path.getmtime))["learner"]
 
     for name in recipes.split():

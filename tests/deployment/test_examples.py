@@ -6,9 +6,11 @@ import subprocess
 import sys
 
 import pytest
+from huggingface_hub.constants import HF_HOME
 
 from tests.support.photos import ROOT, encode, motorbike
 from tests.support.servers import BIN, serving
+from tests.support.shapes import lay_out
 
 pytestmark = pytest.mark.slow
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -41,6 +43,7 @@ def run(kind, code, folder):
     strict = 'set -eo pipefail; curl() { command curl -sS --fail-with-body "$@"; }\n'
     program = [sys.executable, "-c", code] if kind == "python" else ["bash", "-c", strict + code]
     variables = {"PATH": f"{BIN}:{os.environ['PATH']}", "no_proxy": "127.0.0.1"}
+    variables |= {"HF_HOME": HF_HOME, "XDG_CACHE_HOME": str(folder)}  # features stay out of ours
     done = subprocess.run(
         program, cwd=folder, env=os.environ | variables, capture_output=True, timeout=300
     )
@@ -49,7 +52,9 @@ def run(kind, code, folder):
 
 @pytest.mark.parametrize(("kind", "code"), CALLS)
 def test_an_example_runs(address, tmp_path, kind, code):
-    for name in "car.jpg", "bus.jpg":
+    for number, name in enumerate(("red", "yellow")):
+        lay_out(tmp_path / "photos", name, range(6 * number, 6 * number + 6))
+    for name in "car.jpg", "bus.jpg", "new.jpg":
         (tmp_path / name).write_bytes(encode(motorbike(), "JPEG"))
     run(kind, code.replace("localhost:8000", address), tmp_path)
 
@@ -67,7 +72,7 @@ def test_a_researchers_own_code_is_measured(tmp_path, module, commands):
 
 
 def test_the_examples_were_found_and_a_bad_one_fails(address, tmp_path):
-    assert len(CALLS) >= 7 and len(PLUGINS) == 2
+    assert len(CALLS) >= 8 and len(PLUGINS) == 2
     with pytest.raises(AssertionError, match="no_such_route"):
         run("sh", f"curl {address}/nowhere", tmp_path)
 

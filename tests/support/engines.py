@@ -15,8 +15,8 @@ from cave.extractor.network import network_input
 from cave.head.matching import Head
 from cave.photos.framing import Framing
 from cave_training.backbones import resnet
-from cave_training.backbones.onnx_export import export
 from cave_training.backbones.registry import new_network
+from cave_training.backbones.resnet import export
 from tests.support.photos import blobs
 
 

@@ -10,11 +10,12 @@ import time
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import torch
 
 import cave
 import cave_training
-from cave.graph.gpu import find_card, has_provider
+from cave.graph.gpu import find_card
 from cave.graph.sessions import Device
 from cave_service.doctor import examine
 from cave_service.settings import Settings
@@ -60,7 +61,8 @@ def main(on_cpu: bool) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         trained = train(work := Path(scratch))
         photos = sorted((work / "data/photos").glob("*[0-9].png"))[::10]
-        device: Device = "cuda" if has_provider() and not on_cpu else "cpu"
+        has_provider = "CUDAExecutionProvider" in onnxruntime.get_available_providers()
+        device: Device = "cuda" if has_provider and not on_cpu else "cpu"
         for folder in trained, RESNET:
             compare(folder, device, photos)
     print("Passed." if device == "cuda" else "Passed, but ONNX Runtime did not run on a GPU.")

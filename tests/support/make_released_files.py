@@ -15,12 +15,12 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+from cave_training.discovery import runner, storage
 
 import cave
 from cave.bundle.names import template
 from cave.terminal import progress_bars
 from cave_training.data.source import Source
-from cave_training.discovery import runner, storage
 from cave_training.evaluation.options import Options
 from cave_training.evaluation.report.table import merge
 from cave_training.evaluation.runner import evaluate

@@ -249,7 +249,9 @@ def test_a_users_own_resnet_and_the_stored_format(tiny, rendered, resnet, tmp_pa
 
 
 def test_caves_curves_start_and_end_at_its_accuracy(trained, rendered, tmp_path):
-    report = evaluate(trained, rendered, measure="faithfulness", sample=1, masking="input,crop")
+    report = evaluate(
+        trained, rendered, tmp_path, measure="faithfulness", sample=1, masking="input,crop"
+    )
     curves = report.details["faithfulness"]["curves"]
     assert curves["deletion.input"][0] == curves["insertion_random.input"][-1] == 1
     assert curves["deletion.crop"][-1] == curves["insertion.crop"][0] == 0

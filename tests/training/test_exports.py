@@ -5,9 +5,9 @@ import json
 import pytest
 from PIL import Image
 
-from cave_training.data.problems import summarise
 from cave_training.data.reader import inspect_dataset, read_dataset
 from cave_training.data.source import Source
+from cave_training.data.table import summarise
 from cave_training.errors import DataError
 from tests.support.photos import blobs
 

@@ -24,9 +24,13 @@ from cave_training.learners.linear import fit_linear
 from cave_training.learners.registry import load_recipe
 from cave_training.learners.volumes import losses
 from cave_training.learners.volumes.banks import Banks, LearntBanks
-from cave_training.learners.volumes.concepts import cluster, concept_vectors, often_seen
-from cave_training.learners.volumes.splitting import replace_idle
-from cave_training.learners.volumes.viewpoints import ViewpointLoss
+from cave_training.learners.volumes.concepts import (
+    cluster,
+    concept_vectors,
+    often_seen,
+    replace_idle,
+)
+from cave_training.learners.volumes.losses import ViewpointLoss
 from cave_training.learners.volumes.views import ViewSampler
 from tests.support.rendered import SMALL
 

@@ -14,8 +14,7 @@ from cave.photos.decoding import Photo
 from cave_training.backbones.registry import rebuilt_network
 from cave_training.baselines.attribution import BUILT_IN as ATTRIBUTIONS
 from cave_training.baselines.attribution import attribute_by
-from cave_training.baselines.attribution.gradients import vanilla_lrp
-from cave_training.baselines.attribution.torch_model import ConceptModel
+from cave_training.baselines.attribution.gradients import ConceptModel, vanilla_lrp
 from cave_training.data.masks import read_masks
 from cave_training.data.reader import read_dataset
 from cave_training.errors import DataError

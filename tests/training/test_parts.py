@@ -19,7 +19,7 @@ from cave_training.data.reader import read_dataset
 from cave_training.data.source import Source
 from cave_training.errors import DataError
 from cave_training.learners.registry import load_recipe
-from cave_training.learners.volumes.boxes import BoxLoss
+from cave_training.learners.volumes.losses import BoxLoss
 from cave_training.learners.volumes.parts import Parts, nearest_parts, share_out
 from cave_training.learners.volumes.views import View
 from tests.support.photos import blobs

@@ -17,7 +17,7 @@ from cave.head.matching import BACKGROUND
 from cave.progress import reporting
 from cave_training import compat
 from cave_training.data.dataset import HELD_OUT, TRAIN
-from cave_training.data.geometry.poses.estimators import kept_estimates
+from cave_training.data.geometry.poses.estimates import kept_estimates
 from cave_training.data.geometry.volumes import make_volumes
 from cave_training.data.reader import read_dataset
 from cave_training.data.source import Source

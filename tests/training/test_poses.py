@@ -12,7 +12,7 @@ from cave.extractor.network import network_input
 from cave.geometry.camera import BoxCamera, Pose
 from cave.photos.box import Box
 from cave_training.data.geometry.meshes import flat_mesh
-from cave_training.data.geometry.poses.estimators import estimate
+from cave_training.data.geometry.poses.estimates import estimate
 from cave_training.data.geometry.poses.orient_anything import OrientAnything, square
 from cave_training.data.reader import read_dataset
 from cave_training.data.source import Source

@@ -15,14 +15,11 @@ from cave.progress import reporting
 from cave_training import evaluate
 from cave_training.baselines.options import RivalOptions as Options
 from cave_training.baselines.rivals.base import CachedViews
-from cave_training.baselines.rivals.lf_cbm import cubed_cosine
-from cave_training.baselines.rivals.method import load_rival
+from cave_training.baselines.rivals.lf_cbm import cubed_cosine, distinct
+from cave_training.baselines.rivals.method import RIVALS, load_rival, read_rival
 from cave_training.baselines.rivals.mgproto import WIDTH, MGProto
-from cave_training.baselines.rivals.phrases import distinct
-from cave_training.baselines.rivals.protopnet import ProtoPNet
+from cave_training.baselines.rivals.protopnet import ProtoPNet, TesNet
 from cave_training.baselines.rivals.runner import accuracy, fit_rivals
-from cave_training.baselines.rivals.storage import RIVALS, read_rival
-from cave_training.baselines.rivals.tesnet import TesNet
 from cave_training.data.source import Source
 from tests.support.servers import assert_one_line_error, command
 

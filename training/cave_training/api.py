@@ -1,9 +1,9 @@
 """The public calls. Each imports torch only once it runs, so that a mistake is told at once."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
@@ -17,7 +17,7 @@ from cave_training.data.geometry.poses import DEFAULT_ESTIMATOR
 from cave_training.data.source import Source
 from cave_training.evaluation.options import Options
 from cave_training.folders import page_folder, report_folder
-from cave_training.recipes import Values, parse_overrides
+from cave_training.recipes import parse_overrides
 
 if TYPE_CHECKING:
     from cave_training.editing.audit import Audit
@@ -25,41 +25,45 @@ if TYPE_CHECKING:
     from cave_training.evaluation.report.document import Report
 
 Data = Annotated[Source, args.DATA]
-PoseSource = Annotated[
-    Poses | None,
-    Option(
-        help="labelled (the default) estimates viewpoints only for a class with none, estimated "
-        "ignores any labels, and none learns without them."
-    ),
-]
-RecipeSeed = Annotated[int | None, Option(help="The recipe's by default.")]
+
+
+@dataclass(frozen=True)
+class FitOptions:
+    recipe: args.RecipeName = None
+    poses: Annotated[
+        Poses | None,
+        Option(
+            help="labelled (the default) estimates viewpoints only for a class with none, "
+            "estimated ignores any labels, and none learns without them."
+        ),
+    ] = None
+    estimator: args.EstimatorName = DEFAULT_ESTIMATOR
+    seed: Annotated[int | None, Option(help="The recipe's by default.")] = None
+    set: args.Overrides = ()
+    work: args.Work = None
+
+    def fit(self, data: Source) -> Any:
+        keys = {"seed": self.seed, "poses": self.poses}
+        changes = parse_overrides(self.set) | {k: v for k, v in keys.items() if v is not None}
+        from cave_training import pipeline
+
+        return pipeline.fit(data, self.recipe, changes, self.work, str(self.estimator))
 
 
 @call()
 def train(
-    data: Data,
-    out: args.NewBundle,
-    *,
-    recipe: args.RecipeName = None,
-    poses: PoseSource = None,
-    estimator: args.EstimatorName = DEFAULT_ESTIMATOR,
-    seed: RecipeSeed = None,
-    set: args.Overrides = (),
-    work: args.Work = None,
-    force: args.Force = False,
+    data: Data, out: args.NewBundle, *, options: FitOptions, force: args.Force = False
 ) -> Model | None:
     """Train a model and write its bundle. Run it again to resume after an interruption.
 
     It returns the model, loaded. Under torchrun, all processes but the first return None.
     """
-    changes = recipe_changes(set, seed=seed, poses=poses)
     check_target(out, force)
-    from cave_training import pipeline
-    from cave_training.export.assembly import assemble
-    from cave_training.learners.registry import choose
+    if done := options.fit(data):
+        from cave_training.export.assembly import assemble
 
-    if done := pipeline.fit(data, choose(recipe, changes), work=work, estimator=str(estimator)):
-        assemble(*done, out, force)
+        fitted, learner, training = done
+        assemble(fitted, learner, training, out, force)
     return load(out) if done else None
 
 
@@ -168,10 +172,6 @@ def compare(
 
 def bundle_of(model: str | Path | Model) -> Bundle:
     return model.bundle if isinstance(model, Model) else Bundle(locate(model))
-
-
-def recipe_changes(overrides: args.Overrides, **keys: object) -> Values:
-    return parse_overrides(overrides) | {k: v for k, v in keys.items() if v is not None}
 
 
 def _beside(model: Path) -> Path:

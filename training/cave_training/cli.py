@@ -32,6 +32,8 @@ def _add(
             # Of several processes, only the first speaks.
             result = call(**given, progress=os.environ.get("RANK", "0") == "0")
         except CaveError as error:
+            if failure == 1:
+                raise
             complain(str(error))
             return failure
         return show(result, given) if show else result

@@ -21,14 +21,16 @@ from cave_training.export.assembly import assemble, repaint
 from cave_training.export.atlas.guessing import Guesser
 from cave_training.folders import work_folder
 from cave_training.learners.base import Fitted, Learner
-from cave_training.learners.registry import Choice, learner_class, validated
+from cave_training.learners.registry import choose, learner_class, validated
+from cave_training.recipes import Values
 
 
 def fit(
-    source: Source, choice: Choice, **options: Any
+    source: Source, name: str | Path | None, changes: Values, work: Path | None, estimator: str
 ) -> tuple[Fitted, Learner[Any], TrainingSet] | None:
-    """`options` are the learner's. Of several processes, all but the first return None."""
-    learner = learner_class(choice.recipe.fit)(choice.recipe, **options)
+    """By the recipe `name`. Of several processes, only the first gets a result."""
+    choice = choose(name, changes)
+    learner = learner_class(choice.recipe.fit)(choice.recipe, work, estimator)
     with ranks.together():
         if not (learner.distributed or ranks.is_first()):
             return None

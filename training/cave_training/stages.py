@@ -16,11 +16,11 @@ from cave.pictures.encoding import picture_file
 from cave.tables import inert
 from cave.terminal import complain, printable
 from cave_training import arguments as args
-from cave_training.api import Data, PoseSource, RecipeSeed, bundle_of, recipe_changes
+from cave_training.api import Data, FitOptions, bundle_of
 from cave_training.arguments import Flag, Items, Several, Typed, call
 from cave_training.baselines.options import DiscoveryOptions, RivalOptions
 from cave_training.data.geometry.poses import DEFAULT_ESTIMATOR
-from cave_training.data.problems import summarise
+from cave_training.data.table import summarise
 from cave_training.folders import discovery_folder, rival_folder
 from cave_training.recipes import Values, parse_overrides
 
@@ -88,8 +88,7 @@ def poses(
     if out.suffix.lower() != ".csv":
         raise OptionError("--out must end with .csv")
     check_file(out, force, [data.path, Path(estimator)])
-    from cave_training.data.geometry.poses.estimates import write_estimates
-    from cave_training.data.geometry.poses.estimators import estimate
+    from cave_training.data.geometry.poses.estimates import estimate, write_estimates
     from cave_training.data.reader import read_dataset
 
     dataset = read_dataset(data)
@@ -104,21 +103,9 @@ def poses(
 
 
 @call()
-def fit(
-    data: Data,
-    recipe: args.RecipeName = None,
-    poses: PoseSource = None,
-    estimator: args.EstimatorName = DEFAULT_ESTIMATOR,
-    seed: RecipeSeed = None,
-    set: args.Overrides = (),
-    work: args.Work = None,
-) -> None:
+def fit(data: Data, options: FitOptions) -> None:
     """Only train, to a checkpoint. `run` with the same options then makes the bundle."""
-    changes = recipe_changes(set, seed=seed, poses=poses)
-    from cave_training import pipeline
-    from cave_training.learners.registry import choose
-
-    pipeline.fit(data, choose(recipe, changes), work=work, estimator=str(estimator))
+    options.fit(data)
 
 
 def _rebuilding(summary: str, *of_the_head: str) -> Callable[..., Model]:

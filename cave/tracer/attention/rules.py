@@ -8,7 +8,7 @@ from cave.extractor.runtime import Extractor
 from cave.extractor.transformer import HIDDEN, TransformerNetwork, raising
 from cave.tracer.attention.pixels import to_pixels
 from cave.tracer.attention.routing import GRADIENT, ROUTES, TRACE, Routing
-from cave.tracer.rules import Trail
+from cave.tracer.runtime import Trail
 
 HAZE = 0.02  # the share of tokens that may send a patch less than what counts as its haze
 

@@ -9,7 +9,7 @@ from cave.extractor.runtime import Extractor
 from cave.graph.sessions import release_memory
 from cave.tracer.convolutional.relevance import DIRECTIONS, WHOLE, derive
 from cave.tracer.convolutional.routing import MAPS, PAYMENTS
-from cave.tracer.rules import Trail
+from cave.tracer.runtime import Trail
 
 CHUNK = 5  # concepts that are routed together; bounds the memory of a request for 20
 

@@ -21,9 +21,8 @@ from cave_training.data.formats.listing import Listing
 from cave_training.data.formats.listing import row as new_row
 from cave_training.data.formats.part_files import with_parts
 from cave_training.data.formats.tree import Tree
-from cave_training.data.problems import Problem, summarise
 from cave_training.data.source import Source
-from cave_training.data.table import Row
+from cave_training.data.table import Problem, Row, summarise
 from cave_training.errors import DataError
 
 T = TypeVar("T")

@@ -19,8 +19,7 @@ from cave_training.data.training_photos import TrainingPhotos
 from cave_training.data.training_set import TrainingSet
 from cave_training.editing.edited_model import ClassEntry, EditedModel, pictures_of
 from cave_training.errors import DataError
-from cave_training.export.atlas.files import page_files
-from cave_training.export.atlas.painting import paint_atlas
+from cave_training.export.atlas.painting import page_files, paint_atlas
 from cave_training.export.atlas.survey import survey
 from cave_training.learners.base import Fitted, Learner
 

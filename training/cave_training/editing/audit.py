@@ -21,8 +21,14 @@ from cave_training.data.reader import read_dataset, short_name
 from cave_training.data.source import Source
 from cave_training.data.training_photos import TrainingPhotos
 from cave_training.editing.photo_faults import doubtful_labels, near_duplicates
-from cave_training.editing.suspects import LEAST_PHOTOS, likeness, suspicion
-from cave_training.editing.usage import Observations, Usage, observe
+from cave_training.editing.suspects import (
+    LEAST_PHOTOS,
+    Observations,
+    Usage,
+    likeness,
+    observe,
+    suspicion,
+)
 from cave_training.errors import DataError
 from cave_training.folders import page_folder
 from cave_training.pages import Result, render

@@ -9,8 +9,15 @@ from cave.bundle import manifest as names
 from cave.bundle.manifest import FORMAT, Manifest
 from cave.bundle.names import with_renames
 from cave.bundle.reading import Bundle
-from cave.bundle.replacing import own_notes, sealed_card
-from cave.bundle.writing import atlas_files, head_files, known_files, tensor_file, write_bundle
+from cave.bundle.writing import (
+    atlas_files,
+    head_files,
+    known_files,
+    own_notes,
+    sealed_card,
+    tensor_file,
+    write_bundle,
+)
 from cave.errors import OptionError
 from cave.pictures.render import RENDERER_VERSION
 from cave.progress import say
@@ -24,8 +31,7 @@ from cave_training.editing.edited_model import EditedModel
 from cave_training.errors import DataError
 from cave_training.export.atlas.painting import PaintedAtlas
 from cave_training.export.calibration import DOUBT, calibrate
-from cave_training.export.card import write_card
-from cave_training.export.figures import card_figures
+from cave_training.export.card import card_figures, write_card
 from cave_training.learners.registry import learner_of
 from cave_training.methods.cave import Cave
 
@@ -79,11 +85,7 @@ def edit(
 
 
 def _measured(
-    edited: EditedModel,
-    old: Manifest,
-    dataset: Dataset,
-    data: Source,
-    facts: dict[str, Any],
+    edited: EditedModel, old: Manifest, dataset: Dataset, data: Source, facts: dict[str, Any]
 ) -> tuple[EditedModel, dict[str, Any]]:
     """Calibrated and measured on photos that did not fit it."""
     if edited.seen is None:

@@ -8,7 +8,7 @@ from sklearn.model_selection import KFold, cross_val_predict
 
 from cave.arrays import unit
 from cave_training.data.dataset import Object
-from cave_training.editing.usage import Observations
+from cave_training.editing.suspects import Observations
 
 FOLDS = 10
 LEAST_MARGIN = 0.25  # by which another class must beat the label, where a sure one scores 1

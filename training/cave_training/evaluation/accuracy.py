@@ -15,7 +15,7 @@ from cave_training.evaluation.findings import (
     reliability,
     resampled,
 )
-from cave_training.evaluation.subject import OWN, Scores, Trial
+from cave_training.evaluation.trial import OWN, Scores, Trial
 
 
 def measure_accuracy(trial: Trial, findings: Findings) -> Scores:

@@ -13,7 +13,7 @@ from cave_training.data.dataset import Object
 from cave_training.evaluation.conditions import CLEAN
 from cave_training.evaluation.findings import Figure, Findings
 from cave_training.evaluation.options import OCCLUSIONS
-from cave_training.evaluation.subject import Trial
+from cave_training.evaluation.trial import Trial
 from cave_training.methods.dictionaries import ShiftedNMF
 
 CELLS = 50  # drawn from each object's box

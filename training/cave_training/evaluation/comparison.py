@@ -18,8 +18,8 @@ from cave_training.data.reader import read_dataset, short_name
 from cave_training.data.source import Source
 from cave_training.data.training_photos import TrainingPhotos
 from cave_training.errors import DataError
-from cave_training.evaluation import selection
 from cave_training.evaluation.findings import Figure, proportion
+from cave_training.evaluation.trial import choose_split, splits_of, unseen
 from cave_training.folders import page_folder
 from cave_training.pages import Result, render
 
@@ -83,11 +83,7 @@ def chance_of(losses: int, wins: int) -> float:
 
 
 def compare(
-    models: Sequence[Model],
-    data: Source,
-    out: Path | None,
-    split: str | None,
-    fitted: bool,
+    models: Sequence[Model], data: Source, out: Path | None, split: str | None, fitted: bool
 ) -> Comparison:
     dataset = read_dataset(data, unposed=False)
     if out:
@@ -131,11 +127,11 @@ def compare(
 def _objects(
     models: Sequence[Model], dataset: Dataset, split: str | None, fitted: bool
 ) -> tuple[list[Object], list[str]]:
-    notes, split = list(dataset.notes), selection.choose_split(dataset, split)
+    notes, split = list(dataset.notes), choose_split(dataset, split)
     sides = dict(zip(("The old model", "The new model"), models, strict=True))
     seen = {side: TrainingPhotos.by(model.bundle, dataset) for side, model in sides.items()}
-    dataset = selection.unseen(dataset, split, seen, fitted, notes)
-    objects = [o for o in dataset.objects if o.scene.split in selection.splits_of(split)]
+    dataset = unseen(dataset, split, seen, fitted, notes)
+    objects = [o for o in dataset.objects if o.scene.split in splits_of(split)]
     labels, lacked = sorted({item.label for item in objects}), []
     for side, model in sides.items():
         known = {name.casefold() for name in model.classes}

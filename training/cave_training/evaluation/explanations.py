@@ -10,11 +10,10 @@ from cave.arrays import Floats, Ints
 from cave.photos.framing import Frame
 from cave_training.data.dataset import Object
 from cave_training.data.masks import Masks, part_mask, read_masks
-from cave_training.evaluation.consistency import Footprints, faces_on_canvas
+from cave_training.evaluation.consistency import AnyRasteriser, Footprints, faces_on_canvas
 from cave_training.evaluation.findings import Findings, average, resampled
 from cave_training.evaluation.localisation import coverage, localisation, on_canvas
-from cave_training.evaluation.rasterisers import AnyRasteriser
-from cave_training.evaluation.subject import Trial
+from cave_training.evaluation.trial import Trial
 
 LISTED = "listed_parts"  # those of a file such as parts.csv, which are mostly boxes
 

@@ -11,7 +11,7 @@ from cave.arrays import Bools, Floats, Ints
 from cave_training.data.dataset import Object
 from cave_training.evaluation.conditions import CLEAN
 from cave_training.evaluation.findings import Findings, average
-from cave_training.evaluation.subject import Trial
+from cave_training.evaluation.trial import Trial
 from cave_training.methods.protocol import Found, Look, Masking
 
 SHARES = np.linspace(0, 1, 51)  # of the photo's pixels

@@ -1,5 +1,6 @@
-"""Spatial localisation (Eq. G.1) and object coverage (Eq. G.2 and G.3)."""
+"""Where heatmaps lie: localisation (Eq. G.1), coverage (G.2 and G.3), and the share on context."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
@@ -7,7 +8,11 @@ from scipy.ndimage import maximum_filter
 
 from cave.arrays import Bools, Floats
 from cave.geometry.raster import pixel_centres
+from cave.options import DEFAULT_CONCEPTS
 from cave.photos.framing import Frame
+from cave_training.evaluation.conditions import WHOLE
+from cave_training.evaluation.findings import Findings, average
+from cave_training.evaluation.trial import Trial
 
 CUT = 90
 
@@ -46,3 +51,32 @@ def on_canvas(mask: Bools, frame: Frame) -> Bools:
     )
     shown[y0:y1, x0:x1] = mask[y.astype(int), x.astype(int)]
     return shown
+
+
+def measure_inside(trial: Trial, findings: Findings) -> None:
+    """On photos sent without a box, where the object fills from 15% to half of the photo."""
+    objects = [item for item in trial.dominant if item.box.area < item.scene.whole.area / 2]
+    if not objects:
+        findings.skipped["inside"] = "it needs boxes that fill from 15% to half of their photo"
+        return
+    inside, outside = [], defaultdict(list)
+    for item, _, look in trial.looks(objects, WHOLE, "Tracing"):
+        found = look.concepts(item.label)
+        top = sorted(found, key=lambda index: -found[index].importance)[:DEFAULT_CONCEPTS]
+        if not top:  # no explanation is no credit
+            inside.append(0)
+            continue
+        maps = np.array([found[index].map for index in top])
+        corners = look.frame.to_canvas(np.reshape(item.box, (2, 2))).round().astype(int)
+        within, on_photo = (
+            maps[:, y0:y1, x0:x1].sum(axis=(1, 2))
+            for x0, y0, x1, y1 in (corners.ravel(), look.frame.placed)
+        )
+        inside.append(within.sum() / on_photo.sum())
+        for index, share in zip(top, within / on_photo, strict=True):
+            outside[item.label, index].append(1 - float(share))
+    findings.figures["inside"] = average(inside, percent=True)
+    findings.details["outside"] = [
+        {"class": name, "index": index, "share": float(np.mean(shares)), "n": len(shares)}
+        for (name, index), shares in sorted(outside.items())
+    ]

@@ -21,14 +21,15 @@ from cave_training.data.masks import read_masks
 from cave_training.data.reader import read_dataset, short_name
 from cave_training.data.source import Source
 from cave_training.data.training_photos import TrainingPhotos
-from cave_training.evaluation import accuracy, selection
+from cave_training.evaluation import accuracy
 from cave_training.evaluation.clusters import measure_clusters
 from cave_training.evaluation.conditions import CLEAN, CORRUPTIONS, REMOVALS
-from cave_training.evaluation.context import measure_inside
+from cave_training.evaluation.consistency import AnyRasteriser, chosen_rasteriser
 from cave_training.evaluation.detection import measure_objects
 from cave_training.evaluation.explanations import measure_maps
 from cave_training.evaluation.faithfulness import measure_faithfulness
 from cave_training.evaluation.findings import Figure, Findings
+from cave_training.evaluation.localisation import measure_inside
 from cave_training.evaluation.options import (
     FOR_ANY_CLASSIFIER,
     FOR_ANY_METHOD,
@@ -36,11 +37,10 @@ from cave_training.evaluation.options import (
     VANILLA,
     Options,
 )
-from cave_training.evaluation.rasterisers import AnyRasteriser, chosen_rasteriser
 from cave_training.evaluation.report import mistakes
 from cave_training.evaluation.report.document import Report, report_files
-from cave_training.evaluation.subject import Trial
 from cave_training.evaluation.tracing import measure_conservation, measure_randomisation
+from cave_training.evaluation.trial import Trial, choose_split, make_trial, surfaces, unseen
 from cave_training.evaluation.viewpoints import measure_pose
 from cave_training.folders import report_folder
 from cave_training.methods import dictionaries
@@ -68,21 +68,18 @@ def evaluate(
     if cad and not cad.is_dir():
         raise OptionError(f"--cad {cad} is not a folder")
     given = read_dataset(data, unposed=False)
-    findings, split = (
-        Findings(notes=list(given.notes)),
-        selection.choose_split(given, options.split),
-    )
+    findings, split = (Findings(notes=list(given.notes)), choose_split(given, options.split))
     seen = {bundle.manifest.name: TrainingPhotos.by(bundle, given)}
     given = sampling.align(given, bundle)
-    dataset = selection.unseen(given, split, seen, options.fitted, findings.notes)
+    dataset = unseen(given, split, seen, options.fitted, findings.notes)
     if other:
         options = _narrowed(options, other, findings)
     method = other.method if other else _cave(bundle, options, findings)
-    trial = selection.make_trial(method, dataset, options, findings)
+    trial = make_trial(method, dataset, options, findings)
     for item in trial.objects:
         if item.masks:
             read_masks(item)
-    meshes = selection.surfaces(bundle, cad or dataset.cad, trial.objects)
+    meshes = surfaces(bundle, cad or dataset.cad, trial.objects)
     if out:
         report_folder(out).check(True, dataset.files)
     torch.manual_seed(options.seed)
@@ -220,16 +217,16 @@ def _measure_heatmaps(
             "--sample 0 takes all."
         )
     if "consistency" in wanted or "localisation" in wanted:
-        surfaces = (
+        rasterisers = (
             {name: rasteriser(mesh) for name, (mesh, _) in meshes.items()}
             if "consistency" in wanted
             else None
         )
-        measure_maps(trial, sampled, findings, CLEAN, surfaces, "localisation" in wanted)
-        if surfaces:
+        measure_maps(trial, sampled, findings, CLEAN, rasterisers, "localisation" in wanted)
+        if rasterisers:
             findings.details["meshes"] = {name: source for name, (_, source) in meshes.items()}
             for condition in options.occlusions:
-                measure_maps(trial, sampled, findings, condition, surfaces, localise=False)
+                measure_maps(trial, sampled, findings, condition, rasterisers, localise=False)
     if "faithfulness" in wanted:
         # Where cells pay by lead, the order by contribution already takes it in.
         leads = isinstance(cave := trial.method, Cave) and cave.engine.head.payment == "match"
@@ -275,7 +272,7 @@ def _describe(
     return {
         "name": short_name(data.path) + (f", {data.subset}" if data.subset else ""),
         "fingerprint": dataset.fingerprint()[:16],
-        "split": selection.choose_split(dataset, options.split),
+        "split": choose_split(dataset, options.split),
         "objects": len(trial.objects),
         "photos_of_no_class": len(trial.strangers),
     }

@@ -1,21 +1,26 @@
-"""Checks of the tracer itself."""
+"""Checks of the tracer itself: conservation, and shuffled weights (Adebayo et al., 2018)."""
 
+import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 import torch
 
 from cave.arrays import Floats
+from cave.bundle.manifest import BACKBONE, WEIGHTS
 from cave.bundle.network import StoredNetwork
+from cave.bundle.writing import tensor_file
 from cave.engine import Engine
 from cave.progress import track
+from cave_training.backbones.base import PREFIX
 from cave_training.data.dataset import Object
 from cave_training.evaluation.conditions import CLEAN
 from cave_training.evaluation.findings import Figure, Findings, average
-from cave_training.evaluation.subject import Trial
-from cave_training.methods.scrambling import scrambled
+from cave_training.evaluation.trial import Trial
+
+_LAYER = re.compile(r"backbone\.(?:encoder\.)?layer(\.?)(\d+)\.")
 
 
 def measure_conservation(
@@ -76,3 +81,32 @@ def share_moved(before: Floats, after: Floats) -> float:
     if not after.sum() > 0:
         return 1.0
     return float(np.abs(before / before.sum() - after / after.sum()).sum() / 2)
+
+
+def scrambled(stored: StoredNetwork, seed: int) -> Iterator[tuple[str, StoredNetwork]]:
+    """Each layer's name, and the network with that layer and all above it shuffled.
+
+    Shuffling keeps each kernel's own values, and so the scale of the activations.
+    """
+    weights, random, layers = stored.weights(), np.random.default_rng(seed), defaultdict(list)
+    for name in sorted(weights):
+        if name.endswith(".weight") and weights[name].ndim > 1:
+            layers[_place(name)].append(name)
+    others = {name: content for name, content in stored.files.items() if name != BACKBONE}
+    for (_, layer), kernels in sorted(layers.items(), reverse=True):
+        for name in kernels:
+            weights[name] = random.permutation(weights[name].ravel()).reshape(weights[name].shape)
+        yield (
+            layer,
+            StoredNetwork(stored.architecture, None, others | {WEIGHTS: tensor_file(weights)}),
+        )
+
+
+def _place(name: str) -> tuple[float, str]:
+    """A weight's height in the network, and its layer: a stage, or a transformer's block."""
+    if not name.startswith(PREFIX):
+        return np.inf, "decoder"
+    if not (found := _LAYER.match(name)):
+        return 0, "input"
+    number = int(found[2]) + bool(found[1])
+    return number, f"{'block' if found[1] else 'stage'}_{number}"

@@ -15,12 +15,10 @@ from cave.progress import track
 from cave_training.data.dataset import HELD_OUT, TRAIN, VAL, Dataset
 from cave_training.data.training_photos import TrainingPhotos
 from cave_training.data.training_set import TrainingSet
-from cave_training.export.atlas.files import page_files
-from cave_training.export.atlas.painting import paint_atlas
+from cave_training.export.atlas.painting import page_files, paint_atlas
 from cave_training.export.atlas.survey import Survey, survey
 from cave_training.export.calibration import calibrate
-from cave_training.export.card import write_card
-from cave_training.export.figures import card_figures
+from cave_training.export.card import card_figures, write_card
 from cave_training.learners.base import Fitted, Learner
 from cave_training.methods.cave import Cave
 from cave_training.recipes import Recipe

@@ -26,13 +26,16 @@ from cave_training.baselines.posthoc.classifiers import (
     read_weights,
 )
 from cave_training.baselines.posthoc.hu_mcd import HuMcd
-from cave_training.baselines.posthoc.report import EXAMPLES, Gallery, example, render_pages
 from cave_training.baselines.posthoc.segments import Segmenter
 from cave_training.baselines.posthoc.storage import (
+    EXAMPLES,
     OF_A_CLASSIFIER,
     ClassFacts,
     ConceptFacts,
     Discovery,
+    Gallery,
+    example,
+    render_pages,
 )
 from cave_training.data import sampling
 from cave_training.data.dataset import TRAIN, Dataset, Object

@@ -1,22 +1,29 @@
-"""A discovery on disk: `discovery.json`, and every class's concepts in `concepts.safetensors`."""
+"""A discovery on disk: `discovery.json`, `concepts.safetensors`, and pages of examples."""
 
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 from pydantic import BaseModel, ConfigDict
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save
 
+from cave.arrays import Floats
+from cave.engine import Reading
 from cave.errors import OptionError, quoted
+from cave.pictures.encoding import data_uri
 from cave_training.baselines.options import DiscoveryOptions, SamOptions
 from cave_training.folders import CLASSIFIER, discovery_folder, read_facts
+from cave_training.pages import render
 
 DISCOVERY_VERSION = 1
 FACTS, CONCEPTS = "discovery.json", "concepts.safetensors"
 OF_A_CLASSIFIER = "hu-mcd", "ace"  # the rest explain a CAVE model
 Tensors = dict[str, NDArray[Any]]
+EXAMPLES, SIDE = 8, 120
+Gallery = dict[int, list[tuple[float, int, Image.Image]]]  # by concept, the strongest first
 
 
 class ConceptFacts(BaseModel):
@@ -91,3 +98,27 @@ def read_discovery(folder: Path) -> tuple[Discovery, dict[str, Tensors]]:
         label, _, kind = key.partition("/")
         concepts[list(discovery.classes)[int(label)]][kind] = values
     return discovery, concepts
+
+
+def example(reading: Reading, values: Floats) -> Image.Image:
+    """The photo, faded to white wherever the map is under half its peak."""
+    canvas = reading.frame.canvas(reading.view)
+    opacity = np.where(values >= values.max() / 2, 255, 45).astype(np.uint8)
+    shown = Image.composite(
+        canvas, Image.new("RGB", canvas.size, "white"), Image.fromarray(opacity)
+    )
+    shown = shown.crop(reading.frame.placed)
+    shown.thumbnail((SIDE, SIDE))
+    return shown
+
+
+def render_pages(discovery: Discovery, galleries: dict[str, Gallery]) -> dict[str, bytes]:
+    # Pages go by number, because a class's name need not be a legal file name.
+    pages = {name: f"class-{label:03}.html" for label, name in enumerate(discovery.classes)}
+    files = {}
+    for name, file in {"": "index.html", **pages}.items():
+        gallery = galleries[name] if name else {}
+        examples = {i: [data_uri(e[2], "JPEG") for e in found] for i, found in gallery.items()}
+        shown = {"discovery": discovery, "pages": pages, "name": name, "examples": examples}
+        files[file] = render("discovery.html", enumerate=enumerate, **shown)
+    return files

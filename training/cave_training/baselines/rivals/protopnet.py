@@ -1,8 +1,12 @@
-"""ProtoPNet (Chen et al., 2019): a class is a set of training patches to be near to."""
+"""ProtoPNet (Chen et al., 2019), and TesNet (Wang et al., 2021), which varies it.
+
+In the first, a class is a set of training patches to be near to. In the second it is an
+orthonormal basis, far from the other classes'.
+"""
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy
+from torch.nn.functional import cross_entropy, normalize
 
 from cave_training.baselines.rivals.base import (
     BATCH,
@@ -17,6 +21,7 @@ from cave_training.baselines.rivals.base import (
 
 CLUSTER, SEPARATION, SPARSITY = 0.8, 0.08, 1e-4
 LAST_EPOCHS, LAST_RATE = 20, 1e-4
+ORTHONORMAL, APART = 1e-4, 1e-7
 
 
 class ProtoPNet(Rival):
@@ -96,3 +101,21 @@ class ProtoPNet(Rival):
 
 def _similarity(distances: Tensor) -> Tensor:
     return ((distances + 1) / (distances + 1e-4)).log()
+
+
+class TesNet(ProtoPNet):
+    WIDTH = 64
+
+    def scores(self, embedded: Tensor) -> Tensor:
+        return embedded @ normalize(self.prototypes, dim=1).T
+
+    def pooled(self, embedded: Tensor, counted: Tensor) -> tuple[Tensor, Tensor]:
+        scores = self.scores(embedded)
+        cosines = scores / embedded.norm(dim=2, keepdim=True).clamp(min=1e-12)
+        return best(scores, counted).values, -best(cosines, counted).values
+
+    def penalty(self) -> Tensor:
+        bases = self.prototypes.view(self.classes, self.concepts, -1)
+        skew = bases @ bases.mT - torch.eye(self.concepts, device=self.device)
+        gaps = torch.pdist((bases.mT @ bases).flatten(1)) / 2**0.5
+        return ORTHONORMAL * skew.abs().sum() - APART * gaps.sum()

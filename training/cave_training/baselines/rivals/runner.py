@@ -11,13 +11,12 @@ from cave.progress import say, track
 from cave_training.backbones.devices import best_device
 from cave_training.baselines.options import RivalOptions
 from cave_training.baselines.rivals.base import CachedViews, Rival
-from cave_training.baselines.rivals.drawing import draw
-from cave_training.baselines.rivals.frozen import Frozen
-from cave_training.baselines.rivals.phrases import Phrasebook
-from cave_training.baselines.rivals.storage import RIVALS, Attempt, Facts, write_rival
+from cave_training.baselines.rivals.lf_cbm import Phrasebook
+from cave_training.baselines.rivals.method import RIVALS, Attempt, Facts, write_rival
+from cave_training.baselines.rivals.views import Frozen, draw
 from cave_training.data.dataset import HELD_OUT, TRAIN, VAL
-from cave_training.data.geometry import surfaces
 from cave_training.data.geometry.shapes import SHAPES
+from cave_training.data.geometry.volumes import disc
 from cave_training.data.source import Source
 from cave_training.errors import DataError
 from cave_training.learners.registry import DEFAULT
@@ -102,7 +101,7 @@ def _samplers(
     # Labels of parts change no pixel, and are slow to draw.
     own = {"meshes": {}, "part_weight": 0, "vote_weight": 1, "framing": manifest.framing}
     recipe, shapes = VolumesRecipe.model_validate(values | own), bundle.volumes
-    flat = surfaces.disc(recipe.gaussians)
+    flat = disc(recipe.gaussians)
     volumes = {name: shapes[name].shape if name in shapes else flat for name in manifest.classes}
     training = Volumes(recipe, work).on_shapes(data, manifest.classes, volumes)
     say(training.census())

@@ -11,8 +11,7 @@ import numpy as np
 from cave.errors import quoted
 from cave_training.data.formats.listing import Listing, bounds, corners, row, split_of_file
 from cave_training.data.formats.tree import Tree, inward
-from cave_training.data.problems import Problem
-from cave_training.data.table import Row, read_text
+from cave_training.data.table import Problem, Row, read_text
 from cave_training.errors import DataError
 
 _PATTERNS = (

@@ -10,7 +10,7 @@ from cave.photos.walking import visible
 from cave_training.data.dataset import TRAIN
 from cave_training.data.formats.listing import Listing, row, split_of_folder
 from cave_training.data.formats.tree import Tree
-from cave_training.data.problems import Problem
+from cave_training.data.table import Problem
 
 BACKGROUND = "_background"
 _NOT_CLASSES = {"images", "image", "imgs", "img", "jpegimages", "labels", "annotations", "masks"}

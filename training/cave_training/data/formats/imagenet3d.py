@@ -9,13 +9,7 @@ from typing import Any
 from numpy.lib import format as npy
 
 from cave.photos.walking import visible
-from cave_training.data.formats.listing import (
-    Listing,
-    corners,
-    lines,
-    photo_named,
-    row,
-)
+from cave_training.data.formats.listing import Listing, corners, lines, photo_named, row
 from cave_training.data.formats.records import ANGLES, camera, degrees, number
 from cave_training.data.source import Source
 

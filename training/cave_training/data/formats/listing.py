@@ -9,8 +9,7 @@ from typing import Any
 
 from cave.errors import CaveError, quoted
 from cave_training.data.dataset import SPLIT_NAMES
-from cave_training.data.problems import Problem
-from cave_training.data.table import Row, read_text
+from cave_training.data.table import Problem, Row, read_text
 
 
 @dataclass

@@ -10,13 +10,7 @@ from scipy.io import loadmat
 
 from cave.photos.walking import visible
 from cave_training.data.dataset import TEST, TRAIN, VAL
-from cave_training.data.formats.listing import (
-    Listing,
-    corners,
-    lines,
-    photo_named,
-    row,
-)
+from cave_training.data.formats.listing import Listing, corners, lines, photo_named, row
 from cave_training.data.formats.records import as_list, read_record
 from cave_training.data.source import Source
 from cave_training.errors import DataError

@@ -13,8 +13,7 @@ from cave.errors import quoted
 from cave.photos.decoding import PHOTO_SUFFIXES
 from cave.tables import DELIMITERS
 from cave_training.data.formats.listing import Listing
-from cave_training.data.problems import Problem
-from cave_training.data.table import Row, read_text
+from cave_training.data.table import Problem, Row, read_text
 from cave_training.errors import DataError
 
 _MOST_TITLES = 200

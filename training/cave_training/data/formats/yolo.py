@@ -18,8 +18,7 @@ from cave_training.data.formats.listing import (
 )
 from cave_training.data.formats.tree import Tree
 from cave_training.data.formats.yolo_config import NAME_LISTS, YAML, Config, read_config
-from cave_training.data.problems import Problem
-from cave_training.data.table import Row, read_text
+from cave_training.data.table import Problem, Row, read_text
 from cave_training.errors import DataError
 
 _LINE = re.compile(rb"^\W*\d[\d.e+]*(\s+[-\d.,e+]+){4}", re.MULTILINE)

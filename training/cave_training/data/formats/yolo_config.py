@@ -9,8 +9,7 @@ import yaml
 from cave.errors import quoted
 from cave.photos.walking import real
 from cave_training.data.dataset import SPLIT_NAMES
-from cave_training.data.problems import Problem
-from cave_training.data.table import read_text
+from cave_training.data.table import Problem, read_text
 from cave_training.errors import DataError
 
 YAML = ".yaml", ".yml"

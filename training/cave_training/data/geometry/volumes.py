@@ -1,21 +1,23 @@
-"""Give each class its volume, and each posed object its camera."""
+"""Give each class its volume, of any shape in Appendix H, and each posed object its camera."""
 
 from collections.abc import Container, Mapping
 from dataclasses import replace
 from typing import Literal
 
 import numpy as np
+import trimesh
 from pydantic import Field
 from scipy.optimize import least_squares
 
 from cave.arrays import Floats
 from cave.bundle.manifest import Poses
 from cave.errors import quoted
-from cave.geometry.camera import BoxCamera, fit_camera
+from cave.geometry.camera import BoxCamera, Camera, Pose, fit_camera
+from cave.geometry.mesh import Mesh
+from cave.geometry.raster import Rasteriser, pixel_centres
 from cave.geometry.volume import Volume, ellipsoid
 from cave.photos.framing import Frame, Framing
 from cave_training.data.dataset import TRAIN, Dataset, Object
-from cave_training.data.geometry import surfaces
 from cave_training.data.geometry.mesh_files import find_meshes, read_mesh
 from cave_training.errors import DataError, RecipeError
 from cave_training.recipes import Count, Positive, Settings
@@ -41,7 +43,7 @@ def make_volumes(dataset: Dataset, recipe: Shapes) -> list[Volume]:
             f"but the data has only {', '.join(dataset.classes)}"
         )
     if recipe.poses == "none":
-        return [surfaces.disc(recipe.gaussians)] * len(dataset.classes)
+        return [disc(recipe.gaussians)] * len(dataset.classes)
     return [class_volume(name, dataset, recipe) for name in dataset.classes]
 
 
@@ -94,13 +96,13 @@ def class_volume(name: str, dataset: Dataset, recipe: Shapes) -> Volume:
         centre, radius = (low + high) / 2, (high - low).max() / 2
         return ellipsoid(centre - radius, centre + radius, recipe.gaussians)
     if recipe.volume == "cuboid":
-        return surfaces.cuboid(low, high, recipe.gaussians)
+        return cuboid(low, high, recipe.gaussians)
     if recipe.volume == "cad":
         if not models or name in recipe.extents:
             raise RecipeError(
                 f"volume=cad needs a model of {quoted(name)} in {dataset.cad}, and no extents"
             )
-        return surfaces.outside(models[0], recipe.gaussians)
+        return outside(models[0], recipe.gaussians)
     return ellipsoid(low, high, recipe.gaussians)
 
 
@@ -125,3 +127,47 @@ def estimate_extents(objects: list[Object]) -> Floats:
 
     extents = np.exp(least_squares(residuals, np.zeros(3), loss="soft_l1", f_scale=0.2).x)
     return extents / np.linalg.norm(extents)
+
+
+def disc(count: int) -> Volume:
+    """A sunflower in the unit square of x and z, facing the camera at azimuth 0."""
+    step = np.arange(count)
+    radius, turn = np.sqrt((step + 0.5) / count) / 2, step * np.pi * (3 - 5**0.5)
+    positions = np.column_stack([radius * np.cos(turn), 0 * step, radius * np.sin(turn)])
+    return Volume(
+        positions.astype(np.float32), np.tile(np.array([0, -1, 0], np.float32), (count, 1))
+    )
+
+
+def cuboid(low: Floats, high: Floats, count: int) -> Volume:
+    box = trimesh.creation.box(bounds=np.array([low, high]))
+    points, faces = trimesh.sample.sample_surface(box, 20 * count, seed=0)[:2]
+    return _evenly(points, box.face_normals[faces], count)
+
+
+def outside(mesh: Mesh, count: int) -> Volume:
+    """On the part of a model that can be seen: CAD models have insides, and are wound any way."""
+    rasteriser, reach = Rasteriser(mesh), float(np.linalg.norm(mesh.vertices, axis=1).max())
+    side = int(5 * count**0.5) + 16
+    pixels, points, normals = pixel_centres(side, side).reshape(-1, 2), [], []
+    for pose in (Pose(azimuth + 10, up) for azimuth in range(0, 360, 45) for up in (-35, 5, 50)):
+        camera = Camera(pose, 10 * reach, side / 2, side / 2, 5 * side)
+        faces = rasteriser.pixel_to_face(camera, pixels)
+        rays, faces = camera.rays(pixels[faces >= 0]), faces[faces >= 0]
+        slant = (rays * mesh.normals[faces]).sum(axis=1, keepdims=True)
+        gap = ((mesh.centres[faces] - camera.position) * mesh.normals[faces]).sum(
+            axis=1, keepdims=True
+        )
+        square = np.abs(slant[:, 0]) > 0.2
+        points.append(camera.position + (rays * gap)[square] / slant[square])
+        normals.append((-np.sign(slant) * mesh.normals[faces])[square])
+    return _evenly(np.concatenate(points), np.concatenate(normals), count)
+
+
+def _evenly(points: Floats, normals: Floats, count: int) -> Volume:
+    """Take, each time, the point farthest from those taken."""
+    taken, gaps = [0], np.full(len(points), np.inf)
+    while len(taken) < count:
+        gaps = np.minimum(gaps, np.linalg.norm(points - points[taken[-1]], axis=1))
+        taken.append(int(gaps.argmax()))
+    return Volume(points[taken].astype(np.float32), normals[taken].astype(np.float32))

@@ -11,9 +11,7 @@ _MEASURES = {
         "baseline": "Accuracy of a linear classifier on the same backbone",
     },
     "Confidence": {"calibration_error": "Expected calibration error, in 10 bins"},
-    "Viewpoints": {
-        "pose": "Viewpoints within 30°, on whole objects, given the box and the class",
-    },
+    "Viewpoints": {"pose": "Viewpoints within 30°, on whole objects, given the box and the class"},
     "Several objects": {
         "objects_precision": "Objects found in whole photos that are labelled, at IoU 0.5",
         "objects_recall": "Labelled objects that are found in whole photos, at IoU 0.5",

@@ -12,7 +12,7 @@ from cave.photos.decoding import Photo
 from cave.pictures.overlay import draw_overlay
 from cave.pictures.sheet import Row, enlarged, with_legend
 from cave_training.data.dataset import Dataset
-from cave_training.evaluation.subject import OWN, Scores, Trial
+from cave_training.evaluation.trial import OWN, Scores, Trial
 from cave_training.methods.protocol import BASELINE
 
 GALLERY = 12

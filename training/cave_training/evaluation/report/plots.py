@@ -13,7 +13,7 @@ from matplotlib.ticker import PercentFormatter
 from PIL import Image
 
 from cave_training.evaluation.findings import Figure
-from cave_training.evaluation.subject import OWN
+from cave_training.evaluation.trial import OWN
 from cave_training.methods.protocol import BASELINE
 
 Figures = Mapping[str, Figure]

@@ -1,20 +1,26 @@
-"""Project each concept's relevance on the `val` objects onto its class's mesh."""
+"""Project each concept's relevance on the `val` objects onto its class's mesh, and store that."""
 
-from dataclasses import dataclass
+import os
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from cave.arrays import Bools, Floats
 from cave.bundle.atlas import ClassAtlas, ConceptFacts, MeasuredOn
+from cave.bundle.manifest import examples_file
+from cave.bundle.writing import atlas_files
 from cave.engine import Engine
 from cave.geometry.mesh import Mesh
 from cave.geometry.raster import Rasteriser
 from cave.photos.decoding import Photo
+from cave.pictures.render import MeshView
 from cave.progress import track
 from cave_training.data.dataset import VAL
 from cave_training.data.geometry.meshes import FLAT
 from cave_training.data.training_set import TrainingSet
 from cave_training.evaluation.consistency import Consistency, Footprints, faces_on_canvas
+from cave_training.export.atlas.examples import Examples
 from cave_training.export.atlas.naming import Name
 from cave_training.export.atlas.sightings import Sightings
 from cave_training.export.atlas.survey import Survey
@@ -95,3 +101,23 @@ def _checked(name: Name, peaks: Sightings, index: int) -> tuple[int, int]:
     if name.part in anatomy.names and anatomy.thorough[part := anatomy.names.index(name.part)]:
         return round(peaks.on[index, part]), round(peaks.judged[index, part])
     return 0, 0
+
+
+def page_files(
+    label: int, page: ClassAtlas, examples: list[Examples], most: int
+) -> dict[str, bytes]:
+    files, concepts, view = {}, [], MeshView(page)
+    for index, (facts, found) in enumerate(zip(page.concepts, examples, strict=True)):
+        count, strip = found.strip(most)
+        concepts.append(facts.model_copy(update={"examples": count, "usual": found.usual}))
+        if count:
+            files[examples_file(label, index)] = strip
+    patches = None
+    if any(vectors := [found.vectors(most) for found in examples]):
+        patches = np.zeros((len(examples), most, len(max(vectors, key=len)[0])), np.float32)
+        for row, own in zip(patches, vectors, strict=True):
+            row[: len(own)] = own or 0
+    wanted = None, *range(len(concepts))
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        renders = dict(zip(wanted, pool.map(view.png, wanted), strict=True))
+    return files | atlas_files(label, replace(page, concepts=concepts, patches=patches), renders)

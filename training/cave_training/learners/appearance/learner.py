@@ -1,35 +1,95 @@
 """The `appearance` learner: a computed decoder, and each class's kinds of cell as its concepts."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
+import torch
 from pydantic import ConfigDict, Field
+from torch import Tensor
 
-from cave.arrays import Floats, unit
+from cave.arrays import Bools, Floats, unit
 from cave.bundle.reading import Bundle
+from cave.engine import view_of
+from cave.extractor.network import IMAGENET_DEVIATION, IMAGENET_MEAN, network_input
 from cave.graph.sessions import release_memory
 from cave.head.calibration import BY_MATCH
 from cave.head.matching import Head, Payment
+from cave.photos.box import Box
+from cave.photos.decoding import Photo
+from cave.photos.framing import Framing
+from cave.photos.grid import Grid
 from cave.progress import track
-from cave_training.backbones.base import Layer, PatchNetwork
+from cave_training.backbones.base import Layer, PatchBackbone, PatchNetwork
 from cave_training.backbones.features import FeatureCache, FeatureReader
 from cave_training.backbones.registry import new_network
 from cave_training.data.dataset import TRAIN, Dataset, Object, evenly
 from cave_training.data.training_set import TrainingSet
 from cave_training.errors import RecipeError
 from cave_training.learners.appearance.decoder import compute_decoder
-from cave_training.learners.appearance.patches import PatchReader
 from cave_training.learners.base import Fitted, Learner
 from cave_training.learners.kinds import kinds_of, part_shared, with_kinds
 from cave_training.learners.linear import fit_linear
 from cave_training.recipes import Count, Recipe, Settings, Weight
 
+BATCH = 8
+CLOSER = 0.7  # of the box's sides, in every view but the first
+
+View = tuple[Object, int]  # its number among the object's views
 SURVEYED, EACH = 600, 96  # the objects that the decoder is computed from, and patches of each
 MOST_CELLS = 8000  # kept for each class, so that memory does not grow with the photos
 MOST_BACKGROUND = 60_000
+
+
+class Patches(NamedTuple):
+    """One view's, row by row."""
+
+    tokens: Floats  # n, the taps side by side
+    colours: Floats  # n, 3
+    inside: Bools  # the object's box
+    outside: Bools  # the photo around it
+    summary: Floats
+
+
+@dataclass(frozen=True)
+class PatchReader:
+    features: FeatureReader
+    framing: Framing
+    seed: int
+    flip: bool
+
+    def read(self, views: Sequence[View]) -> Iterator[Patches]:
+        for start in range(0, len(views), BATCH):
+            drawn = [self._draw(*view) for view in views[start : start + BATCH]]
+            found = self.features.entries(image for image, _, _ in drawn)
+            for (image, inside, outside), (_, stored) in zip(drawn, found, strict=True):
+                tokens, summary = (tap.flatten(0, 1).float().numpy() for tap in stored)
+                means = torch.nn.functional.avg_pool2d(image, self._patch).flatten(1).T.numpy()
+                colours = means * IMAGENET_DEVIATION + IMAGENET_MEAN
+                yield Patches(tokens, colours, inside.ravel(), outside.ravel(), summary[0])
+
+    @property
+    def _patch(self) -> int:
+        assert isinstance(self.features.backbone, PatchBackbone)
+        return self.features.backbone.patch
+
+    def _draw(self, item: Object, number: int) -> tuple[Tensor, Bools, Bools]:
+        random = np.random.default_rng([self.seed, int(item.scene.sha256[:8], 16), number])
+        box = item.box
+        if number:
+            size = np.ceil(np.multiply(box.size, CLOSER))
+            corner = box[:2] + random.random(2) * (box.size - size)
+            box = Box(*np.concatenate([corner, corner + size]).astype(int).tolist())
+        frame = self.framing.frame(item.scene.size, box)
+        image = network_input(frame.canvas(view_of(Photo(item.scene.path), frame)))
+        grid = Grid(frame, self._patch)
+        inside = grid.cells_in(item.box.shared_with(frame.region))
+        layers = image, inside, grid.cells_in(frame.region) & ~inside
+        if number % 2 and self.flip:
+            layers = image[..., ::-1].copy(), layers[1][:, ::-1], layers[2][:, ::-1]
+        return torch.from_numpy(layers[0]), layers[1], layers[2]
 
 
 class Mirroring(Settings):

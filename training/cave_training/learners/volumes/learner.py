@@ -14,8 +14,7 @@ from cave_training.backbones.base import PatchNetwork
 from cave_training.backbones.registry import can_rebuild, rebuilt_network
 from cave_training.data.dataset import Dataset
 from cave_training.data.geometry.meshes import FLAT, atlas_mesh, flat_mesh
-from cave_training.data.geometry.poses.estimates import needing, with_estimates
-from cave_training.data.geometry.poses.estimators import kept_estimates
+from cave_training.data.geometry.poses.estimates import kept_estimates, needing, with_estimates
 from cave_training.data.geometry.volumes import flatten, make_volumes, place_cameras
 from cave_training.data.source import Source
 from cave_training.data.training_set import TrainingSet, read_for_training
@@ -23,12 +22,11 @@ from cave_training.learners.base import Fitted, Learner
 from cave_training.learners.kinds import with_kinds
 from cave_training.learners.linear import fit_linear
 from cave_training.learners.volumes.checkpoint import checkpoint_path
-from cave_training.learners.volumes.concepts import extract
+from cave_training.learners.volumes.concepts import extract, split_busiest
 from cave_training.learners.volumes.detectors import with_detectors
 from cave_training.learners.volumes.feeding import Feed
 from cave_training.learners.volumes.loop import fit
 from cave_training.learners.volumes.recipe import VolumesRecipe
-from cave_training.learners.volumes.splitting import split_busiest
 
 
 class Volumes(Learner[VolumesRecipe]):

@@ -1,28 +1,34 @@
-"""The training loop."""
+"""The training loop, and its log for TensorBoard."""
 
 import ctypes
 import math
 import platform
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
 import torch
+from torch.utils.tensorboard import SummaryWriter
 
+from cave.extractor.network import network_input
 from cave.geometry.volume import Volume
+from cave.photos.decoding import Photo
+from cave.photos.grid import Grid
 from cave.progress import say, track
 from cave_training.backbones import ranks
 from cave_training.backbones.devices import best_device
 from cave_training.backbones.registry import new_network
-from cave_training.data.dataset import Dataset
+from cave_training.data.dataset import HELD_OUT, VAL, Dataset, Object, evenly
 from cave_training.errors import RecipeError
 from cave_training.learners.volumes.checkpoint import load_checkpoint, save_checkpoint
 from cave_training.learners.volumes.feeding import CachedFeed, Feed
 from cave_training.learners.volumes.model import VolumeModel
-from cave_training.learners.volumes.monitor import log_epoch, open_log, watched
 from cave_training.learners.volumes.recipe import VolumesRecipe
 from cave_training.learners.volumes.views import ViewSampler
+
+MOST_OBJECTS = 200
 
 
 def fit(dataset: Dataset, volumes: list[Volume], recipe: VolumesRecipe, checkpoint: Path) -> Feed:
@@ -117,3 +123,45 @@ def learning_rate(recipe: VolumesRecipe, epochs_done: float) -> float:
         return recipe.learning_rate * (1 if epochs_done < 1 else 0.2)
     done = epochs_done / recipe.epochs
     return recipe.learning_rate * min(0.1 + 18 * done, 1) * (1 + math.cos(math.pi * done)) / 2
+
+
+def watched(dataset: Dataset) -> dict[str, Sequence[Object]]:
+    """The objects that are classified after each epoch, by split."""
+    found = {split: dataset.objects_in(split) for split in (HELD_OUT, VAL)}
+    return {split: evenly(objects, MOST_OBJECTS) for split, objects in found.items() if objects}
+
+
+def open_log(folder: Path, first_epoch: int) -> SummaryWriter:
+    """One file for the run, since TensorBoard misorders files that start in the same second."""
+    # An epoch that is run again, after a kill, replaces what it logged before.
+    return SummaryWriter(folder, purge_step=first_epoch)
+
+
+def log_epoch(writer: SummaryWriter, epoch: int, losses: Mapping[str, float], feed: Feed) -> str:
+    """Returns the same in a line."""
+    scores = {s: _accuracy(feed, objects) for s, objects in watched(feed.views.dataset).items()}
+    for group, values in (("loss", losses), ("accuracy", scores)):
+        for name, value in values.items():
+            writer.add_scalar(f"{group}/{name}", value, epoch)
+    writer.flush()
+    parts = [f"{name} {value:.3f}" for name, value in losses.items()]
+    return ", ".join(parts + [f"{split} accuracy {value:.1%}" for split, value in scores.items()])
+
+
+@torch.no_grad()
+def _accuracy(feed: Feed, objects: Sequence[Object]) -> float:
+    model, classes = feed.model, feed.views.dataset.classes
+    head, recipe, hits = model.eval().head(classes), model.recipe, []
+    for start in range(0, len(objects), recipe.batch_size):
+        batch = objects[start : start + recipe.batch_size]
+        frames = [recipe.framing.frame(item.scene.size, item.box) for item in batch]
+        images = [
+            network_input(frame.canvas(Photo(item.scene.path).crop(frame.region, frame.draft_size)))
+            for item, frame in zip(batch, frames, strict=True)
+        ]
+        features = model.decode(feed.taps(torch.from_numpy(np.array(images))))
+        for item, frame, cells in zip(batch, frames, features.cpu().numpy(), strict=True):
+            logits = head.match(cells, Grid(frame, model.network.stride).counted).logits
+            hits.append(logits.any() and classes[logits.argmax()] == item.label)
+    model.train()
+    return sum(map(bool, hits)) / len(hits)

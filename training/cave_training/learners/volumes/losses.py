@@ -1,16 +1,26 @@
-"""The paper's contrastive loss, and three that train the concept vote itself."""
+"""The paper's contrastive loss, and ours on the concept vote, the boxes and the viewpoint."""
 
 import math
 
+import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
+from cave.geometry import pose
+from cave.geometry.camera import rotations
+from cave.geometry.volume import Volume
+from cave.head.boxes import FARTHEST, GAIN, Boxes
+from cave_training.backbones.base import CHANNELS
 from cave_training.learners.volumes.banks import Banks, Keys
+from cave_training.learners.volumes.views import View
 
 VOTE_POWER, VOTE_FLOOR = 1.5, 0.005
 MOST_LOGITS = 2**26  # held at once: 268 MB, where a batch of ImageNet3D has 3.6 billion
+HIDDEN = 192
+BEYOND = 0.2  # of the canvas: how far outside it a side is asked for
+CONCENTRATION = 30  # spreads the target about 10° around the label
 
 
 def sample_features(features: Tensor, points: Tensor, size: tuple[int, int]) -> Tensor:
@@ -102,3 +112,83 @@ def vote_loss(odds: Tensor, votes: Tensor, labels: Tensor) -> Tensor:
         VOTE_POWER * (shares + VOTE_FLOOR).log(), labels, reduction="none"
     )
     return (losses * (counts > 0)).mean()
+
+
+class BoxLoss(nn.Module):
+    """Learns `cave.head.boxes`, which tells an object from its neighbour of the same class."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        last = nn.Linear(HIDDEN, 4)
+        nn.init.constant_(last.bias, -1)
+        self.layers = nn.Sequential(nn.Linear(CHANNELS + 2, HIDDEN), nn.ReLU(), last)
+
+    def forward(self, cells: Tensor, places: Tensor, winners: Tensor, boxes: Tensor) -> Tensor:
+        """The negative log of the overlap, for `cells` (B, n, C) at `places` (n, 2).
+
+        A cell answers for the object of its winning class whose centre is nearest. `boxes`
+        (B, M, 5) are corners as shares of the canvas, and a class.
+        """
+        corners = boxes[:, None, :, :4].clamp(-BEYOND, 1 + BEYOND)
+        at = places[:, None]
+        sides = torch.cat([at - corners[..., :2], corners[..., 2:] - at], dim=3)  # B, n, M, 4
+        mine = (boxes[:, None, :, 4] == winners[..., None]) & (sides > 0).all(dim=3)
+        near, far = (
+            pick(sides[..., :2], sides[..., 2:]) for pick in (torch.minimum, torch.maximum)
+        )
+        central, choice = torch.where(mine, (near / far).prod(dim=3), 0).max(dim=2)
+        used = central > 0
+        wanted = sides[used][torch.arange(int(used.sum())), choice[used]]
+        inputs = torch.cat([GAIN * cells, (places - 0.5).expand(len(cells), -1, -1)], dim=2)
+        given = self.layers(inputs[used]).clamp(max=FARTHEST).exp()
+        shared = _area(torch.minimum(given, wanted))
+        overlaps = shared / (_area(given) + _area(wanted) - shared)
+        # Or a large object, with its many cells, would drown the small ones.
+        weights = _area(wanted).clamp(min=0.01).rsqrt()
+        return -(weights * overlaps.clamp(min=1e-3).log()).sum() / weights.sum().clamp(min=1)
+
+    def served(self) -> Boxes:
+        return Boxes({name: v.cpu().numpy() for name, v in self.layers.state_dict().items()})
+
+
+def _area(sides: Tensor) -> Tensor:
+    return (sides[:, :2] + sides[:, 2:]).prod(dim=1)
+
+
+class ViewpointLoss(nn.Module):
+    """The losses on single cells are content with features that tell only the height."""
+
+    entries: Tensor  # classes, T × K: each Gaussian's place in a (spots, K) table
+    weights: Tensor  # classes, T, K
+    aspects: Tensor  # classes, T
+    sights: Tensor  # T, 3
+    spots: Tensor
+
+    def __init__(self, volumes: list[Volume]) -> None:
+        super().__init__()
+        found = [pose.outlines(volume, pose.GRID) for volume in volumes]
+        spots, weights, aspects = map(np.array, zip(*found, strict=True))
+        count = spots.shape[2]
+        for name, values in {
+            "entries": (spots * count + np.arange(count)).reshape(len(volumes), -1),
+            "weights": weights,
+            "aspects": aspects,
+            "sights": rotations(pose.GRID)[:, 2].astype(np.float32),
+            "spots": pose.SPOTS.astype(np.float32),
+        }.items():
+            self.register_buffer(name, torch.from_numpy(values), persistent=False)
+
+    def forward(
+        self, features: Tensor, gaussians: Tensor, batch: View, size: tuple[int, int]
+    ) -> Tensor:
+        known = batch.sight.any(dim=1)
+        low, high = batch.corners[:, :1], batch.corners[:, 1:]
+        cells = sample_features(features, low + self.spots * (high - low), size)[known]
+        labels = batch.label[known]
+        cosines = (cells @ gaussians[labels].mT).flatten(1).gather(1, self.entries[labels])
+        weights = self.weights[labels]
+        scores = pose.SHARPNESS * (cosines.view_as(weights) * weights).sum(dim=2)
+        misfit = (self.aspects[labels] - batch.aspect[known, None]) / pose.ASPECT_SPREAD
+        targets = (CONCENTRATION * batch.sight[known] @ self.sights.T).softmax(dim=1)
+        total = functional.cross_entropy(scores - misfit**2 / 2, targets, reduction="sum")
+        return total / max(len(labels), 1)

@@ -19,11 +19,10 @@ from cave_training.backbones.devices import in_bfloat16
 from cave_training.data.geometry.anatomy import Anatomy
 from cave_training.learners.volumes import losses
 from cave_training.learners.volumes.banks import Banks, Keys, LearntBanks
-from cave_training.learners.volumes.boxes import BoxLoss
 from cave_training.learners.volumes.concepts import assign, assign_within, concept_vectors
+from cave_training.learners.volumes.losses import BoxLoss, ViewpointLoss
 from cave_training.learners.volumes.parts import Parts
 from cave_training.learners.volumes.recipe import VolumesRecipe
-from cave_training.learners.volumes.viewpoints import ViewpointLoss
 from cave_training.learners.volumes.views import View
 
 

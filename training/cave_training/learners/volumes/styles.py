@@ -1,9 +1,10 @@
 """Make a view look like what people send and photo collections lack.
 
-An object alone on a plain ground, a product's render, or a drawing. Backgrounds get the same
-looks, so that the look itself is no sign of a class.
+An object that is partly hidden, alone on a plain ground, rendered or drawn. Backgrounds get the
+same looks, so that the look itself is no sign of a class.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -15,11 +16,13 @@ from cave.geometry.camera import Camera, Pose, fit_camera
 from cave.geometry.mesh import Mesh
 from cave.geometry.raster import Rasteriser, pixel_centres
 from cave.photos.box import Box
+from cave.photos.decoding import Photo
 from cave.photos.framing import Frame
-from cave_training.data.dataset import Object
+from cave_training.data.dataset import Object, Scene
 
 FINE = 1.5  # renders are drawn this much larger, for smooth edges
 Random = np.random.Generator
+MOST_PHOTOS, THUMBNAIL = 512, (160, 160)
 
 
 def cut_out(canvas: Image.Image, frame: Frame, outline: Floats, random: Random) -> Image.Image:
@@ -103,3 +106,46 @@ def _paint(random: Random, count: int) -> Floats:
     """Mostly dull, as wood, metal and cloth are."""
     grey, colour = random.uniform(20, 220, (count, 1)), random.uniform(0, 255, (count, 3))
     return grey + random.uniform(0, 0.9, (count, 1)) * (colour - grey)
+
+
+class Occluders:
+    """Ellipses and irregular polygons. Upright rectangles are left for evaluation."""
+
+    def __init__(self, backgrounds: Sequence[Scene]) -> None:
+        self.photos = [Photo(s.path).crop(s.whole, THUMBNAIL) for s in backgrounds[:MOST_PHOTOS]]
+
+    def cover(self, canvas: Image.Image, box: Floats, random: np.random.Generator) -> Image.Image:
+        """Hide 15 to 70% of `box` (2, 2), on `canvas` itself. Returns the hidden pixels."""
+        hidden = Image.new("L", canvas.size)
+        x0, y0, x1, y1 = map(int, box.ravel())
+        share = random.uniform(0.15, 0.7)
+        for _ in range(24):
+            sides = (box[1] - box[0]) * random.uniform(0.25, 0.65) * random.uniform(0.75, 1.25, 2)
+            width, height = (max(2, int(side)) for side in sides)
+            left, top = map(int, random.uniform(box[0], box[1]) - sides / 2)
+            shape = _shape(width, height, random)
+            canvas.paste(self._patch(width, height, random), (left, top), shape)
+            hidden.paste(255, (left, top), shape)
+            if np.asarray(hidden.crop((x0, y0, x1 + 1, y1 + 1))).mean() >= 255 * share:
+                break
+        return hidden
+
+    def _patch(self, width: int, height: int, random: np.random.Generator) -> Image.Image:
+        photo = self.photos[random.integers(len(self.photos))]
+        side = photo.width * random.uniform(0.35, 1)
+        x, y = random.uniform(0, photo.width - side, 2)
+        return photo.resize((width, height), Image.Resampling.BILINEAR, (x, y, x + side, y + side))
+
+
+def _shape(width: int, height: int, random: np.random.Generator) -> Image.Image:
+    mask = Image.new("L", (width, height))
+    if random.random() < 0.3:
+        ImageDraw.Draw(mask).ellipse((0, 0, width, height), fill=255)
+        return mask
+    corners = int(random.integers(3, 8))
+    angles = (np.arange(corners) + random.uniform(0, 0.6, corners)) * 2 * np.pi / corners
+    angles += random.uniform(0, 2 * np.pi)
+    points = np.stack([np.cos(angles), np.sin(angles)], axis=1)
+    points = (points - points.min(axis=0)) / np.ptp(points, axis=0) * (width, height)
+    ImageDraw.Draw(mask).polygon(points.ravel().tolist(), fill=255)
+    return mask

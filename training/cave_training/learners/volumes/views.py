@@ -21,8 +21,8 @@ from cave_training.data.geometry.anatomy import UNKNOWN, class_anatomies
 from cave_training.data.geometry.meshes import atlas_mesh
 from cave_training.data.geometry.volumes import frame_by_camera
 from cave_training.learners.volumes import styles
-from cave_training.learners.volumes.occluders import Occluders
 from cave_training.learners.volumes.recipe import VolumesRecipe
+from cave_training.learners.volumes.styles import Occluders
 
 MOST_BOXES = 12
 SURE = 0.7  # a cell that is this surely a labelled part is not background

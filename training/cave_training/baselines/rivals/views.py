@@ -1,24 +1,48 @@
-"""The views that every rival learns from: the first of those that the model itself learnt from."""
+"""The views that every rival learns from: the first of the model's own, through its backbone."""
 
 from collections.abc import Callable, Iterator
+from pathlib import Path
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import adaptive_max_pool2d
 from torch.utils.data import default_collate
 from torchvision.transforms.v2 import ColorJitter
 
+from cave.bundle.network import StoredNetwork
+from cave.bundle.reading import Bundle
 from cave.extractor.network import IMAGENET_DEVIATION, IMAGENET_MEAN
 from cave.progress import Progress, report
 from cave_training.backbones import siglip
+from cave_training.backbones.base import Taps
+from cave_training.backbones.features import FeatureCache, FeatureReader
+from cave_training.backbones.registry import rebuilt_network
 from cave_training.baselines.rivals.base import CachedViews
-from cave_training.baselines.rivals.frozen import Frozen
 from cave_training.learners.volumes.views import View, ViewSampler
 
 AT_ONCE = 32
 MOST_EMBEDDED = 1500  # SigLIP costs three times what the backbone does
 _MEAN, _DEVIATION = (torch.tensor(v)[:, None, None] for v in (IMAGENET_MEAN, IMAGENET_DEVIATION))
+
+
+class Frozen(nn.Module):
+    def __init__(self, bundle: Bundle, work: Path | None) -> None:
+        super().__init__()
+        network, self.cache = rebuilt_network(StoredNetwork.of(bundle)), FeatureCache(work)
+        self._reader = FeatureReader(network, self.cache)
+        self.backbone, self.stride = self._reader.backbone, network.stride
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self._deepest(self.backbone(images))
+
+    def cells(self, images: Tensor) -> Tensor:
+        """(B, h, w, C), in float16 on the CPU."""
+        return self._deepest(self._reader(images)).permute(0, 2, 3, 1).half().cpu().contiguous()
+
+    def _deepest(self, taps: Taps) -> Tensor:
+        """(B, C, h, w): the last activations that still have places."""
+        return [tap for tap in taps if tap.shape[2:] != (1, 1)][-1]
 
 
 def draw(
