@@ -32,6 +32,7 @@ class Architecture(BaseModel):
     heads: PositiveInt
     epsilon: PositiveFloat
     taps: tuple[PositiveInt, ...]  # the decoder reads the tokens after this many blocks
+    context: bool = False  # and then the last class token, beside every patch
 
 
 class Block(NamedTuple):
@@ -113,6 +114,8 @@ class TransformerNetwork:
         mean = add("ReduceMean", add.cut(last, 1, self.first_patch, count), np.array([1]))
         pooled = add("Flatten", add("Concat", add.cut(last, 1, 0, 1), mean, axis=2), output=POOLED)
 
+        if self.architecture.context:
+            taps.append(add("Expand", add.cut(taps[-1], 1, 0, 1), np.array([1, count, 1])))
         x = add.cut(add("Concat", *taps, axis=2), 1, self.first_patch, count)
         x = add.reshape(x, -1, width * len(taps))
         for number, layer in enumerate(self.decoder[:-1]):
@@ -195,5 +198,6 @@ def read_transformer(
     final_norm = pair("backbone.layernorm")
     layers = sum(name.startswith("decoder.") and name.endswith(".weight") for name in weights)
     first, *rest = (linear(f"decoder.layers.{2 * n}") for n in range(max(layers, 2)))
-    decoder = [first.after_norms(*[final_norm] * len(architecture.taps)), *rest]
+    norms = [final_norm] * (len(architecture.taps) + architecture.context)
+    decoder = [first.after_norms(*norms), *rest]
     return TransformerNetwork(architecture, embedding, offsets, blocks, final_norm, decoder)

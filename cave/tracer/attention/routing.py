@@ -16,11 +16,12 @@ from cave.graph.builder import MICROSOFT, Builder, Graph, Shape
 GRADIENT = "cave/gradient"  # patches, C: of the score, at the decoder's output
 ROUTES = "cave/routes"  # patches, patches: each row adds up to 1
 _SAME = "cave/same"  # tokens, tokens: the identity
+_CONTEXT = "cave/context"  # tokens, 1: the share of each that starts at the class token
 TRACE = 1e-20  # added to a share, so that relevance has a way on where every product is negative
 
 
 class Routing:
-    """Two graphs: the decoder's, and the blocks', which suits any canvas and any decoder."""
+    """Two graphs: the decoder's, and the blocks', which suits any canvas."""
 
     def __init__(self, network: TransformerNetwork, precision: Precision) -> None:
         self._network, self._precision = network, precision
@@ -38,6 +39,10 @@ class Routing:
         add, last = self._add, len(self._network.blocks)
         add.given(_SAME, np.eye(self._count))
         gradient, routes = self._entering(last)
+        if self._network.architecture.context:
+            self._inputs[_CONTEXT] = "tokens", 1
+            first = add.given("cave/first-token", np.arange(self._count) == 0)
+            routes = add("Add", routes, add("Mul", _CONTEXT, first))
         for depth in reversed(range(last)):
             gradient = self._through_perceptron(depth, gradient)
             table, gradient = self._through_attention(depth, gradient)
@@ -68,9 +73,17 @@ class Routing:
             own = add.cut(gradient, 1, number * self._width, (number + 1) * self._width)
             gradients[depth] = self._through_norm(own, x := self._read(depth, "input"))
             shares[depth] = self._support(x, gradients[depth])
-        total = add("Sum", *shares.values())
+        starts = {kept(at, "share"): share for at, share in shares.items()}
+        if self._network.architecture.context:
+            token = add.cut(x, 0, 0, 1)
+            own = add.cut(gradient, 1, len(shares) * self._width, (len(shares) + 1) * self._width)
+            own = self._through_norm(own, token)
+            starts[_CONTEXT] = add.total(add("Relu", add("Mul", token, own)), 1)
+            gathered = add("Pad", add.total(own, 0), np.array([0, 0, self._count - 1, 0]))
+            gradients[depth] = add("Add", gradients[depth], gathered)
+        total = add("Sum", *starts.values())
         outputs = [add("Identity", g, output=kept(at, "gradient")) for at, g in gradients.items()]
-        outputs += [add("Div", s, total, output=kept(at, "share")) for at, s in shares.items()]
+        outputs += [add("Div", share, total, output=name) for name, share in starts.items()]
         return add.finish({**self._inputs, GRADIENT: ("patches", len(layers[-1].bias))}, outputs)
 
     def _through_perceptron(self, depth: int, gradient: str) -> str:

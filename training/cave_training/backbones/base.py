@@ -106,7 +106,7 @@ class PatchNetwork(TorchNetwork):
 
     @abstractmethod
     def set_decoder(self, layers: Sequence[Layer]) -> None:
-        """There is a ReLU between each two."""
+        """There is a ReLU between each two. The first may read the class token, after the taps."""
 
     @abstractmethod
     def decode_patches(self, tokens: Floats) -> Floats:

@@ -95,8 +95,11 @@ class Decoder(nn.Module):
         for inputs, outputs in pairwise(widths):
             layers += [nn.Conv2d(inputs, outputs, 1), nn.ReLU()]
         self.dropout, self.layers = nn.Dropout2d(dropout), nn.Sequential(*layers[:-1])
+        self.inputs = widths[0]
 
     def forward(self, patches: Tensor, summary: Tensor) -> Tensor:
+        if (more := self.inputs - patches.shape[1]) > 0:  # it reads the class token too
+            patches = torch.cat([patches, summary[:, :more].expand(-1, -1, *patches.shape[2:])], 1)
         features = self.layers(self.dropout(patches)).float()
         return functional.interpolate(features, scale_factor=RAISED, mode="bilinear")
 
@@ -184,9 +187,11 @@ class Dinov2Network(PatchNetwork):
             heads=config.num_attention_heads,
             epsilon=config.layer_norm_eps,
             taps=tuple(self.backbone.taps),
+            context=self.decoder.inputs > config.hidden_size * len(self.backbone.taps),
         )
         names = {"backbone": config.model_type, "decoder": self._kind, "config": self._settings}
-        return StoredNetwork(names | served.model_dump(mode="json"), None, {}), weights
+        shape = served.model_dump(mode="json", exclude_defaults=True)
+        return StoredNetwork(names | shape, None, {}), weights
 
 
 class RegistersNetwork(Dinov2Network):
