@@ -31,10 +31,16 @@ class Scene:
     sha256: str
     split: str
     kind: str = ""  # of a background photo: the folder that was given for it
+    group: str = ""  # from --group: photos of one thing share it
 
     @property
     def whole(self) -> Box:
         return Box(0, 0, *self.size)
+
+    @property
+    def thing(self) -> str:
+        """The same for photos that must stay in one split."""
+        return self.group or self.sha256
 
 
 class Part(NamedTuple):
@@ -129,9 +135,9 @@ class Dataset:
         groups: dict[object, set[str]] = defaultdict(set)
         for items in self.by_photo.values():
             if items[0].scene.split == TRAIN:
-                groups[max(items, key=lambda o: o.box.area).label].add(items[0].scene.sha256)
+                groups[max(items, key=lambda o: o.box.area).label].add(items[0].scene.thing)
         for scene in self.backgrounds_in(TRAIN):
-            groups[None, scene.kind].add(scene.sha256)
+            groups[None, scene.kind].add(scene.thing)
 
         def rank(photo: str) -> bytes:
             return hashlib.sha256(f"{seed} {split} {photo}".encode()).digest()
@@ -140,7 +146,7 @@ class Dataset:
         for photos in groups.values():
             count = min(max(1, round(share * len(photos))), len(photos) - 1)
             chosen.update(sorted(photos, key=rank)[:count])
-        return self.moved(lambda scene: split if scene.sha256 in chosen else scene.split)
+        return self.moved(lambda scene: split if scene.thing in chosen else scene.split)
 
     def for_training(self, held_out: float, seed: int) -> "Dataset":
         """With photos to calibrate on, and with some to measure on if it has none."""

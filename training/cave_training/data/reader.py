@@ -21,6 +21,7 @@ from cave_training.data.formats.listing import Listing
 from cave_training.data.formats.listing import row as new_row
 from cave_training.data.formats.part_files import with_parts
 from cave_training.data.formats.tree import Tree
+from cave_training.data.groups import group_reader
 from cave_training.data.source import Source
 from cave_training.data.table import Problem, Row, summarise
 from cave_training.errors import DataError
@@ -55,7 +56,8 @@ def read_dataset(data: Path | Source, unposed: bool = True) -> Dataset:
 def inspect_dataset(source: Source, unposed: bool = True) -> tuple[Dataset, list[str]]:
     """All that is good, and a line for each thing that is not."""
     listing = list_rows(source)
-    reader, rows = _Reader(listing), listing.objects
+    rows = listing.objects
+    reader = _Reader(listing, group_reader(source.group, rows))
     if source.subset:
         rows = [row for row in rows if row.text("subset") == source.subset]
         if not rows:
@@ -116,8 +118,9 @@ def _described(item: Object) -> str:
 
 
 class _Reader:
-    def __init__(self, listing: Listing) -> None:
+    def __init__(self, listing: Listing, group: Callable[[Row], str] = lambda row: "") -> None:
         self.root, self.problems, self._note = listing.root, listing.problems, listing.note
+        self._group = group
         self.paths: set[Path] = set()  # all that the rows name
         self._turned: set[Path] = set()
         self._scenes: dict[Path, Scene] = {}
@@ -146,7 +149,8 @@ class _Reader:
         if path not in self._scenes:
             photo = Photo(path)
             photo.crop(Box(0, 0, *photo.size), (16, 16))  # find damage now, not an hour in
-            self._scenes[path] = Scene(path, photo.size, photo.sha256, split, row.text("kind"))
+            kind, group = row.text("kind"), self._group(row)
+            self._scenes[path] = Scene(path, photo.size, photo.sha256, split, kind, group)
             if photo.turned:
                 self._turned.add(path)
         scene = self._scenes[path]

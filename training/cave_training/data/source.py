@@ -31,12 +31,20 @@ class Source:
         Several[Path],
         Option(metavar="DIR", help="More photos with none of the classes. It may be given again."),
     ] = ()
+    group: Annotated[
+        str | None,
+        Option(
+            metavar="COLUMN_OR_PATTERN",
+            help="What marks photos of one thing, which must stay together: a column, or a regular "
+            "expression for the part of the file's name that they share.",
+        ),
+    ] = None
     scoring: bool = False  # whether those with no split are to be scored, and not learnt from
 
     def flags(self) -> list[str]:
         """For a command that we suggest, so that it reads the same rows."""
         words = ["--skip-bad"] if self.skip_bad else []
-        for flag, value in ("--layout", self.layout), ("--subset", self.subset):
-            if value:
-                words += [flag, value]
+        for name in "layout", "subset", "group":
+            if value := getattr(self, name):
+                words += [f"--{name}", value]
         return words

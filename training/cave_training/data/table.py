@@ -65,6 +65,7 @@ class Row:
     cells: dict[str, str]
     titles: dict[str, str] = field(default_factory=dict)  # the file's own names for the columns
     ordinal: int | None = None  # among a CSV's rows of data, from 0
+    every: dict[str, str] = field(default_factory=dict)  # all of a CSV's cells, by `column_name`
 
     def error(self, cause: str) -> DataError:
         return DataError(self.problem(cause))

@@ -42,14 +42,15 @@ class Sheet:
 
     def rows(self, columns: dict[str, int], listing: Listing) -> list[Row]:
         """With the cells that `columns` names. A row that is out of shape becomes a problem."""
-        width, rows = len(self.header), []
+        width, names, rows = len(self.header), list(map(column_name, self.header)), []
         titles = {name: self.header[n] for name, n in columns.items()}
         whole = [cells for _, cells in self.lines if len(cells) >= width]
         needed = [n for n in columns.values() if whole and all(cells[n] for cells in whole)]
         for ordinal, line in enumerate(self.lines):
             number, cells = line
             named = {name: cells[n].strip() for name, n in columns.items() if n < len(cells)}
-            row = Row(self.path, f"line {number}", named, titles, ordinal)
+            every = dict(zip(names, map(str.strip, cells), strict=False))
+            row = Row(self.path, f"line {number}", named, titles, ordinal, every)
             shape = f"it has {len(cells)} cells, and the header has {width}"
             if any(_has_swallowed_rows(c, n in columns.values()) for n, c in enumerate(cells)):
                 listing.problems.append(row.problem(_OPEN_QUOTE))
