@@ -30,7 +30,7 @@ class _Look:
     def concepts(self, name: str) -> dict[int, Found]:
         match, label, found = self.reading.match, self.classes.index(name), {}
         for index in np.flatnonzero(match.contributions[label]).tolist():
-            paid = (match.payments * match.cells(label, index)).astype(np.float32)
+            paid = (match.paid_to(label) * match.cells(label, index)).astype(np.float32)
             values = Image.fromarray(paid).resize(self.reading.image.shape[:0:-1])
             found[index] = Found(np.asarray(values), float(paid.sum()))
         return found

@@ -22,15 +22,24 @@ class Contest:
         head, match = engine.head, reading.match
         cosines = head.cosines(reading.features).reshape(*match.counted.shape, -1).astype(float)
         self._cosines = [cosines[..., head.rows[label]] for label in self.labels]
-        gaps = (self._cosines[0].max(axis=2) - self._cosines[1].max(axis=2)) / match.counted.sum()
-        # Each side's margin in the cells that it won.
-        self._margins = gaps * match.won_by(target), -gaps * match.won_by(rival)
+        if head.payment == "gate":  # a cell pays both, and is won by the one that it pays more
+            gaps = match.paid_to(target) - match.paid_to(rival)
+            self._won = gaps > 0, gaps < 0
+        else:
+            best = [each.max(axis=2) for each in self._cosines]
+            gaps = (best[0] - best[1]) / match.counted.sum()
+            self._won = match.won_by(target), match.won_by(rival)
+        self._margins = gaps * self._won[0], -gaps * self._won[1]
 
     def contrast(self, target: ClassAtlas, rival: ClassAtlas) -> Contrast:
         match, won = self._reading.match, self._reading.match.won_by(self.labels[0])
         looked = won if won.any() else match.counted
         absent = np.flatnonzero(match.contributions[self.labels[1]] == 0).tolist()
         absent = [index for index in absent if not rival.concepts[index].off]
+        if self._engine.head.payment == "gate":  # a shared part that is out of sight tells nothing
+            paid = match.contributions[self.labels[0]]
+            unseen = {facts.part for n, facts in enumerate(target.concepts) if not paid[n]}
+            absent = [index for index in absent if rival.concepts[index].part not in unseen]
         commonest = sorted(absent, key=lambda index: -rival.concepts[index].presence)
         # One of each part comes first, or five windows would crowd out the wheel.
         firsts = {rival.concepts[i].part or i: i for i in reversed(commonest)}.values()
@@ -52,8 +61,11 @@ class Contest:
         for side, margins in enumerate(self._margins):
             values = np.zeros(reading.image.shape[1:], np.float32)
             if margins.any():
-                nearest = reading.match.nearest._replace(rival=self._best_rows(1 - side))
-                against = replace(reading, match=replace(reading.match, nearest=nearest))
+                own, other = reading.match.of(self.labels[side]), self._cosines[1 - side]
+                nearest = own.nearest._replace(
+                    rival=self._best_rows(1 - side), rival_cosines=other.max(axis=2)
+                )
+                against = replace(reading, match=replace(own, nearest=nearest))
                 values = self._engine.trace(against, margins.clip(min=0))
             maps.append(reading.frame.to_view(values)[0])
         return ContrastMaps(*maps)
@@ -62,9 +74,9 @@ class Contest:
         return self._engine.head.rows[self.labels[side]][self._cosines[side].argmax(axis=2)]
 
     def _side(self, side: int, page: ClassAtlas) -> tuple[Side, ...]:
-        match, label, found = self._reading.match, self.labels[side], []
-        for index in np.unique(match.concepts[match.won_by(label)]).tolist():
-            cells = match.cells(label, index)
+        concepts, found = self._reading.match.of(self.labels[side]).concepts, []
+        for index in np.unique(concepts[self._won[side]]).tolist():
+            cells = self._won[side] & (concepts == index)
             margin, box = float(self._margins[side][cells].sum()), self._reading.grid.bounds(cells)
             found.append(Side(*_identity(page, index), margin=margin, box=box))
         return tuple(sorted(found, key=lambda each: -each.margin))

@@ -6,7 +6,7 @@ is served.
 
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from PIL import Image
@@ -76,8 +76,9 @@ class Engine:
 
         They follow their class's routes, unless `exact`: then each takes a pass of its own.
         """
-        match = reading.match
+        match = reading.match.of(label)
         parts = [match.payments * match.cells(label, concept) for concept in concepts]
+        reading = replace(reading, match=match)
         if exact and parts:
             return np.array([self.trace(reading, part) for part in parts])
         return self._trace(reading, match.paid_to(label), np.array(parts))

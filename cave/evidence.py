@@ -30,13 +30,12 @@ def judge(head: Head, reading: Reading) -> Verdict:
     logits, similarities = match.logits, head.similarities(reading.features, match)
     probabilities = calibration.probabilities(logits)
     nearest = int((logits if logits.any() else similarities).argmax())
-    if (won := match.won_by(nearest)).any():
-        where = reading.grid.bounds(
-            won & (match.payments >= match.payments.max(where=won, initial=0) / 2)
-        )
+    if match.won_by(nearest).any():
+        paid = match.paid_to(nearest)
+        where = reading.grid.bounds(paid >= paid.max() / 2)
     else:
         cosines = head.cosines(reading.features)[:, head.rows[nearest]].max(axis=1)
-        where = around_best(reading, cosines.reshape(won.shape), match.counted)
+        where = around_best(reading, cosines.reshape(match.counted.shape), match.counted)
     name, score = head.classes[nearest], match.recognition
     return Verdict(
         name if calibration.recognises(np.array(score)) else None,
@@ -66,7 +65,7 @@ def concepts_of(
             share=float(contributions[index] / contributions.sum()),
             box=reading.grid.bounds(match.cells(label, index)),
             lead=match.lead(label, index),
-            peak=around_best(reading, match.nearest.cosines, match.cells(label, index)),
+            peak=around_best(reading, match.strengths(label), match.cells(label, index)),
             example=_nearest_example(reading, page, label, index),
         )
         for index in match.strongest(label, count)
@@ -96,6 +95,6 @@ def _nearest_example(reading: Reading, page: ClassAtlas, label: int, index: int)
         return None
     if page.patches is None:
         return 0
-    cosines = np.where(reading.match.cells(label, index), reading.match.nearest.cosines, -2)
-    feature = reading.features.reshape(len(reading.features), -1)[:, cosines.argmax()]
+    cells = reading.features.reshape(len(reading.features), -1)
+    feature = cells[:, reading.match.best_cell(label, index)]
     return int((page.patches[index, :count] @ feature).argmax())

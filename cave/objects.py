@@ -92,8 +92,8 @@ def _by_regions(engine: Engine, photo: Photo, scene: Reading) -> Iterator[Box]:
     """For a model that has learnt no boxes: the regions that one class wins."""
     regions = [
         region
-        for label in np.flatnonzero(scene.match.logits).tolist()
-        for region in _regions(scene.match.won_by(label))
+        for cells in scene.match.things().values()
+        for region in _regions(cells)
         if region.sum() >= LEAST_SHARE * scene.grid.counted.sum()
     ]
     for region in sorted(regions, key=np.sum, reverse=True)[:MOST_REGIONS]:
@@ -102,8 +102,9 @@ def _by_regions(engine: Engine, photo: Photo, scene: Reading) -> Iterator[Box]:
             continue
         # Close up, the object fills more cells, and its outline is finer.
         close = engine.read(photo, rough, traceable=False)
-        seen = engine.head.pay(close.match.nearest, close.grid.cells_in(close.frame.region))
-        outline = max(_regions(seen.won_by(_label(close))), key=np.sum, default=None)
+        seen = engine.head.match(close.features, close.grid.cells_in(close.frame.region))
+        cells = seen.things().get(_label(close), np.zeros_like(seen.counted))
+        outline = max(_regions(cells), key=np.sum, default=None)
         if outline is not None:
             box = _grown(close.grid.bounds(outline), GROWTH, scene.frame.box)
             if min(box.size) >= MIN_SIDE:

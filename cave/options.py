@@ -23,6 +23,7 @@ from cave.schema import about, with_fields
 from cave.what_if import known_names
 
 DEFAULT_CONCEPTS = 5
+USUAL_CONCEPTS = 20  # a client may ask any model for so many, though its classes have fewer
 MOST_HIDDEN, LONGEST_HIDE = 500, 20_000  # items, and letters
 
 HideLike = str | Sequence[float] | Sequence[str | Sequence[float]]
@@ -192,8 +193,8 @@ class Classifier:
 
     def check_options(self, concepts: int | None, target: str | None) -> tuple[int, int | None]:
         """How many concepts to list, and the index of `target`."""
-        most = self.concepts_per_class
-        count = min(DEFAULT_CONCEPTS, most) if concepts is None else concepts
+        count = min(DEFAULT_CONCEPTS, self.concepts_per_class) if concepts is None else concepts
+        most = max(self.concepts_per_class, USUAL_CONCEPTS)
         if isinstance(count, bool) or not (isinstance(count, Integral) and 0 <= count <= most):
             raise OptionError(
                 f"concepts must be a whole number from 0 to {most}, not {quoted(count)}"

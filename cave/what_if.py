@@ -76,7 +76,7 @@ class Verifier:
         if ids not in self._effects:
             before, label = self._reading, self._label
             indices = [int(each.rpartition("/")[2]) for each in ids]
-            cells = before.match.won_by(label) & np.isin(before.match.concepts, indices)
+            cells = before.match.won_by(label) & np.isin(before.match.of(label).concepts, indices)
             greyed = Greyed(self._photo, before.grid.runs(cells))
             after = self._engine.read(greyed, before.frame, traceable=False)
             self._effects[ids] = float(after.match.logits[label] - before.match.logits[label])

@@ -14,7 +14,8 @@ from cave.geometry.mesh import Mesh
 
 EXAMPLE_SIDE = 96  # pixels
 # What a name rests on: part labels, the mesh's parts, an image-text model, a colour or a place.
-NamedBy = Literal["labels", "mesh", "model", "colour", "position", "owner"]
+# A part that was found by its "appearance" has only a number.
+NamedBy = Literal["labels", "mesh", "model", "colour", "position", "owner", "appearance"]
 
 
 class ConceptFacts(BaseModel):

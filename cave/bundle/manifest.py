@@ -11,7 +11,7 @@ from cave.bundle.backbone import HubWeights
 from cave.errors import BundleError, describe, quoted
 from cave.extractor.convolutional import GRAPH
 from cave.head.calibration import Calibration
-from cave.head.matching import Payment
+from cave.head.matching import Rule
 from cave.photos.framing import Framing
 
 FORMAT = 3
@@ -50,12 +50,13 @@ class Manifest(BaseModel):
     calibration: Calibration
     threshold_basis: str = "It was set on held-out photos, so that 95% of new ones keep a label."
     usual: Usual | None = None
-    payment: Payment = "match"
+    payment: Rule = "match"
     poses: Poses = "labelled"  # with none, any volumes are flat
     recipe: dict[str, Any]
     data: dict[str, Any]
     figures: dict[str, Any]
     edits: list[str] = []  # what `cave-train edit` has changed, each in a sentence
+    warnings: list[str] = []  # how training found the model poor, likewise
     renderer: int  # the version of the code that drew the atlas's renders
     files: dict[str, str] = {}  # path to SHA-256
 

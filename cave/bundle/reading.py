@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from cave.bundle.store import locate
 from cave.compat import still_current
 from cave.engine import Engine
 from cave.geometry.volume import NeuralVolume, Volume
+from cave.head import gated
 from cave.head.boxes import PREFIX, Boxes
 from cave.head.matching import Head
 from cave.pictures.render import MeshView
@@ -51,9 +53,13 @@ class Bundle(Files):
     def _read_head(self) -> Head:
         manifest, stored = self.manifest, load(self.read(names.CONCEPTS))
         stored = compat.concept_tensors(manifest, stored)
-        own = {k.removeprefix(PREFIX): v for k, v in stored.items() if k.startswith(PREFIX)}
+        own, gating = (
+            {k.removeprefix(prefix): v for k, v in stored.items() if k.startswith(prefix)}
+            for prefix in (PREFIX, gated.PREFIX)
+        )
+        kind = partial(gated.GatedHead, weights=gating) if gating else Head
         boxes = Boxes(own) if own else None
-        head = Head(manifest.classes, stored["vectors"], stored["owners"], boxes=boxes)
+        head = kind(manifest.classes, stored["vectors"], stored["owners"], boxes=boxes)
         if (count := head.owners.max() + 1) != len(manifest.classes):
             raise damaged(self.folder / names.MANIFEST, f"the concepts are of {count} classes")
         return replace(head, calibration=manifest.calibration, payment=manifest.payment)

@@ -19,6 +19,7 @@ from cave.bundle.reading import Bundle
 from cave.engine import Engine
 from cave.errors import BundleError, OutputError
 from cave.geometry.volume import NeuralVolume
+from cave.head import gated
 from cave.head.boxes import PREFIX
 from cave.head.matching import Head
 from cave.outputs.guard import read_index
@@ -38,6 +39,8 @@ def head_files(head: Head, volumes: Mapping[str, NeuralVolume]) -> dict[str, byt
     }
     if head.boxes:
         concepts |= {PREFIX + name: values for name, values in head.boxes.weights.items()}
+    if isinstance(head, gated.GatedHead):
+        concepts |= {gated.PREFIX + k: v.astype(np.float32) for k, v in head.weights.items()}
     files = {names.CONCEPTS: tensor_file(concepts)}
     if own := volumes.values():
         dense: Weights = {

@@ -17,6 +17,7 @@ CLEAREST = 0.06  # the share of the counted cells that decides whether anything 
 
 # What a cell pays: its cosine to the concept (Eq. 2), or its lead over every other owner's.
 Payment = Literal["match", "lead"]
+Rule = Literal[Payment, "gate"]  # the last is `GatedHead`'s
 Values = TypeVar("Values", bound=Any)  # arrays, or torch's tensors
 
 
@@ -53,14 +54,30 @@ class Match:
         values = np.sort((self.won_by(int(self.logits.argmax())) * self.clarity)[self.counted])
         return float(values[-max(1, round(CLEAREST * len(values))) :].mean())
 
+    def of(self, label: int) -> "Match":
+        """As one class sees it. That is the same for all, where a cell has one winner."""
+        return self
+
     def won_by(self, label: int) -> Bools:
-        return self.labels == label
+        return self.of(label).labels == label
 
     def paid_to(self, label: int) -> Floats:
-        return self.payments * self.won_by(label)
+        return self.of(label).payments * self.won_by(label)
 
     def cells(self, label: int, concept: int) -> Bools:
-        return self.won_by(label) & (self.concepts == concept)
+        return self.won_by(label) & (self.of(label).concepts == concept)
+
+    def strengths(self, label: int) -> Floats:
+        """(h, w): highest where a cell shows its concept best."""
+        return self.nearest.cosines
+
+    def best_cell(self, label: int, concept: int) -> int:
+        """Counted row by row."""
+        return int(np.where(self.cells(label, concept), self.strengths(label), -np.inf).argmax())
+
+    def things(self) -> dict[int, Bools]:
+        """The cells that may be on objects, by their class."""
+        return {label: self.won_by(label) for label in np.flatnonzero(self.logits).tolist()}
 
     def lead(self, label: int, concept: int) -> float:
         """The mean lead of a concept's cells over the best of any other class, or background."""
@@ -81,7 +98,7 @@ class Head:
     owners: Ints  # K: each row's class, or BACKGROUND
     calibration: Calibration = UNCALIBRATED
     names: Sequence[Sequence[str]] = ()  # for each class, if its concepts have any
-    payment: Payment = "match"
+    payment: Rule = "match"
     boxes: Boxes | None = None
 
     @classmethod
@@ -100,6 +117,20 @@ class Head:
         owners = np.append(self.owners, np.full(len(concepts), len(self.classes)))
         vectors = np.vstack([self.vectors, concepts])
         return replace(self, classes=[*self.classes, name], vectors=vectors, owners=owners)
+
+    def switched_off(self, label: int, concept: int) -> "Head":
+        """It becomes background. If it were only deleted, its siblings would take its cells."""
+        row = self.rows[label][concept]
+        vectors = np.vstack([self.vectors, self.vectors[row]])
+        vectors[row] = 0
+        return replace(self, vectors=vectors, owners=np.append(self.owners, BACKGROUND))
+
+    def without(self, label: int) -> "Head":
+        """Its concepts become background, so that its objects do not go to the next best class."""
+        owners = np.where(self.owners == label, BACKGROUND, self.owners - (self.owners > label))
+        kept = (self.owners != label) | self.vectors.any(axis=1)
+        classes = [name for n, name in enumerate(self.classes) if n != label]
+        return replace(self, classes=classes, vectors=self.vectors[kept], owners=owners[kept])
 
     def concepts(self, owner: int) -> Floats:
         return self.vectors[self.owners == owner]

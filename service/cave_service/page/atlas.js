@@ -11,6 +11,8 @@ const SOURCES = {
   labels: "part labels",
   mesh: "the mesh's parts",
   model: "an image-text model (model-labelled)",
+  colour: "measured colours",
+  appearance: "numbering the parts that look alike",
   position: "position alone",
   owner: "the model's owner",
 };

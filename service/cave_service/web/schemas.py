@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field
 from cave.bundle.atlas import ConceptFacts, MeasuredOn
 from cave.bundle.manifest import Poses
 from cave.extractor.network import Precision
-from cave.head.matching import Payment
+from cave.head.matching import Rule
 from cave.schema import adapter
 from cave_service.problems import PROBLEM_JSON
 
@@ -48,9 +48,9 @@ class ModelDescription(BaseModel):
     device: str
     provider: str
     precision: Precision
-    payment: Payment = Field(
-        description="What a cell adds to a logit: its `lead` over every other class, or its "
-        "`match` to the concept."
+    payment: Rule = Field(
+        description="What a cell adds to a logit: its `lead` over every other class, its "
+        "`match` to the concept, or its share of the `gate` times its score for the class."
     )
     threshold: float = Field(description="The least recognition score that earns a label.")
     threshold_basis: str = Field(description="How that was set.")
