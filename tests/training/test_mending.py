@@ -22,7 +22,13 @@ from cave_training.editing.suspects import logits_without
 from cave_training.errors import DataError
 from cave_training.evaluation import comparison
 from cave_training.evaluation.report.table import merge
-from cave_training.learners.appearance.decoder import TOLERANCE, YCBCR, compute_decoder
+from cave_training.learners.decoders import (
+    TOLERANCE,
+    YCBCR,
+    colour_waves,
+    main_directions,
+    side_by_side,
+)
 from cave_training.learners.kinds import part_shared
 from tests.support.photos import motorbike
 from tests.support.servers import assert_one_line_error, command
@@ -51,7 +57,10 @@ def test_the_computed_decoder_compares_colours_by_a_gaussian_kernel():
     random = np.random.default_rng(0)
     colours = random.uniform(0.2, 0.8, (300, 3))
     tokens = np.hstack([colours @ random.normal(size=(3, 8)), random.normal(size=(300, 8))])
-    hidden, output = compute_decoder(*np.hsplit(tokens, 2), colours, 1, seed=0)
+    early, late = np.hsplit(tokens, 2)
+    hidden, output = side_by_side(
+        colour_waves(early, colours, 1, 0), main_directions(late, 192, 0.15)
+    )
     features = ((tokens @ hidden[0].T + hidden[1]).clip(min=0) @ output[0].T + output[1])[:, :64]
     scaled = colours @ YCBCR.T / TOLERANCE
     kernel = np.exp(-((scaled[:, None] - scaled) ** 2).sum(axis=2) / 2)

@@ -73,7 +73,9 @@ NewBundle = Annotated[Path, Option(help="The folder of the new bundle.")]
 RecipeName = Annotated[
     str | Path | None,
     Typed(str | None),
-    Option(help="dino (the default), appearance (for --poses none), quick, paper, or a TOML file."),
+    Option(
+        help="dino (the default), evidence (for --poses none), appearance, quick, paper, or a TOML file."
+    ),
 ]
 Overrides = Annotated[
     Mapping[str, Any] | Several[str],

@@ -69,7 +69,11 @@ def _bundle(model: Model | None, given: Given) -> None:
     if model:
         for line in figure_lines(model.bundle.manifest.figures):
             print(line)
-        print(printable(f"Wrote {given['out']}. Serve it with: cave serve --model {given['out']}"))
+        out, warnings = given["out"], model.bundle.manifest.warnings
+        for line in warnings:
+            print(printable(f"Warning: {line}"))
+        advice = "Mend that before you rely on it. To try it" if warnings else "Serve it with"
+        print(printable(f"Wrote {out}. {advice}: cave serve --model {out}"))
 
 
 def _edited(model: Model, given: Given) -> None:

@@ -10,6 +10,7 @@ from cave.arrays import Floats
 from cave.bundle.atlas import ClassAtlas
 from cave.bundle.manifest import atlas_file
 from cave.errors import OptionError, quoted
+from cave.head.gated import GatedHead
 from cave.head.matching import Head
 from cave_training.data.dataset import HELD_OUT, TRAIN, VAL, Dataset, evenly
 from cave_training.data.geometry.meshes import FLAT, flat_mesh
@@ -20,6 +21,7 @@ from cave_training.data.training_set import TrainingSet
 from cave_training.editing.edited_model import ClassEntry, EditedModel, pictures_of
 from cave_training.errors import DataError
 from cave_training.export.atlas.painting import page_files, paint_atlas
+from cave_training.export.atlas.parts import parts_atlas
 from cave_training.export.atlas.survey import survey
 from cave_training.learners.base import Fitted, Learner
 
@@ -42,16 +44,20 @@ def with_class(edited: EditedModel, dataset: Dataset, learner: Learner[Any]) -> 
     model = learner.add_class(Fitted(edited.network, edited.head), dataset)
     head, label = model.head, len(edited.head.classes)
 
-    # To the new class, every other is as good as background.
-    others = np.delete(head.vectors, [*head.off, *head.rows[label]], axis=0)
-    alone = replace(Head.of([name], [head.concepts(label)], others), payment=head.payment)
-    data = TrainingSet(dataset, {}, {name: (flat_mesh(), FLAT)})
-    engine = model.network.start(learner.recipe.framing, alone)
-    ranking = survey(engine, data, learner)
-    page = paint_atlas(replace(engine, head=ranking.head), data, ranking, TRAIN).classes[0]
-    files = page_files(0, page, ranking.examples[0], learner.recipe.examples)
+    if isinstance(head, GatedHead):
+        engine = model.network.start(learner.recipe.framing, head)
+        atlas, examples = parts_atlas(engine, dataset)
+    else:
+        # To the new class, every other is as good as background.
+        others = np.delete(head.vectors, [*head.off, *head.rows[label]], axis=0)
+        alone = replace(Head.of([name], [head.concepts(label)], others), payment=head.payment)
+        data = TrainingSet(dataset, {}, {name: (flat_mesh(), FLAT)})
+        engine = model.network.start(learner.recipe.framing, alone)
+        ranking = survey(engine, data, learner)
+        atlas = paint_atlas(replace(engine, head=ranking.head), data, ranking, TRAIN)
+        head.vectors[head.rows[label]], examples = ranking.head.concepts(0), ranking.examples
+    files = page_files(0, atlas.classes[0], examples[0], learner.recipe.examples)
     stored = (files[atlas_file(0, each)] for each in ("mesh.safetensors", "concepts.json"))
-    head.vectors[head.rows[label]] = ranking.head.concepts(0)
 
     counts = {TRAIN: count, HELD_OUT: 0, VAL: 0}
     entry = ClassEntry(ClassAtlas.decode(name, *stored), pictures_of(files, 0), None, counts)

@@ -21,6 +21,7 @@ from cave_training.data.reader import read_dataset, short_name
 from cave_training.data.source import Source
 from cave_training.data.training_photos import TrainingPhotos
 from cave_training.editing.photo_faults import doubtful_labels, near_duplicates
+from cave_training.editing.surroundings import worth_of_corners
 from cave_training.editing.suspects import (
     LEAST_PHOTOS,
     Observations,
@@ -31,6 +32,7 @@ from cave_training.editing.suspects import (
 )
 from cave_training.errors import DataError
 from cave_training.folders import page_folder
+from cave_training.learners.evidence.folds import groups_of
 from cave_training.pages import Result, render
 
 SHOWN = 5  # suspects, in text
@@ -66,7 +68,7 @@ class Audit(Result):
         lines = [printable(f"{each.id}: {each.reason}") for each in self.suspects[:SHOWN]]
         counts = len(self.suspects), len(self.wrong_labels), len(self.duplicates)
         lines.append("Suspects: {}. Likely wrong labels: {}. Near-duplicates: {}.".format(*counts))
-        return "\n".join(lines)
+        return "\n".join([*map(printable, self.notes), *lines])
 
 
 def audit(bundle: Bundle, data: Source, out: Path | None, command: list[str]) -> Audit:
@@ -91,6 +93,8 @@ def audit(bundle: Bundle, data: Source, out: Path | None, command: list[str]) ->
     suspects = sorted((c for c in concepts if c["reason"]), key=lambda c: -c["suspicion"])
     suspects = suspects[:MOST_SUSPECTS]
     doubts, twins = doubtful_labels(seen), near_duplicates(seen)
+    labels = [item.label for item in seen.objects]
+    groups = groups_of(seen.objects, np.array(seen.summaries))
     found = {
         "model": {"name": bundle.manifest.name, "version": bundle.manifest.version},
         "data": short_name(data.path),
@@ -101,7 +105,7 @@ def audit(bundle: Bundle, data: Source, out: Path | None, command: list[str]) ->
             {"photos": [_photo(item, dataset) for item in pair], "likeness": round(alike, 3)}
             for *pair, alike in twins
         ],
-        "notes": list(dataset.notes),
+        "notes": [*dataset.notes, *worth_of_corners(seen.corners, labels, groups)],
     }
     for each in track(concepts, "Cutting patches"):
         each |= _pictures(each["usage"], PATCHES[not any(each is s for s in suspects)], dataset)

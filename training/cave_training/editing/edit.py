@@ -32,6 +32,7 @@ from cave_training.errors import DataError
 from cave_training.export.atlas.painting import PaintedAtlas
 from cave_training.export.calibration import DOUBT, calibrate
 from cave_training.export.card import card_figures, write_card
+from cave_training.export.quality import behind_linear
 from cave_training.learners.registry import learner_of
 from cave_training.methods.cave import Cave
 
@@ -63,10 +64,11 @@ def edit(
         edited = with_class(edited, photos, learner)
 
     facts = old.data | {"objects": {e.page.name: e.counts for e in edited.entries}}
-    changes: dict[str, Any] = {"figures": {}, "usual": None, "data": facts}
+    changes: dict[str, Any] = {"figures": {}, "warnings": [], "usual": None, "data": facts}
     changes["threshold_basis"] = INHERITED
     if data and dataset:
-        edited, changes = _measured(edited, old, dataset, data, facts)
+        edited, found = _measured(edited, old, dataset, data, facts, learner.validates)
+        changes |= found
     manifest = old.model_copy(
         update=changes
         | {
@@ -85,21 +87,31 @@ def edit(
 
 
 def _measured(
-    edited: EditedModel, old: Manifest, dataset: Dataset, data: Source, facts: dict[str, Any]
+    edited: EditedModel,
+    old: Manifest,
+    dataset: Dataset,
+    data: Source,
+    facts: dict[str, Any],
+    cross_validated: bool,
 ) -> tuple[EditedModel, dict[str, Any]]:
-    """Calibrated and measured on photos that did not fit it."""
+    """Calibrated and measured on photos that did not fit it; none, if `cross_validated`."""
     if edited.seen is None:
         say(f"{old.name} has no list of its training photos, so all are taken as new.")
     classes = edited.head.classes
     dataset = (edited.seen or TrainingPhotos({})).resplit(sampling.respelt(dataset, classes))
     known = replace(dataset, objects=tuple(o for o in dataset.objects if o.label in classes))
-    if not (known.objects_in(HELD_OUT) and known.objects_in(VAL)):
+    if cross_validated and not known.objects_in(VAL):
+        say(f"{old.name} was fitted on all of {data.path}, so only other photos can measure it.")
+        return edited, {}
+    if not (known.objects_in(VAL) and (cross_validated or known.objects_in(HELD_OUT))):
         raise DataError(
             f"{data.path} has too few photos of the model's classes that it was not fitted on: "
             "give more, or leave out --data"
         )
     engine = edited.network.start(old.framing, edited.head)
-    calibration, basis = calibrate(engine, known, old.recipe.get("doubt", DOUBT))
+    calibration, basis = edited.head.calibration, dict[str, Any]()
+    if known.objects_in(HELD_OUT):
+        calibration, basis = calibrate(engine, known, old.recipe.get("doubt", DOUBT))
     head = replace(edited.head, calibration=calibration)
     cave = Cave(replace(engine, head=head), edited.baseline)
     figures = card_figures(cave, dataset, PaintedAtlas([], [], []))
@@ -110,7 +122,8 @@ def _measured(
     strangers = {split: len(dataset.backgrounds_in(split)) for split in (HELD_OUT, VAL)}
     facts |= {"backgrounds": facts["backgrounds"] | strangers}
     facts |= {"measured_with": engine.extractor.provider}
-    said = f"It was calibrated and measured again on the data “{short_name(data.path)}”."
+    done = "calibrated and measured" if basis else "measured"
+    said = f"It was {done} again on the data “{short_name(data.path)}”."
     edited = replace(
         edited,
         head=head,
@@ -118,7 +131,7 @@ def _measured(
         seen=edited.seen and edited.seen | TrainingPhotos.of(known),
     )
     dumped = {name: figure.model_dump() for name, figure in figures.items()}
-    return edited, {"figures": dumped, "data": facts, **basis}
+    return edited, {"figures": dumped, "warnings": behind_linear(dumped), "data": facts, **basis}
 
 
 def _files(edited: EditedModel) -> dict[str, bytes]:

@@ -14,9 +14,10 @@ from cave.bundle.reading import Bundle
 from cave.compat import still_current
 from cave.errors import OptionError, quoted
 from cave.geometry.volume import NeuralVolume
-from cave.head.matching import BACKGROUND, Head
+from cave.head.matching import Head
 from cave.pictures.render import MeshView
 from cave_training.data.training_photos import TrainingPhotos
+from cave_training.export.assembly import by_part
 
 
 class ClassEntry(NamedTuple):
@@ -41,7 +42,7 @@ class EditedModel:
     @classmethod
     def of(cls, bundle: Bundle) -> "EditedModel":
         entries = [_entry(bundle, label) for label in range(len(bundle.atlas))]
-        head, renames = replace(bundle.head, names=()), read_renames(bundle.folder)
+        head, renames = by_part(bundle), read_renames(bundle.folder)
         rest = bundle.baseline(), TrainingPhotos.by(bundle), bundle.manifest.edits
         return cls(StoredNetwork.of(bundle), head, entries, renames, *rest)
 
@@ -52,7 +53,6 @@ class EditedModel:
         return folded.index(name.casefold())
 
     def switched_off(self, concept: str) -> "EditedModel":
-        """It becomes background. If it were only deleted, its siblings would take its cells."""
         name, _, number = concept.rpartition("/")
         if not (name and number.isdecimal()):
             example = quoted(f"{self.head.classes[0]}/0")
@@ -68,9 +68,7 @@ class EditedModel:
             return self
         if sum(not facts.off for facts in page.concepts) == 1:
             raise OptionError(f"that would leave {quoted(page.name)} no concept: use --drop")
-        vectors = np.vstack([head.vectors, head.vectors[rows[index]]])
-        vectors[rows[index]] = 0
-        head = replace(head, vectors=vectors, owners=np.append(head.owners, BACKGROUND))
+        head = head.switched_off(label, index)
 
         concepts, relevance = list(page.concepts), page.relevance.copy()
         measured = dict.fromkeys(("consistency", "strict_consistency", "on_mesh", "precision"))
@@ -85,15 +83,11 @@ class EditedModel:
         return replace(self, head=head, entries=entries, edits=[*self.edits, edit])
 
     def without(self, name: str) -> "EditedModel":
-        """Its concepts become background, so that its objects do not go to the next best class."""
         label, head = self.label_of(name), self.head
         name, others = head.classes[label], np.delete(np.arange(len(head.classes)), label)
-        owners = np.where(head.owners == label, BACKGROUND, head.owners - (head.owners > label))
-        kept = (head.owners != label) | head.vectors.any(axis=1)
-        classes = [head.classes[n] for n in others]
         return replace(
             self,
-            head=replace(head, classes=classes, vectors=head.vectors[kept], owners=owners[kept]),
+            head=replace(head.without(label), names=[head.names[n] for n in others.tolist()]),
             entries=[self.entries[n] for n in others],
             renames={
                 key: text

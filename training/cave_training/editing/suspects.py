@@ -11,12 +11,15 @@ from cave.engine import Engine, Reading
 from cave.photos.decoding import Photo
 from cave.progress import track
 from cave_training.data.dataset import Object
+from cave_training.editing.surroundings import Surroundings, corner_colours
 from cave_training.export.atlas.examples import Examples
 
 SIDE = 16  # a concept's place in a photo is kept as SIDE × SIDE shares
 FIRM = 0.5  # of a concept's best lead in a photo; weaker cells are strays
 LEAST_PHOTOS = 3
+MOST_CELLS = 8000  # of the middles, and of the rims
 LEAST_SHARE = 0.01  # of the class's score
+ON_OBJECT = 0.55  # the most that `Usage.astray` is, for a part of the object
 _OFFSETS = np.abs((np.arange(SIDE) + 0.5) / SIDE - 0.5)
 RIM = np.maximum.outer(_OFFSETS, _OFFSETS) > 0.375  # the outer eighth on each side
 CORNERS = np.minimum.outer(_OFFSETS, _OFFSETS) > 0.25
@@ -31,6 +34,8 @@ class Usage:
     leads: list[float] = field(default_factory=list)  # the best in each photo in which it wins
     outside: list[float] = field(default_factory=list)  # of its leads, where a box can tell
     examples: Examples = field(default_factory=Examples)
+    features: list[Floats] = field(default_factory=list)  # its firm cells' mean, in each photo
+    astray: float | None = None  # from `Surroundings.scale`: 0 on the object, and 1 off it
     drops: list[float] = field(default_factory=list)  # the share of the score lost without it
     broken: int = 0  # right answers that would be lost without it, in any class's photos
     fixed: int = 0
@@ -43,11 +48,13 @@ class Observations:
     best: list[str] = field(default_factory=list)  # each object's highest-scoring class
     summaries: list[Floats] = field(default_factory=list)  # by the backbone, which no label shaped
     means: list[Floats] = field(default_factory=list)  # of its cells' features, by what they pay
+    corners: list[Floats] = field(default_factory=list)
 
 
 def observe(engine: Engine, objects: list[Object], studied: set[Object]) -> Observations:
     head = engine.head
     seen = Observations([[Usage() for _ in rows] for rows in head.rows], objects)
+    surroundings, each = Surroundings(), -(-MOST_CELLS // max(len(studied), 1))
     for item in track(objects, "Reading the photos"):
         reading = engine.read(Photo(item.scene.path), item.box)
         assert reading.trail
@@ -57,8 +64,11 @@ def observe(engine: Engine, objects: list[Object], studied: set[Object]) -> Obse
         seen.summaries.append(unit(reading.trail.pooled))
         paid = reading.match.payments[counted] + 1e-9
         seen.means.append(unit(paid @ unit(reading.features[:, counted].T)))
+        seen.corners.append(corner_colours(reading))
         if item not in studied:
             continue
+        if item.box == item.scene.whole:
+            surroundings.add(reading, each)
         label = head.classes.index(item.label)
         _note(seen.usages[label], engine, item, reading, label)
         others = np.where(np.arange(len(logits)) == top, 0, logits)
@@ -66,6 +76,9 @@ def observe(engine: Engine, objects: list[Object], studied: set[Object]) -> Obse
             if left <= others.max() and logits.any():
                 usage.broken += top == label
                 usage.fixed += top != label and others[label] == others.max() > 0
+    if scale := surroundings.scale():
+        for usage in (usage for own in seen.usages for usage in own if usage.features):
+            usage.astray = float(np.mean(usage.features, axis=0) @ scale[0] + scale[1])
     return seen
 
 
@@ -73,8 +86,8 @@ def logits_without(engine: Engine, reading: Reading, label: int) -> Floats:
     """The class's logit, with each of its concepts in turn made background. No other changes."""
     head, match = engine.head, reading.match
     won = match.won_by(label)
-    if not won.any():
-        return np.zeros(len(head.rows[label]))
+    if head.payment == "gate" or not won.any():
+        return match.logits[label] - match.contributions[label]
     cosines = head.cosines(reading.features[:, won])[:, head.rows[label]]
     rivals = np.maximum(match.nearest.rival_cosines[won, None], cosines)
     prices = head.price(match.nearest.cosines[won, None] + 0 * rivals, rivals)
@@ -87,14 +100,18 @@ def _note(usages: list[Usage], engine: Engine, item: Object, reading: Reading, l
     logit, left = max(match.logits[label], 1e-12), logits_without(engine, reading, label)
     in_photo = grid.cells_in(reading.frame.region)
     rows, columns = in_photo.any(axis=1), in_photo.any(axis=0)
+    nearest = match.of(label).nearest
+    strengths = match.paid_to(label) if engine.head.payment == "gate" else nearest.leads
     for index, usage in enumerate(usages):
         usage.shares.append(float(match.contributions[label][index] / logit))
         usage.drops.append(float(1 - left[index] / logit) if match.logits[label] else 0)
-        leads = match.nearest.leads * (match.nearest.best == engine.head.rows[label][index])
+        leads = strengths * (nearest.best == engine.head.rows[label][index])
         if not (leads := leads * in_photo).any():
             continue
         usage.examples.offer(item, reading, label, index)
         usage.leads.append(float(leads.max()))
+        cells = reading.features[:, leads >= FIRM * leads.max()]
+        usage.features.append(unit(cells.T).mean(axis=0))
         firm = (leads * (leads >= FIRM * leads.max()))[rows][:, columns].astype(np.float32)
         place = np.asarray(Image.fromarray(firm).resize((SIDE, SIDE), Image.Resampling.BOX))
         usage.places.append(place / max(place.sum(), 1e-12))
@@ -115,11 +132,16 @@ def suspicion(usage: Usage, usual: float, spread: float) -> Suspicion | None:
     places, found = np.array(usage.places), len(usage.places)
     mean, alike = places.mean(axis=0), likeness(usage)
     rim, corners, fixed = mean[RIM].sum(), mean[CORNERS].sum(), _fixedness(places)
-    outside = float(np.mean(usage.outside or 0))
+    outside, astray = float(np.mean(usage.outside or 0)), usage.astray
+    # A real marking, such as a shoulder patch, is alike in every photo too.
+    excuse = spread if astray is not None and astray < ON_OBJECT else 0
     # Each sign runs from 0, where an ordinary part would be, to 1 or more.
     signs = {
         f"is nearly identical from photo to photo (likeness {alike:.2f}, where {usual:.2f} is "
-        "usual)": (alike - usual - spread) / (2 * spread),
+        "usual)": (alike - usual - spread - excuse) / (2 * (spread + excuse)),
+        "looks like the photos' surroundings, and not like their subject": (
+            ((astray or 0) - ON_OBJECT) / 0.3
+        ),
         f"keeps to {_corner(mean)} ({corners:.0%} of it)": (corners - 0.5) / 0.4,
         f"keeps to the photo's edge ({rim:.0%} of it)": (rim - 0.65) / 0.3 * (corners < 0.7),
         "stays in one place while the object moves": (fixed - 0.3) / 0.3 * (1 - _central(mean)),

@@ -18,7 +18,7 @@ from cave_training.data.reader import read_dataset, short_name
 from cave_training.data.source import Source
 from cave_training.data.training_photos import TrainingPhotos
 from cave_training.errors import DataError
-from cave_training.evaluation.findings import Figure, proportion
+from cave_training.evaluation.findings import Figure, folds_of, proportion
 from cave_training.evaluation.trial import choose_split, splits_of, unseen
 from cave_training.folders import page_folder
 from cave_training.pages import Result, render
@@ -130,7 +130,8 @@ def _objects(
     notes, split = list(dataset.notes), choose_split(dataset, split)
     sides = dict(zip(("The old model", "The new model"), models, strict=True))
     seen = {side: TrainingPhotos.by(model.bundle, dataset) for side, model in sides.items()}
-    dataset = unseen(dataset, split, seen, fitted, notes)
+    folded = any(folds_of(model.bundle.manifest.figures) for model in models)
+    dataset = unseen(dataset, split, seen, fitted, notes, folded)
     objects = [o for o in dataset.objects if o.scene.split in splits_of(split)]
     labels, lacked = sorted({item.label for item in objects}), []
     for side, model in sides.items():

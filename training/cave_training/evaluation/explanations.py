@@ -13,6 +13,7 @@ from cave_training.data.masks import Masks, part_mask, read_masks
 from cave_training.evaluation.consistency import AnyRasteriser, Footprints, faces_on_canvas
 from cave_training.evaluation.findings import Findings, average, resampled
 from cave_training.evaluation.localisation import coverage, localisation, on_canvas
+from cave_training.evaluation.parts import STRONGEST, sightings, true_parts
 from cave_training.evaluation.trial import Trial
 
 LISTED = "listed_parts"  # those of a file such as parts.csv, which are mostly boxes
@@ -25,21 +26,24 @@ def measure_maps(
     condition: str,
     meshes: Mapping[str, AnyRasteriser] | None,
     localise: bool,
+    parts_of: Mapping[str, Sequence[str | None]] | None = None,
 ) -> None:
-    """3D-C on `meshes`, and localisation with coverage, from one set of maps."""
+    """3D-C on `meshes`, and localisation, from one set of maps. `parts_of` is by class."""
     rasterisers = meshes or {}
     posed = {item for item in objects if item.camera and item.label in rasterisers}
     if meshes is not None and not posed:
         findings.skipped["consistency"] = "it needs viewpoints: the azimuth and elevation columns"
-    objects = [o for o in objects if o in posed or (localise and o.outlined)]
+    objects = [o for o in objects if o in posed or (localise and (o.outlined or o.keypoints))]
     if localise and not any(item.outlined for item in objects):
         findings.skipped["localisation"] = "it needs part masks, object masks or boxes"
 
     footprints: dict[str, dict[int, Footprints]] = defaultdict(lambda: defaultdict(Footprints))
-    placement = _Placement()
+    placement, seen = _Placement(), []
     for item, case, look in trial.looks(objects, condition, "Tracing"):
-        maps = {index: found.map for index, found in look.concepts(item.label).items()}
-        masks = read_masks(item)
+        found, masks = look.concepts(item.label), read_masks(item)
+        maps = {index: each.map for index, each in found.items()}
+        if localise and len(item.keypoints) + len(item.parts) >= STRONGEST:
+            seen.append(sightings(item, found, look.frame, (parts_of or {}).get(item.label, ())))
         if item.camera and item in posed:
             faces = faces_on_canvas(rasterisers[item.label], item.camera, look.frame)
             for hidden in (case.hidden, masks.occluder):
@@ -57,6 +61,8 @@ def measure_maps(
         counts = Counter(item.label for item in objects if item in posed)
         _record_consistency(findings, condition, footprints, counts)
     placement.record(findings)
+    if len(seen) > 1:
+        findings.figures["true_parts"] = average(true_parts(seen), percent=True)
 
 
 def _record_consistency(

@@ -12,6 +12,7 @@ from scipy.stats import binomtest, bootstrap
 from cave.arrays import Bools, Floats, Ints
 
 RESAMPLES, BINS = 1000, 10
+FOLDS = "folds"  # the condition of a cross-validated figure
 
 
 class Figure(BaseModel):
@@ -40,6 +41,10 @@ def figure_lines(figures: Mapping[str, Any]) -> Iterator[str]:
         figure = Figure.model_validate(entry)
         about = ", ".join(filter(None, (figure.interval(), f"n={figure.n}")))
         yield f"{name:<42}{figure.text():>8}  ({about})"
+
+
+def folds_of(figures: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: figure for name, figure in figures.items() if name.endswith(f".{FOLDS}")}
 
 
 @dataclass

@@ -28,7 +28,7 @@ from cave_training.evaluation.consistency import AnyRasteriser, chosen_rasterise
 from cave_training.evaluation.detection import measure_objects
 from cave_training.evaluation.explanations import measure_maps
 from cave_training.evaluation.faithfulness import measure_faithfulness
-from cave_training.evaluation.findings import Figure, Findings
+from cave_training.evaluation.findings import Figure, Findings, folds_of
 from cave_training.evaluation.localisation import measure_inside
 from cave_training.evaluation.options import (
     FOR_ANY_CLASSIFIER,
@@ -49,6 +49,7 @@ from cave_training.methods.protocol import BASELINE, OtherMethod
 
 AttributeBy = Callable[[str, Head, Callable[[], TorchNetwork]], Attribute | None]  # by its name
 NEED_CONCEPTS = (*FOR_ANY_METHOD, "conservation", "randomisation", "clusters")
+FLATTERED = ("accuracy", "occlusion", "corruption", "context", "dictionaries", "faithfulness")
 
 
 def evaluate(
@@ -71,7 +72,9 @@ def evaluate(
     findings, split = (Findings(notes=list(given.notes)), choose_split(given, options.split))
     seen = {bundle.manifest.name: TrainingPhotos.by(bundle, given)}
     given = sampling.align(given, bundle)
-    dataset = unseen(given, split, seen, options.fitted, findings.notes)
+    folds = {} if other else folds_of(bundle.manifest.figures)
+    dataset = unseen(given, split, seen, options.fitted, findings.notes, bool(folds))
+    findings.figures |= {name: Figure.model_validate(figure) for name, figure in folds.items()}
     if other:
         options = _narrowed(options, other, findings)
     method = other.method if other else _cave(bundle, options, findings)
@@ -86,6 +89,12 @@ def evaluate(
 
     wanted, gallery, predictions = set(options.measure), [], None
     traced = partial(_traced, attribute_by, options.top)
+    known = seen[bundle.manifest.name] or TrainingPhotos({})
+    asked = options.fitted or split == TRAIN
+    if not asked and all(item.scene in known for item in trial.objects):
+        reason = "the model was fitted on all these photos: give others, or add --fitted"
+        findings.skipped |= {name: reason for name in FLATTERED if name in wanted}
+        wanted -= set(FLATTERED)
     if options.dense:
         reason = "dense matching has hundreds of Gaussians for each class, and no concepts"
         findings.skipped |= {name: reason for name in NEED_CONCEPTS if name in wanted}
@@ -110,9 +119,10 @@ def evaluate(
         findings.skipped["consistency"] = "the model was trained without viewpoints"
         wanted.remove("consistency")
     if wanted & set(FOR_ANY_METHOD):
-        _measure_heatmaps(
-            traced(trial, options.attribution), findings, options, wanted, meshes, rasteriser
-        )
+        own = [] if other or options.concepts or options.extraction else bundle.atlas
+        parts = {page.name: [facts.part for facts in page.concepts] for page in own}
+        mapped = traced(trial, options.attribution)
+        _measure_heatmaps(mapped, findings, options, wanted, meshes, rasteriser, parts)
     findings.details["names"] = {}
     if isinstance(method, Cave):
         _measure_parts(trial, method.engine, findings, options, wanted, bundle, dataset, traced)
@@ -209,6 +219,7 @@ def _measure_heatmaps(
     wanted: set[str],
     meshes: dict[str, tuple[Mesh, str]],
     rasteriser: Callable[[Mesh], AnyRasteriser],
+    parts: dict[str, list[str | None]],
 ) -> None:
     sampled = sampling.sample(trial.objects, options.sample, options.seed)
     if len(sampled) < len(trial.objects):
@@ -222,7 +233,7 @@ def _measure_heatmaps(
             if "consistency" in wanted
             else None
         )
-        measure_maps(trial, sampled, findings, CLEAN, rasterisers, "localisation" in wanted)
+        measure_maps(trial, sampled, findings, CLEAN, rasterisers, "localisation" in wanted, parts)
         if rasterisers:
             findings.details["meshes"] = {name: source for name, (_, source) in meshes.items()}
             for condition in options.occlusions:

@@ -56,6 +56,7 @@ def measure_randomisation(
     cases = []
     for item, reading in trial.readings(engine, objects, CLEAN, "Tracing"):
         label = engine.head.classes.index(item.label)
+        reading = replace(reading, match=reading.match.of(label))
         if (payments := reading.match.paid_to(label)).any():
             before = engine.trace(reading, payments)
             cases.append((replace(reading, trail=None), label, payments, before))
@@ -69,7 +70,7 @@ def measure_randomisation(
             trail = other.tracer.forward(reading.image)
             held = replace(reading, trail=trail)
             moved["randomised_routes"].append(share_moved(before, other.trace(held, payments)))
-            match = engine.head.match(trail.features, reading.match.counted)
+            match = engine.head.match(trail.features, reading.match.counted).of(label)
             after = other.trace(replace(held, match=match), match.paid_to(label))
             moved["randomised"].append(share_moved(before, after))
         for name, shares in moved.items():

@@ -106,8 +106,12 @@ def unseen(
     models: Mapping[str, TrainingPhotos | None],
     keep: bool,
     notes: list[str],
+    cross_validated: bool = False,
 ) -> Dataset:
-    """Without the split's photos that one of the `models` was made from, unless asked to `keep`."""
+    """Without the split's photos that one of the `models` was made from, unless asked to `keep`.
+
+    A `cross_validated` model set none of its data aside, so that is kept if there is no other.
+    """
     notes += [
         f"{name} has no list of the photos that it was trained on, so any here are scored too."
         for name, seen in models.items()
@@ -123,6 +127,9 @@ def unseen(
         notes.append(f"{cause}. They are scored as you asked, so the figures are too good.")
         return dataset
     if not any(item.scene in scored and item.scene not in old for item in dataset.objects):
+        if cross_validated:
+            notes.append(f"{cause}, so only a cross-validated accuracy is fair. Give other photos.")
+            return dataset
         raise DataError(f"{cause}: give other photos, or add --fitted to score these")
     notes.append(f"{cause}, and are left out. Add --fitted to score them too.")
     return dataset.moved(lambda scene: HELD_OUT if scene in old else scene.split)

@@ -10,15 +10,22 @@ from cave.bundle.manifest import BACKBONE, BASELINE, Manifest
 from cave.bundle.names import template
 from cave.bundle.reading import Bundle
 from cave.bundle.writing import head_files, known_files, tensor_file, write_bundle
+from cave.engine import Engine, Recall
+from cave.head.gated import GatedHead
+from cave.head.matching import Head
 from cave.pictures.render import RENDERER_VERSION
 from cave.progress import track
 from cave_training.data.dataset import HELD_OUT, TRAIN, VAL, Dataset
 from cave_training.data.training_photos import TrainingPhotos
 from cave_training.data.training_set import TrainingSet
-from cave_training.export.atlas.painting import page_files, paint_atlas
-from cave_training.export.atlas.survey import Survey, survey
-from cave_training.export.calibration import calibrate
+from cave_training.evaluation.findings import FOLDS, folds_of
+from cave_training.export.atlas.examples import Examples
+from cave_training.export.atlas.painting import PaintedAtlas, page_files, paint_atlas
+from cave_training.export.atlas.parts import parts_atlas
+from cave_training.export.atlas.survey import survey
+from cave_training.export.calibration import calibrate, calibrate_on_folds
 from cave_training.export.card import card_figures, write_card
+from cave_training.export.quality import behind_linear, fold_figures, weaknesses
 from cave_training.learners.base import Fitted, Learner
 from cave_training.methods.cave import Cave
 from cave_training.recipes import Recipe
@@ -31,21 +38,31 @@ def assemble(
     out: Path,
     force: bool,
     seen: TrainingPhotos | None = None,
+    earlier: Manifest | None = None,
 ) -> None:
-    """`seen` has the photos behind a network that was fitted earlier."""
+    """`seen` and `earlier` are of the bundle that the network comes from, if it does."""
     dataset, recipe, network = data.dataset, learner.recipe, fitted.network
     # From here on the model is the one that will be served, rounded weights and all.
     engine = network.start(recipe.framing, fitted.head, threads=torch.get_num_threads())
-    ranking = survey(engine, data, learner, recall=fitted.recall)
-    calibration, basis = calibrate(replace(engine, head=ranking.head), dataset, recipe.doubt)
-    head = replace(ranking.head, calibration=calibration)
+    head, atlas, examples = _atlas(engine, data, learner, recall=fitted.recall)
+    folds: dict[str, Any] = {}
+    if found := fitted.validation:
+        calibration, basis = calibrate_on_folds(head, found, recipe.doubt)
+        folds["figures"] = {name: f.model_dump() for name, f in fold_figures(found).items()}
+        folds["facts"] = {FOLDS: found.settings | {"weaknesses": weaknesses(found, head.classes)}}
+    elif earlier and learner.validates:  # its concepts only divide the logits
+        calibration, folds = earlier.calibration, _folds_of(earlier)
+        basis = {"threshold_basis": earlier.threshold_basis, "usual": earlier.usual}
+    else:
+        calibration, basis = calibrate(replace(engine, head=head), dataset, recipe.doubt)
+    head = replace(head, calibration=calibration)
 
     files = {name: content for name, content in network.files.items() if name != BACKBONE}
     files |= head_files(head, fitted.volumes) | (TrainingPhotos.of(dataset) | seen).files()
     if fitted.baseline:
         files[BASELINE] = tensor_file(fitted.baseline)
     cave = Cave(replace(engine, head=head), fitted.baseline)
-    pages, described = _describe(cave, ranking, data, recipe, out)
+    pages, described = _describe(cave, atlas, examples, data, recipe, out, **folds)
     manifest = Manifest(
         classes=dataset.classes,
         architecture=network.architecture,
@@ -57,7 +74,7 @@ def assemble(
         **described,
     )
     card = write_card(manifest, learner.describe())
-    write_bundle(out, manifest, files | pages, card, force, _names_file(ranking))
+    write_bundle(out, manifest, files | pages, card, force, _names_file(atlas))
 
 
 def repaint(
@@ -70,39 +87,71 @@ def repaint(
 ) -> None:
     """A new atlas and card. All that decides an answer is copied, so the version stays."""
     engine = bundle.start(threads=torch.get_num_threads())
-    ranking = survey(engine, data, learner, rank=False)
-    pages, described = _describe(
-        Cave(engine, bundle.baseline()), ranking, data, learner.recipe, out
-    )
+    _, atlas, examples = _atlas(replace(engine, head=by_part(bundle)), data, learner, rank=False)
+    cave, folds = Cave(engine, bundle.baseline()), _folds_of(bundle.manifest)
+    pages, described = _describe(cave, atlas, examples, data, learner.recipe, out, **folds)
     kept = {n: bundle.read(n) for n in bundle.manifest.files if not n.startswith("atlas/")}
     manifest = bundle.manifest.model_copy(update=described)
     card = write_card(manifest, learner.describe())
-    write_bundle(out, manifest, kept | pages, card, force, names_file or _names_file(ranking))
+    write_bundle(out, manifest, kept | pages, card, force, names_file or _names_file(atlas))
+
+
+def by_part(bundle: Bundle) -> Head:
+    """Its head, with each concept called by its part, as a learner gives it."""
+    names = [[facts.part or facts.name for facts in page.concepts] for page in bundle.atlas]
+    return replace(bundle.head, names=names)
+
+
+def _atlas(
+    engine: Engine,
+    data: TrainingSet,
+    learner: Learner[Any],
+    rank: bool = True,
+    recall: Recall | None = None,
+) -> tuple[Head, PaintedAtlas, list[list[Examples]]]:
+    """With the head whose concepts are in its order."""
+    if isinstance(engine.head, GatedHead):
+        return engine.head, *parts_atlas(engine, data.dataset, recall)
+    ranking = survey(engine, data, learner, rank, recall)
+    atlas = paint_atlas(replace(engine, head=ranking.head), data, ranking)
+    return ranking.head, atlas, ranking.examples
+
+
+def _folds_of(manifest: Manifest) -> dict[str, Any]:
+    facts = {name: value for name, value in manifest.data.items() if name == FOLDS}
+    return {"figures": folds_of(manifest.figures), "facts": facts}
 
 
 def _describe(
-    cave: Cave, ranking: Survey, data: TrainingSet, recipe: Recipe, out: Path
+    cave: Cave,
+    atlas: PaintedAtlas,
+    examples: list[list[Examples]],
+    data: TrainingSet,
+    recipe: Recipe,
+    out: Path,
+    figures: dict[str, Any] | None = None,
+    facts: dict[str, Any] | None = None,
 ) -> tuple[dict[str, bytes], dict[str, Any]]:
     """The atlas's files, and the manifest's fields that decide no answer."""
-    dataset, facts, files = data.dataset, dict(data.facts), known_files(cave.engine)
-    atlas, poses = paint_atlas(cave.engine, data, ranking), facts.pop("poses", recipe.poses)
-    figures = card_figures(cave, dataset, atlas)
+    dataset, facts, files = data.dataset, data.facts | (facts or {}), known_files(cave.engine)
+    poses, measured = facts.pop("poses", recipe.poses), card_figures(cave, dataset, atlas)
+    figures = (figures or {}) | {name: figure.model_dump() for name, figure in measured.items()}
     for label, page in enumerate(track(atlas.classes, "Rendering")):
-        files |= page_files(label, page, ranking.examples[label], recipe.examples)
+        files |= page_files(label, page, examples[label], recipe.examples)
     return files, {
         "name": out.resolve().name,
         "terms": recipe.terms or "not stated",
         "poses": poses,
         "recipe": recipe.without_paths() | {"poses": poses},
         "data": _counts(dataset) | facts | {"measured_with": cave.engine.extractor.provider},
-        "figures": {name: figure.model_dump() for name, figure in figures.items()},
+        "figures": figures,
+        "warnings": behind_linear(figures) + facts.get(FOLDS, {}).get("weaknesses", []),
         "renderer": RENDERER_VERSION,
     }
 
 
-def _names_file(ranking: Survey) -> bytes:
-    texts = [[name.text for name in names] for names in ranking.names]
-    return template(dict(zip(ranking.head.classes, texts, strict=True)))
+def _names_file(atlas: PaintedAtlas) -> bytes:
+    return template({page.name: page.names for page in atlas.classes})
 
 
 def _counts(dataset: Dataset) -> dict[str, Any]:

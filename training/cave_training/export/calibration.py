@@ -10,16 +10,17 @@ from cave.arrays import Floats, Ints
 from cave.bundle.manifest import Usual
 from cave.engine import Engine
 from cave.head.calibration import Calibration
-from cave.head.matching import Match
+from cave.head.matching import Head
 from cave.photos.decoding import Photo
 from cave.progress import track
 from cave_training.data.dataset import HELD_OUT, TRAIN, Dataset
+from cave_training.learners.base import Validation
 
 KEPT = 0.95  # the share of new whole photos of one object that must keep their label
 DOUBT = 0.05  # the chance, from having only a sample, that fewer will
 MIN_PHOTOS = 20
 # Held-out photos often share a day and a place with fitted ones, and so match too well.
-ELSEWHERE = 0.72
+ELSEWHERE, ELSEWHERE_IF_GATED = 0.72, 0.66
 
 
 def calibrate(engine: Engine, dataset: Dataset, doubt: float) -> tuple[Calibration, dict[str, Any]]:
@@ -34,29 +35,51 @@ def calibrate(engine: Engine, dataset: Dataset, doubt: float) -> tuple[Calibrati
     }
     matches = [read[case] for case in cases]
     truth = np.array([engine.head.classes.index(item.label) for item in boxed + whole])
-    power, floor = fit_probabilities(np.array([m.logits for m in matches[: len(truth)]]), truth)
+    logits = np.array([match.logits for match in matches[: len(truth)]])
     scores = np.array([match.recognition for match in matches])
     own = slice(len(boxed) if len(whole) >= MIN_PHOTOS else 0, len(truth))
-    known = scores[own]
-    threshold = fit_threshold(known, scores[len(truth) :], doubt)
-    others = len(scores) - len(truth)
+    answers = logits[own], scores[own], scores[len(truth) :]
+    return _fitted(engine.head, fit_probabilities(logits, truth), *answers, split, doubt)
+
+
+def calibrate_on_folds(
+    head: Head, found: Validation, doubt: float
+) -> tuple[Calibration, dict[str, Any]]:
+    answers = found.logits, found.recognition, found.strangers
+    curve = fit_probabilities(found.logits, found.truth)
+    return _fitted(head, curve, *answers, "cross-validated", doubt)
+
+
+def _fitted(
+    head: Head,
+    curve: tuple[float, float],
+    logits: Floats,
+    scores: Floats,
+    strangers: Floats,
+    source: str,
+    doubt: float,
+) -> tuple[Calibration, dict[str, Any]]:
+    # A gated head scores 0 where it takes a photo for a stranger, which no threshold can mend.
+    known = scores[scores > 0] if head.payment == "gate" and scores.any() else scores
+    threshold = fit_threshold(known, strangers, doubt)
     basis = (
-        f"It was set on {len(known)} {split} photos of the classes and {others or 'none'} of other "
-        f"things, so that {KEPT:.0%} of new ones like them keep a label."
+        f"It was set on {len(known)} {source} photos of the classes and {len(strangers) or 'none'} "
+        f"of other things, so that {KEPT:.0%} of new ones like them keep a label."
     )
-    if (kind := engine.head.calibration.score) == "match":
-        threshold = min(threshold, ELSEWHERE * float(np.median(known)))
-        basis += f" It is at most {ELSEWHERE:.0%} of their usual score, to allow for other places."
-    rounded = {"power": round(power, 4), "floor": round(floor, 6), "threshold": round(threshold, 4)}
-    calibration = Calibration(**rounded, score=kind)
-    return calibration, {"threshold_basis": basis, "usual": usual(calibration, matches[own])}
-
-
-def usual(calibration: Calibration, matches: list[Match]) -> Usual:
-    scores = np.array([match.recognition for match in matches])
-    chances = calibration.probabilities(np.array([match.logits for match in matches]))
-    means = chances.max(axis=1).mean(), scores.mean(), 1 - calibration.recognises(scores).mean()
-    return Usual(**dict(zip(Usual.model_fields, np.round(means, 4), strict=True)))
+    if (kind := head.calibration.score) == "match":
+        most = ELSEWHERE_IF_GATED if head.payment == "gate" else ELSEWHERE
+        threshold = min(threshold, most * float(np.median(known)))
+        basis += f" It is at most {most:.0%} of their usual score, to allow for other places."
+    calibration = Calibration(
+        power=round(curve[0], 4),
+        floor=round(curve[1], 6),
+        threshold=round(threshold, 4),
+        score=kind,
+    )
+    confidence = calibration.probabilities(logits).max(axis=1)
+    means = confidence.mean(), scores.mean(), 1 - calibration.recognises(scores).mean()
+    usual = Usual(**dict(zip(Usual.model_fields, np.round(means, 4), strict=True)))
+    return calibration, {"threshold_basis": basis, "usual": usual}
 
 
 def fit_probabilities(logits: Floats, truth: Ints) -> tuple[float, float]:

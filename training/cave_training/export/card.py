@@ -27,6 +27,13 @@ _LEAD = (
     "\nEach cell of the photo pays its class by how far it leads every other class and the\n"
     "background, so a concept's contribution is its evidence, and not only its area."
 )
+_HELD_OUT = """\
+The `train` objects fitted the model. The `held-out` ones set its probabilities and its recognition
+threshold. The `val` ones were used only for the figures and the atlas."""
+_FOLDED = """\
+All the `train` objects fitted the model. Cross-validation among them, with photos of one thing kept
+together, set its probabilities, its recognition threshold and these settings:
+{}. Any `val` objects were used only for the figures."""
 
 
 def write_card(manifest: Manifest, method: str) -> str:
@@ -68,9 +75,15 @@ def write_card(manifest: Manifest, method: str) -> str:
     )
     edits = "".join(f"\n- {_plain(edit)}" for edit in manifest.edits)
     edits = edits and f"\n## Edits\n\nThese were made after training, in this order.\n{edits}\n"
+    warnings = "".join(f"\n- {_plain(line)}" for line in manifest.warnings)
+    edits = (warnings and f"\n## Warnings\n{warnings}\n") + edits
+    splits, folds = _HELD_OUT, ""
+    if chosen := {k: v for k, v in data.get("folds", {}).items() if k != "weaknesses"}:
+        splits = _FOLDED.format(", ".join(f"{name} {value}" for name, value in chosen.items()))
+        folds = " A cross-validated figure is from fits to four fifths of `train`."
     measured = (
         "Measured on `val` by `cave-train`, in the runtime that serves the model\n"
-        f"({data['measured_with']}).\n\n{markdown(figures)}"
+        f"({data['measured_with']}).{folds}\n\n{markdown(figures)}"
         if manifest.figures or not manifest.edits
         else "There are none, since the model has changed. Add `--data` to an edit to measure it."
     )
@@ -90,8 +103,7 @@ with a {network}, `{recipe["backbone"]}`, which has its own licence.
 
 {data["credit"]}
 {patches}
-The `train` objects fitted the model. The `held-out` ones set its probabilities and its recognition
-threshold. The `val` ones were used only for the figures and the atlas.
+{splits}
 
 {markdown([["Class", *data["backgrounds"]], *counts])}
 

@@ -3,9 +3,9 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
-from cave.arrays import Weights
+from cave.arrays import Floats, Ints, Weights
 from cave.bundle.network import StoredNetwork
 from cave.bundle.reading import Bundle
 from cave.engine import Recall
@@ -24,6 +24,20 @@ Own = TypeVar("Own", bound=Recipe)
 
 
 @dataclass(frozen=True)
+class Validation:
+    """The answers to training objects, each from a fit that did not see its group."""
+
+    truth: Ints
+    logits: Floats
+    recognition: Floats
+    strangers: Floats  # the recognition scores of photos with no class
+    baseline: Ints  # the linear classifier's answers, or -1
+    border: float  # the mean share of an answer that comes from the photo's border
+    things: list[int]  # each class's number of groups
+    settings: dict[str, Any]  # that the run chose
+
+
+@dataclass(frozen=True)
 class Fitted:
     """What a learner gives. Export calibrates and names it, and makes the bundle."""
 
@@ -32,6 +46,7 @@ class Fitted:
     baseline: Weights | None = None  # from `linear.fit_linear`, if the backbone was frozen
     volumes: dict[str, NeuralVolume] = field(default_factory=dict)  # by class
     recall: Recall | None = None  # gives features faster than the network, from the cache
+    validation: Validation | None = None  # it calibrates the model, in place of held-out photos
 
 
 class Learner(ABC, Generic[Own]):
@@ -39,6 +54,7 @@ class Learner(ABC, Generic[Own]):
 
     Settings: ClassVar[type[Recipe]]  # the default of its `fit` is the learner's name
     colours = False  # whether a concept may be named by its colour
+    validates = False  # whether `fit` gives a `Validation`, so that no photo need be set aside
     distributed = False  # whether several processes share `fit`; else only the first runs it
 
     def __init__(
@@ -52,7 +68,9 @@ class Learner(ABC, Generic[Own]):
         recipe = self.recipe
         classes = model.manifest.classes if model else None
         dataset, facts = read_for_training(source, recipe.credit, classes)
-        dataset = flatten(dataset).for_training(recipe.held_out, recipe.seed)
+        dataset = flatten(dataset)
+        if not self.validates:
+            dataset = dataset.for_training(recipe.held_out, recipe.seed)
         return TrainingSet(dataset, facts, dict.fromkeys(dataset.classes, (flat_mesh(), FLAT)))
 
     @abstractmethod

@@ -26,9 +26,10 @@ Kind = TypeVar("Kind", bound=type[Learner[Any]])
 Overrides = Iterable[str] | Mapping[str, Any]
 
 DEFAULT = "dino"
-WITHOUT_POSES = ("appearance",)  # the first that has all the keys that were set is taken
+WITHOUT_POSES = ("evidence", "appearance")  # the first that has all the keys that were set is taken
 _LEARNERS: dict[str, str | type[Learner[Any]]] = {  # ours are slow to import
     "volumes": "cave_training.learners.volumes.learner:Volumes",
+    "evidence": "cave_training.learners.evidence.learner:Evidence",
     "appearance": "cave_training.learners.appearance.learner:Appearance",
 }
 

@@ -11,6 +11,7 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from cave.arrays import Bools
+from cave.head.gated import GatedHead, GatedMatch
 from cave.head.matching import Head, Match
 from cave_training.backbones.base import TorchNetwork
 
@@ -35,12 +36,17 @@ class ConceptModel(nn.Module):
         """(B, D, h, w): what each cell pays each concept."""
         matches, vectors = self.matches or self.match(features), self.head.vectors
         cells = functional.normalize(features, dim=1).permute(0, 2, 3, 1)
+        concepts = range(len(self.head.rows[self.label]))
+        won = np.array([[m.cells(self.label, c) for c in concepts] for m in matches])
+        if isinstance(self.head, GatedHead):
+            weight, bias = (self.head.weights[name][self.label] for name in ("readout", "bias"))
+            scores = (cells @ features.new_tensor(weight) + float(bias)).clamp(max=1)
+            gates = np.array([m.gate for m in matches if isinstance(m, GatedMatch)])
+            return scores[:, None] * features.new_tensor(won * gates[:, None])
         cosines, rival_cosines = (
             (cells * features.new_tensor(vectors[np.array(rows)])).sum(dim=3)
             for rows in zip(*((m.nearest.best, m.nearest.rival) for m in matches), strict=True)
         )
-        concepts = range(len(self.head.rows[self.label]))
-        won = np.array([[m.cells(self.label, c) for c in concepts] for m in matches])
         prices = self.head.price(cosines, rival_cosines)[:, None]
         return prices * features.new_tensor(won / self.counted.sum())
 
@@ -74,7 +80,7 @@ def vanilla_lrp(model: ConceptModel, image: Tensor, concepts: list[int]) -> Tens
     """Eq. C.1 at every linear step, biases included, from the same start as ours (C.2)."""
     with _Epsilon():
         features = model.network(image.requires_grad_())
-    directions = model.head.directions(model.match(features)[0].nearest)
+    directions = model.head.directions(model.match(features)[0].of(model.label).nearest)
     products = (features * features.new_tensor(directions).permute(2, 0, 1)).sum(dim=1)
     shares = products / products.detach().masked_fill(products == 0, 1)
     starts = (model.payments(features.detach())[0, concepts] * shares).sum(dim=(1, 2))

@@ -87,7 +87,7 @@ class PostHoc:
     def _payments(self, cells: Floats, label: int) -> tuple[Floats, Floats]:
         """What each cell pays the class under dense matching, and in which direction."""
         features = (cells @ self._weight.T + self._bias).T[:, None]
-        match = self.head.match(features, np.ones(features.shape[1:], bool))
+        match = self.head.match(features, np.ones(features.shape[1:], bool)).of(label)
         return match.paid_to(label)[0] * len(cells), self.head.directions(match.nearest)[0]
 
     def _collect(self, reading: Reading, label: int, random: np.random.Generator) -> Floats:

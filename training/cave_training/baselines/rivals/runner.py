@@ -97,7 +97,7 @@ def _samplers(
     manifest = bundle.manifest
     # Another learner draws views of its own, so then the default recipe's stand in.
     stored = {k: v for k, v in manifest.recipe.items() if k in VolumesRecipe.model_fields}
-    values = stored if bundle.volumes else merged(built_in(DEFAULT), stored)
+    values = stored if bundle.volumes else merged(built_in(DEFAULT), stored | {"epochs": 1})
     # Labels of parts change no pixel, and are slow to draw.
     own = {"meshes": {}, "part_weight": 0, "vote_weight": 1, "framing": manifest.framing}
     recipe, shapes = VolumesRecipe.model_validate(values | own), bundle.volumes

@@ -24,6 +24,7 @@ _MEASURES = {
     "Explanations": {
         "inside": "Top five concepts' relevance inside the object's box, on whole photos",
         "names_true": "Heatmaps that peak on the labelled part that their concept is named after",
+        "true_parts": "Of an answer's three strongest parts, those that are true and different",
         "consistency": "3D consistency",
         "strict_consistency": "Strict 3D consistency",
         "on_mesh": "Share of relevance that lands on the mesh",
@@ -82,6 +83,9 @@ _DEFINITIONS = {
     "own classes keep theirs, the better.",
     "inside": "Relevance is the score, traced back to pixels. More inside the box is better.",
     "names": "A name holds if its heatmap is hottest on the part that it names. Higher is better.",
+    "true": "The 16 commonest parts are named, in half of the photos, after the keypoint that is "
+    "nearest to their peaks, and checked in the other half. Maps that all peak in one place cannot "
+    "pass 33%. Higher is better.",
     "consistency": "3D consistency is 1 when a concept lands on the same place of the mesh in "
     "every photo. Higher is better.",
     "strict": "The strict score counts relevance off the mesh against it. Higher is better.",
@@ -102,6 +106,7 @@ _DEFINITIONS = {
     "davies": "The Davies-Bouldin index says how much they overlap. Lower is better.",
 }
 _CONDITIONS = {
+    "folds": "cross-validated on the training photos",
     "boxed": "with the object's box",
     "whole": "whole photos of one object, no box",
     "camera_framed": "framed by the labelled camera",

@@ -3,12 +3,16 @@
 import colorsys
 from collections import Counter
 from collections.abc import Mapping
+from functools import cache
 
 import numpy as np
 
+from cave.arrays import Floats
 from cave_training.export.atlas.examples import Examples
 
 PATCHES, AGREEING = 8, 0.6
+LEVELS = 32
+_TINTS = np.array([(1, 1, 1), (1.06, 0.94, 1), (0.94, 1.06, 1)])  # as other light would give
 _HUES = {
     15: "red",
     42: "orange",
@@ -28,6 +32,18 @@ def colour_words(concepts: Mapping[int, Examples]) -> dict[int, str]:
         if seen and (top := seen.most_common(1)[0])[1] >= AGREEING * seen.total():
             words[index] = f"{top[0]} area"
     return words
+
+
+def colour_names(colours: Floats) -> list[str | None]:
+    """None near a border between two words, where people would not agree."""
+    return [_name(*levels) for levels in (colours.clip(0, 1) * LEVELS).round().tolist()]
+
+
+@cache
+def _name(*levels: float) -> str | None:
+    colour = np.array(levels) / LEVELS
+    words = {colour_word(*(colour * tint)) for tint in _TINTS}
+    return words.pop() if len(words) == 1 else None
 
 
 def colour_word(red: float, green: float, blue: float) -> str:

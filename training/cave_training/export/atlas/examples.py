@@ -39,17 +39,18 @@ class Examples:
         cells = reading.match.cells(label, concept)
         if not cells.any():
             return
-        cosines = np.where(cells, reading.match.nearest.cosines, -1)
-        centre = reading.grid.centres.reshape(-1, 2)[cosines.argmax()]
+        best = reading.match.best_cell(label, concept)
+        centre = reading.grid.centres.reshape(-1, 2)[best]
         side = max(1, min(round(2 * REACH * max(item.box.size)), *item.scene.size))
         x, y = (centre - side / 2).clip(0, np.subtract(item.scene.size, side)).astype(int).tolist()
         u, v = ((centre - (x, y)) / side * EXAMPLE_SIDE).tolist()
-        place = float(cosines.max()), Box(x, y, x + side, y + side), (u, v)
+        cosine = float(reading.match.of(label).nearest.cosines.flat[best])
+        place = cosine, Box(x, y, x + side, y + side), (u, v)
         if place >= self.places.get(item.scene, place):
-            cell = reading.features.reshape(len(reading.features), -1)[:, cosines.argmax()]
+            cell = reading.features.reshape(len(reading.features), -1)[:, best]
             self.places[item.scene], self.features[item.scene] = place, unit(cell)
             side = reading.grid.stride
-            top, left = np.multiply(divmod(cosines.argmax(), cells.shape[1]), side)
+            top, left = np.multiply(divmod(best, cells.shape[1]), side)
             mean = reading.image[:, top : top + side, left : left + side].mean(axis=(1, 2))
             self.colours[item.scene] = mean * IMAGENET_DEVIATION + IMAGENET_MEAN
 

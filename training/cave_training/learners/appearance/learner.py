@@ -28,13 +28,14 @@ from cave_training.backbones.registry import new_network
 from cave_training.data.dataset import TRAIN, Dataset, Object, evenly
 from cave_training.data.training_set import TrainingSet
 from cave_training.errors import RecipeError
-from cave_training.learners.appearance.decoder import compute_decoder
 from cave_training.learners.base import Fitted, Learner
+from cave_training.learners.decoders import colour_waves, main_directions, side_by_side
 from cave_training.learners.kinds import kinds_of, part_shared, with_kinds
 from cave_training.learners.linear import fit_linear
 from cave_training.recipes import Count, Recipe, Settings, Weight
 
 BATCH = 8
+DIRECTIONS, WHITENING = 192, 0.15
 CLOSER = 0.7  # of the box's sides, in every view but the first
 
 View = tuple[Object, int]  # its number among the object's views
@@ -183,6 +184,7 @@ class Appearance(Learner[AppearanceRecipe]):
             tokens.append(patches.tokens[some])
             colours.append(patches.colours[some])
         early, late = np.hsplit(np.concatenate(tokens), 2)
-        return compute_decoder(
-            early, late, np.concatenate(colours), recipe.colour_weight, recipe.seed
+        return side_by_side(
+            colour_waves(early, np.concatenate(colours), recipe.colour_weight, recipe.seed),
+            main_directions(late, DIRECTIONS, WHITENING),
         )

@@ -1,4 +1,4 @@
-"""A decoder that is computed, and not trained: the backbone's main directions, and colour.
+"""Decoders that are computed, and not trained: the backbone's main directions, and colour.
 
 DINOv2's last tokens hardly tell a red apple from a green one, but its first still hold the colour.
 """
@@ -10,8 +10,6 @@ from scipy.stats.qmc import MultivariateNormalQMC
 from cave.arrays import Floats
 from cave_training.backbones.base import Layer
 
-DIRECTIONS = 192
-WHITENING = 0.15  # each direction is scaled by its variance to this negative power
 WAVES = 32  # random waves over colour; alike colours agree in most of them
 TOLERANCE = 0.6, 0.09, 0.09  # in Y, Cb and Cr. Brightness changes most with the light.
 KNOTS = np.arange(-6, 7) * np.pi / 2  # a wave is straight between these, so ReLUs can draw it
@@ -19,11 +17,11 @@ YCBCR = np.array([[0.299, 0.587, 0.114], [-0.169, -0.331, 0.5], [0.5, -0.419, -0
 LIFT = 16.0  # keeps a linear unit above its ReLU's bend
 
 
-def compute_decoder(
-    early: Floats, late: Floats, colours: Floats, colour_weight: float, seed: int
-) -> tuple[Layer, Layer]:
-    """From patches' first and last tokens (n, C), and their mean RGB from 0 to 1."""
-    parts = _colour(early, colours, colour_weight, seed), _directions(late)
+Layers = tuple[Layer, Layer]  # with a ReLU between them
+
+
+def side_by_side(*parts: Layers) -> Layers:
+    """One decoder, from one for each stretch of its inputs."""
     hidden, output = (
         (
             block_diag(*(part[n][0] for part in parts)),
@@ -34,17 +32,22 @@ def compute_decoder(
     return hidden, output
 
 
-def _directions(tokens: Floats) -> tuple[Layer, Layer]:
+def main_directions(tokens: Floats, count: int, whitening: float, length: float = 1) -> Layers:
+    """The strongest come last. Each is scaled by its variance to the power of -`whitening`."""
     mean = tokens.mean(axis=0)
     variances, axes = np.linalg.eigh(np.cov(tokens, rowvar=False))
     variances = variances.clip(min=1e-6 * variances[-1] + 1e-12)
-    weight = (axes * variances**-WHITENING).T[-DIRECTIONS:]
-    weight /= max(np.linalg.norm((tokens - mean) @ weight.T, axis=1).mean(), 1e-3)
+    weight = (axes * variances**-whitening).T[-count:]
+    weight /= max(np.linalg.norm((tokens - mean) @ weight.T, axis=1).mean(), 1e-3) / length
+    return linear(weight, mean)
+
+
+def linear(weight: Floats, mean: Floats) -> Layers:
     lift = np.full(len(weight), LIFT)
     return (weight, lift - weight @ mean), (np.eye(len(weight)), -lift)
 
 
-def _colour(tokens: Floats, colours: Floats, weight: float, seed: int) -> tuple[Layer, Layer]:
+def colour_waves(tokens: Floats, colours: Floats, weight: float, seed: int) -> Layers:
     """Random Fourier features of the colour that a linear reading of the token gives."""
     wanted, mean = (colours - 0.5) @ YCBCR.T, tokens.mean(axis=0)
     centred = (tokens - mean).astype(float)

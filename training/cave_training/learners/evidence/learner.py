@@ -1,0 +1,168 @@
+"""The `evidence` learner. docs/method.md gives its reasons."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Literal
+
+import numpy as np
+import torch
+from pydantic import Field
+
+from cave.arrays import Floats, Weights, unit
+from cave.bundle.reading import Bundle
+from cave.engine import Engine
+from cave.graph.threads import one_blas_thread
+from cave.head.calibration import BY_MATCH
+from cave.head.gated import GatedHead, GatedMatch, gate_of
+from cave.head.matching import Head
+from cave.photos.decoding import Photo
+from cave.progress import track
+from cave_training.backbones.base import PatchNetwork
+from cave_training.backbones.features import FeatureCache, FeatureReader
+from cave_training.backbones.registry import new_network
+from cave_training.data.dataset import TRAIN, Dataset, Object, evenly
+from cave_training.data.training_set import TrainingSet
+from cave_training.errors import RecipeError
+from cave_training.learners.base import Fitted, Learner
+from cave_training.learners.decoders import side_by_side
+from cave_training.learners.evidence.features import TokenReader
+from cave_training.learners.evidence.fitting import DRAWN, Fitting
+from cave_training.learners.evidence.parts import (
+    Drawn,
+    Parts,
+    by_class,
+    find_parts,
+    used_by,
+    with_own,
+)
+from cave_training.learners.evidence.readout import Moments
+from cave_training.learners.evidence.views import Viewer
+from cave_training.learners.kinds import kinds_of
+from cave_training.recipes import Count, Recipe, Settings
+
+NEW_KINDS = 12  # of cell, by which the gate and recognition know an added class
+MOST_READ = 400  # objects, for new parts
+
+
+class Mirroring(Settings):
+    flip: bool = True
+
+
+class EvidenceRecipe(Recipe):
+    fit: str = "evidence"
+    poses: Literal["none"] = "none"
+    epochs: int = Field(0, ge=0, le=16)  # views of each object; 0 suits them to the data
+    concepts: Count = 20  # the most that a class has
+    views: Mirroring = Mirroring()
+
+
+class Evidence(Learner[EvidenceRecipe]):
+    """It needs no checkpoint: the feature cache holds the slow part."""
+
+    Settings, validates = EvidenceRecipe, True
+
+    @one_blas_thread  # or its threads would spin while torch's work
+    def fit(self, data: TrainingSet) -> Fitted:
+        dataset, recipe, framing = data.dataset, self.recipe, self.recipe.framing
+        network = new_network(recipe.backbone)
+        if not isinstance(network, PatchNetwork) or min(network.backbone.taps) < 2:
+            raise RecipeError("the evidence recipe needs a DINOv2 backbone: use --recipe quick")
+        network.backbone.taps = [1, *network.backbone.taps]
+        features = FeatureReader(network, FeatureCache(self.work, recipe.cache_gb))
+        crowded = frozenset(own[0].scene.sha256 for own in dataset.by_photo.values() if own[1:])
+        viewer = Viewer(framing, network.backbone.patch, recipe.seed, recipe.views.flip, crowded)
+        fitting = Fitting(TokenReader(features, viewer), dataset, recipe.epochs, recipe.seed)
+        found, decoder = fitting.run(), fitting.decoder
+        network.set_decoder(side_by_side(*decoder.parts))
+
+        def recall(image: Floats) -> Floats:
+            return decoder.features(*features.entries([torch.from_numpy(image)])[0][1]).numpy()
+
+        return Fitted(
+            network.stored(framing.height, framing.width, frozen=True, half=False),
+            self._head(dataset.classes, found.weights, found.parts, found.drawn),
+            found.baseline,
+            recall=recall,
+            validation=found.validation,
+        )
+
+    def add_class(self, model: Fitted, photos: Dataset) -> Fitted:
+        """The gate's direction stays. The readout is solved again, exactly, from its moments."""
+        head, seed = model.head, self.recipe.seed
+        assert isinstance(head, GatedHead)
+        engine, weights = model.network.start(self.recipe.framing, head), dict(head.weights)
+        readings = (
+            engine.read(Photo(item.scene.path), item.box, traceable=False)
+            for item in track(photos.objects, "Reading the new class")
+        )
+        every = [unit(each.features[:, each.grid.counted].T)[::3] for each in readings]
+        local, random = weights["known"].any(axis=0), np.random.default_rng(seed)
+        usual = kinds_of(np.concatenate(every) * local, NEW_KINDS, seed)
+        weights["usual"] = np.vstack([weights["usual"], usual])
+        # With none of its own parts yet, a concept that is switched off must bar none of its cells.
+        gates = [gate_of(weights, cells, np.ones(len(cells), bool)) for cells in every]
+        pooled = np.array([gate @ cells for gate, cells in zip(gates, every, strict=True)], "f")
+        drawn = np.concatenate(
+            [random.choice(cells, DRAWN, p=gate) for gate, cells in zip(gates, every, strict=True)]
+        )
+        known = kinds_of(drawn * local, NEW_KINDS, seed)
+        moments = Moments(weights["means"], weights["scatter"]).with_class(len(head.rows), pooled)
+        weights |= moments.solved(weights["penalties"])
+        weights["known"] = np.vstack([weights["known"], known])
+
+        names = [name for own in head.names for name in own]
+        rows = {name: row for name, row in zip(names, np.concatenate(head.rows), strict=True)
+                if row not in head.off}  # fmt: skip
+        cells = unit(drawn * head.vectors.any(axis=0))
+        parts = with_own(Parts(head.vectors[list(rows.values())], list(rows)), cells, seed)
+        used = used_by(parts, cells, self.recipe.concepts)
+        head = replace(head, weights=weights, names=[*head.names, [parts.names[n] for n in used]])
+        return replace(model, head=head.with_class(photos.classes[0], parts.vectors[used]))
+
+    def extract_concepts(self, model: Bundle, data: TrainingSet) -> Head:
+        """The parts only divide a logit, so no answer changes."""
+        head, engine, objects = model.head, model.start(), data.dataset.objects_in(TRAIN)
+        assert isinstance(head, GatedHead)
+        each = max(2, MOST_READ // len(head.classes))
+        some = [o for c in head.classes for o in evenly(data.dataset.objects_in(TRAIN, c), each)]
+        labelled = evenly([item for item in objects if item.keypoints or item.parts], MOST_READ)
+        seen, labels = [
+            [self._drawn(engine, item, every) for item in track(items, "Reading the photos")]
+            for items, every in ((some, False), (labelled, True))
+        ]
+        return self._head(
+            head.classes, head.weights, find_parts(seen, labels, self.recipe.seed), seen
+        )
+
+    def describe(self) -> str:
+        return (
+            "A gate says how much each cell of a photo counts, and a linear readout what it pays "
+            "each class. A concept is a class's part, and classes share the parts that look alike."
+        )
+
+    def _drawn(self, engine: Engine, item: Object, every: bool) -> Drawn:
+        reading = engine.read(Photo(item.scene.path), item.box, traceable=False)
+        assert isinstance(reading.match, GatedMatch)
+        cells = reading.features.reshape(len(reading.features), -1).T
+        gate, random = reading.match.gate.ravel(), np.random.default_rng(self.recipe.seed)
+        some = (
+            np.flatnonzero(reading.grid.counted)
+            if every
+            else random.choice(len(gate), DRAWN, p=gate)
+        )
+        places = reading.grid.centres.reshape(-1, 2)[some]
+        return Drawn(item, unit(cells[some] * engine.head.vectors.any(axis=0)), places)
+
+    def _head(
+        self, classes: list[str], weights: Weights, parts: Parts, seen: Sequence[Drawn]
+    ) -> GatedHead:
+        cells = by_class(seen)
+        used = [used_by(parts, cells[name], self.recipe.concepts) for name in classes]
+        return GatedHead(
+            classes,
+            parts.vectors[np.concatenate(used)].astype(np.float32),
+            np.repeat(np.arange(len(classes)), list(map(len, used))),
+            BY_MATCH,
+            [[parts.names[n] for n in own] for own in used],
+            weights=weights,
+        )

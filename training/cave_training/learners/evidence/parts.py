@@ -1,0 +1,112 @@
+"""Find the parts: kinds of gated cell that the classes share, and more where one has its own."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from cave.arrays import Floats, Ints, unit
+from cave_training.data.dataset import Object
+from cave_training.data.part_labels import labels_at
+from cave_training.learners.kinds import kinds_of
+
+SHARED = 12
+FAR = 0.2  # a cell whose cosine to every part is less is none of them
+LEAST_OWN, PER_OWN = 0.08, 0.2  # of a class's cells: far ones that earn a part, and one more
+LEAST_USE = 0.02  # of a class's cells, for a part to be one of its concepts
+REACH = 0.08  # of the keypoints' span: a cell further from them all has no label
+LEAST_PHOTOS, TRUE = 3, 0.8  # with a label; and the share of them in which its name must hold
+MOST_CELLS = 12_000
+
+
+class Drawn(NamedTuple):
+    """One object's cells, drawn by the gate. Only the channels that tell parts are not zero."""
+
+    item: Object
+    cells: Floats  # n, C; of unit length
+    places: Floats = np.empty((0, 2))  # in the photo, if the object has labelled parts
+
+
+class Parts(NamedTuple):
+    vectors: Floats
+    names: list[str]
+    common: int = 0  # the first so many were learnt from labels, and every class has them
+
+    def with_unnamed(self, vectors: Floats) -> "Parts":
+        taken = [int(n[0]) for name in self.names if (n := re.search(r"(?<=^part )\d+$", name))]
+        first = max(taken, default=len(self.names) - 1) + 1  # so that it is its concept's number
+        names = [f"part {number}" for number in range(first, first + len(vectors))]
+        return Parts(np.vstack([self.vectors, vectors]), [*self.names, *names], self.common)
+
+
+def is_numbered(name: str) -> bool:
+    return bool(re.fullmatch(r"part \d+", name))
+
+
+def shared_parts(seen: Sequence[Drawn], labelled: Sequence[Drawn], seed: int) -> Parts:
+    """`labelled` has all the cells of the objects with keypoints or parts."""
+    if parts := _from_labels(labelled):
+        return parts
+    # What tells a class apart is taken out, or each species would make a part of its own.
+    cells = np.concatenate([unit(own - own.mean(axis=0)) for own in by_class(seen).values()])
+    kinds = kinds_of(np.random.default_rng(seed).permutation(cells)[:MOST_CELLS], SHARED, seed)
+    sizes = np.bincount((cells @ kinds.T).argmax(axis=1), minlength=SHARED)
+    return Parts(kinds[:0], []).with_unnamed(kinds[np.argsort(-sizes)])
+
+
+def find_parts(seen: Sequence[Drawn], labelled: Sequence[Drawn], seed: int) -> Parts:
+    parts = shared_parts(seen, labelled, seed)
+    for cells in by_class(seen).values():
+        parts = with_own(parts, cells, seed)
+    return parts
+
+
+def by_class(seen: Sequence[Drawn]) -> dict[str, Floats]:
+    found = defaultdict(list)
+    for each in seen:
+        found[each.item.label].append(each.cells)
+    return {name: np.concatenate(cells) for name, cells in found.items()}
+
+
+def with_own(parts: Parts, cells: Floats, seed: int) -> Parts:
+    """With more for a class whose `cells` are often like no part, as a sticker's would be."""
+    far = cells[(cells @ parts.vectors.T).max(axis=1) < FAR]
+    if (share := len(far) / len(cells)) < LEAST_OWN:
+        return parts
+    return parts.with_unnamed(kinds_of(far, 1 + int(share / PER_OWN), seed))
+
+
+def used_by(parts: Parts, cells: Floats, most: int) -> Ints:
+    """A class's concepts, in the order of the parts, so that classes number them alike."""
+    counts = np.bincount((cells @ parts.vectors.T).argmax(axis=1), minlength=len(parts.names))
+    use = counts / len(cells) + (np.arange(len(counts)) < parts.common)
+    commonest = np.argsort(-use, kind="stable")[:most]
+    return np.sort(commonest[use[commonest] >= min(LEAST_USE, use.max())])
+
+
+def _from_labels(labelled: Sequence[Drawn]) -> Parts | None:
+    """Each label's mean cell. It keeps its name if that holds in photos that were left out."""
+    means: dict[str, dict[int, Floats]] = defaultdict(dict)
+    truths = []
+    for number, (item, cells, places) in enumerate(labelled):
+        nearest, distances = labels_at(item, places)
+        truths.append(np.array(nearest))
+        for name in set(nearest):
+            if (near := (truths[-1] == name) & (distances < REACH)).any():
+                means[name][number] = cells[near].mean(axis=0)
+    if not (names := sorted(name for name, own in means.items() if len(own) >= LEAST_PHOTOS)):
+        return None
+    sums = np.array([sum(means[name].values()) for name in names])
+    held: dict[str, list[bool]] = defaultdict(list)
+    for number, (_, cells, _) in enumerate(labelled):
+        others = sums - [means[name].get(number, 0 * sums[0]) for name in names]
+        cosines = cells @ unit(others).T
+        for index in np.unique(won := cosines.argmax(axis=1)):
+            best = np.where(won == index, cosines[:, index], -1).argmax()
+            if cosines[best, index] >= 2 * FAR and names[index] in truths[number]:
+                held[names[index]].append(truths[number][best] == names[index])
+    true = np.array([np.mean(held[name] or 0) >= TRUE for name in names])
+    named = Parts(unit(sums[true]), np.array(names)[true].tolist(), len(names))
+    return named.with_unnamed(unit(sums[~true]))

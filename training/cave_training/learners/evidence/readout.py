@@ -1,0 +1,49 @@
+"""The readout: ridge regression from a photo's gated mean feature, with classes weighted evenly.
+
+It depends only on each class's mean and on their scatter, so a class can be added later.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import solve
+
+from cave.arrays import Floats, Ints, Weights
+
+SCALE = 0.25  # a cell can score several times its photo's mean, and must stay under 1
+
+
+@dataclass(frozen=True)
+class Moments:
+    means: Floats  # classes, C
+    scatter: Floats  # C, C: the sum of each class's mean outer product
+
+    @classmethod
+    def of(cls, pooled: Floats, labels: Ints, classes: int) -> "Moments":
+        """A class with no row has a mean of zeros."""
+        members = labels == np.arange(classes)[:, None]
+        weights = (members / members.sum(axis=1, keepdims=True).clip(min=1)).astype(np.float32)
+        rooted = pooled * weights.sum(axis=0)[:, None] ** 0.5
+        return cls(weights @ pooled, rooted.T @ rooted)
+
+    def with_class(self, place: int, pooled: Floats) -> "Moments":
+        new = Moments.of(pooled, np.zeros(len(pooled), int), 1)
+        return Moments(np.insert(self.means, place, new.means, axis=0), self.scatter + new.scatter)
+
+    def solved(self, penalties: Floats) -> Weights:
+        """A channel whose penalty is 0 is not read. Each is a share of the mean variance."""
+        weight, bias = np.zeros_like(self.means), np.zeros(len(self.means), np.float32)
+        seen, read = self.means.any(axis=1), penalties > 0
+        if (count := int(seen.sum())) < 2:  # nothing to tell apart, so it scores likeness
+            weight = self.means * read
+        else:
+            means = self.means[np.ix_(seen, read)]
+            centre = means.mean(axis=0)
+            spread = self.scatter[np.ix_(read, read)] / count - np.outer(centre, centre)
+            variance = np.trace(self.scatter) / count - (self.means[seen].mean(axis=0) ** 2).sum()
+            usual = max(variance, 1e-2) / len(read)
+            spread[np.diag_indices_from(spread)] += penalties[read] * usual
+            own = solve(spread, (means - centre).T / count, assume_a="pos", check_finite=False).T
+            weight[np.ix_(seen, read)], bias[seen] = own, -own @ centre
+        kept = {"means": self.means, "scatter": self.scatter, "penalties": penalties}
+        return {"readout": SCALE * weight, "bias": SCALE * bias, **kept}

@@ -1,0 +1,61 @@
+"""Answer each sampled object as its fold would, with the served head and a linear classifier."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from cave.arrays import Bools, Floats, Ints, Weights
+from cave.head.gated import GatedHead
+from cave.progress import track
+from cave_training.learners.base import Validation
+from cave_training.learners.evidence.sample import Sample
+from cave_training.learners.linear import fit_linear
+
+RIM = 0.125  # of each side: a photo's border
+
+
+def validate(
+    classes: list[str],
+    weights: Sequence[Weights],
+    sample: Sample,
+    grid: tuple[int, int],
+    every: tuple[Ints, Ints, Ints, Floats],
+) -> Validation:
+    """`every` has all objects' labels, groups, folds and summaries. `weights` are by fold."""
+    (labels, groups, folds, summaries), count = every, len(classes)
+    anywhere = np.ones((count, sample.cells.shape[2]), np.float32)  # concepts change no logit
+    heads = [GatedHead(classes, anywhere, np.arange(count), weights=own) for own in weights]
+    logits, scores, border, tested = [], [], [], sample.owners[sample.plain]
+    for view in track(np.flatnonzero(sample.plain).tolist(), "Calibrating"):
+        features, counted = sample.cells_of(view).T.reshape(-1, *grid), sample.counted[view]
+        match = heads[folds[sample.owners[view]]].match(features, counted.reshape(grid))
+        logits.append(match.logits)
+        scores.append(match.recognition)
+        if match.logits.any():
+            border.append(match.payments[_rim(match.counted)].sum() / match.logits.max())
+    baseline, known = np.full(len(labels), -1), labels < count
+    for fold in np.unique(folds[tested]):
+        fitted = known & (folds != fold)
+        present, numbers = np.unique(labels[fitted], return_inverse=True)
+        if linear := fit_linear(summaries[fitted], numbers, len(present)):
+            found = summaries[folds == fold] @ linear["weight"].T + linear["bias"]
+            baseline[folds == fold] = present[found.argmax(axis=1)]
+    own = known[tested]
+    return Validation(
+        labels[tested[own]],
+        np.array(logits)[own],
+        np.array(scores)[own],
+        np.array(scores)[~own],
+        baseline[tested[own]],
+        float(np.mean(border or 0)),
+        [len(np.unique(groups[labels == label])) for label in range(count)],
+        {"folds": len(weights)},
+    )
+
+
+def _rim(counted: Bools) -> Bools:
+    inner = []
+    for line in counted.any(axis=1), counted.any(axis=0):
+        along = (np.cumsum(line) - 0.5) / line.sum()
+        inner.append(np.abs(along - 0.5) < 0.5 - RIM)
+    return ~np.outer(*inner)
