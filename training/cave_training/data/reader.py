@@ -20,6 +20,7 @@ from cave_training.data.formats.backgrounds import background_rows
 from cave_training.data.formats.listing import Listing
 from cave_training.data.formats.listing import row as new_row
 from cave_training.data.formats.part_files import with_parts
+from cave_training.data.formats.sheets import column_name
 from cave_training.data.formats.tree import Tree
 from cave_training.data.groups import group_reader
 from cave_training.data.source import Source
@@ -88,7 +89,8 @@ def inspect_dataset(source: Source, unposed: bool = True) -> tuple[Dataset, list
     found = Dataset(listing.root, tuple(objects), tuple(backgrounds), dict(ignored), listing.layout)
     files = {*listing.files, *reader.paths, *(row.file for row in listing.rows)}
     files |= {part.mask for item in objects for part in item.parts if part.mask}
-    return replace(found, notes=(*listing.notes, *doubts), files=frozenset(files)), listing.problems
+    notes = (*listing.notes(column_name(source.group or "")), *doubts)
+    return replace(found, notes=notes, files=frozenset(files)), listing.problems
 
 
 def read_class(folder: Path) -> Dataset:

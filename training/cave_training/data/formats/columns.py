@@ -8,7 +8,7 @@ from cave.tables import CORNERS, IMAGE, find_column, plain_name
 from cave_training.data.dataset import SPLIT_NAMES
 from cave_training.data.formats.label_studio import unpacked
 from cave_training.data.formats.listing import Listing, corners
-from cave_training.data.formats.sheets import Sheet
+from cave_training.data.formats.sheets import Sheet, column_name
 from cave_training.data.table import Row
 from cave_training.errors import DataError
 
@@ -93,12 +93,11 @@ class Columns:
                 row = replace(row, cells=row.cells | self._box_of(row))
                 rows += self._classed(row, listing) if self.one_hot else unpacked(row)
         ours = _WRITTEN.split() if "pose_source" in header else []
-        if unused := [
-            quoted(name) if name else f"number {n + 1}, which has no name"
+        listing.unused[self.sheet.path] = {
+            quoted(name) if name else f"number {n + 1}, which has no name": column_name(name)
             for n, name in enumerate(header)
             if n not in columns.values() and name not in ours and any(self.sheet.column(n))
-        ]:
-            listing.remark(f"These columns of {self.sheet.path.name} were not used", unused, None)
+        }
         return rows
 
     def _box_of(self, row: Row) -> dict[str, str]:

@@ -24,25 +24,31 @@ class Listing:
     files: list[Path] = field(default_factory=list)  # those read, besides the rows' own
     remarks: list[str] = field(default_factory=list)
     events: dict[str, list[str]] = field(default_factory=dict)  # each with all that it befell
+    unused: dict[Path, dict[str, str]] = field(default_factory=dict)  # columns: shown, and plain
 
     @property
     def rows(self) -> list[Row]:
         return [*self.objects, *self.extra, *self.backgrounds, *self.ignored]
 
-    @property
-    def notes(self) -> list[str]:
+    def notes(self, group: str = "") -> list[str]:
+        """`group` is a column that was used after all."""
         counted = [
             f"{len(cases):,} {event}" + (f", such as {quoted(cases[0], 100)}" if cases[0] else "")
             for event, cases in self.events.items()
         ]
-        return [*counted, *self.remarks]
+        unused = [
+            f"These columns of {path.name} were not used: {', '.join(names)}."
+            for path, columns in self.unused.items()
+            if (names := [shown for shown, plain in columns.items() if not plain or plain != group])
+        ]
+        return [*counted, *unused, *self.remarks]
 
     def note(self, event: str, case: object = "") -> None:
         """Count something that was left out or assumed."""
         self.events.setdefault(event, []).append(str(case))
 
-    def remark(self, text: str, names: Sequence[str], most: int | None = 5) -> None:
-        more = f", and {len(names) - most:,} more" if most and len(names) > most else ""
+    def remark(self, text: str, names: Sequence[str], most: int = 5) -> None:
+        more = f", and {len(names) - most:,} more" if len(names) > most else ""
         self.remarks.append(f"{text}: {', '.join(names[:most])}{more}.")
 
     @contextmanager
