@@ -126,10 +126,6 @@ def test_the_built_in_bundle_is_small_and_its_card_is_current(model):
     files = [path for path in locate(None).rglob("*") if path.is_file()]
     assert sum(path.stat().st_size for path in files) < 15_000_000
     card = (locate(None) / "MODEL_CARD.md").read_text("utf-8")
-    assert (
-        card
-        == sealed_card(
-            write_card(manifest := model.bundle.manifest, learner_of(manifest).describe())
-        ).decode()
-    )
+    manifest = model.bundle.manifest
+    assert card == sealed_card(write_card(manifest, learner_of(manifest).describe())).decode()
     assert "research only" in card

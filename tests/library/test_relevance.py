@@ -14,8 +14,8 @@ from tests.support.photos import motorbike
 
 
 def tracer_of(network, height, width):
-    read = stored_network(network, height, width).read
-    return Tracer(read, Extractor(read))
+    stored = stored_network(network, height, width)
+    return Tracer(stored.read, Extractor(stored.read), stored.family.rules)
 
 
 def trace(network, image, payments, direction=1.0):

@@ -72,7 +72,7 @@ def test_a_new_model_or_renderer_never_gets_old_renders(
     )
     with serving(cave.load(folder), redis_url=redis_server.url) as other:
         assert other.get(TURNED, headers={"If-None-Match": tag}).headers["x-cache"] == "miss"
-    for module in (render, renders):
+    for module in (render, renders, cave.compat):
         monkeypatch.setattr(module, "RENDERER_VERSION", 99)
     with serving(model := cave.load(TINY), redis_url=redis_server.url) as other:
         assert other.get(TURNED).headers["x-cache"] == "miss"

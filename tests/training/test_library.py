@@ -52,7 +52,8 @@ def test_the_calls_print_nothing_unless_asked(tiny_backbone, tmp_path, capfd):
 def test_an_explanation_and_an_atlas_show_themselves(tiny):
     answer = tiny.explain(blobs(0))
     assert np.array_equal(decode(answer._repr_png_()), answer.picture())
-    assert tiny.atlas(tiny.classes[1])._repr_png_() == tiny.bundle.read("atlas/001/all.png")
+    fresh = cave.load(tiny.bundle.folder)  # serving draws an old bundle's renders again
+    assert fresh.atlas(tiny.classes[1])._repr_png_() == tiny.bundle.read("atlas/001/all.png")
 
 
 def test_a_log_shows_a_stage_as_it_goes(capsys, monkeypatch):
@@ -111,8 +112,9 @@ def test_a_photos_options_are_type_checked(tiny):
     ("changes", "learner", "words"),
     [
         ([], "volumes", "dino is the default"),
-        (["poses=none", "framing.size=336", "epochs=1"], "appearance", "--poses none selects"),
-        (["poses=none", "views.flip=false"], "appearance", "--poses none selects"),
+        (["poses=none", "framing.size=336", "epochs=1"], "evidence", "--poses none selects"),
+        (["poses=none", "views.flip=false"], "evidence", "--poses none selects"),
+        (["poses=none", "colour_weight=1"], "appearance", "evidence has no colour_weight"),
         (["poses=none", "echoes=4"], "volumes", "has no echoes"),
         (["poses=none", "views.grey=0"], "volumes", "has no views.grey"),
         (["poses=none", "backbone=timm/resnet18.a1_in1k"], "volumes", "you set backbone"),
