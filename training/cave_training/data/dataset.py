@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from cave.geometry.camera import Camera, Pose
 from cave.photos.box import Box
+from cave_training.data.table import Polygons
 
 TRAIN, VAL, TEST = "train", "val", "test"
 HELD_OUT = "held-out"  # photos of `train` that calibrate the model, and so must not fit it
@@ -69,6 +70,7 @@ class Object:
     masks: tuple[tuple[str, Path], ...] = ()  # (column, file)
     parts: tuple[Part, ...] = ()
     keypoints: tuple[Keypoint, ...] = ()
+    polygons: Polygons = ()  # its outline
 
     @property
     def key(self) -> tuple[str, str, Box]:
@@ -78,7 +80,8 @@ class Object:
     @property
     def outlined(self) -> bool:
         """Whether a box or a mask tells the object from the rest of the photo."""
-        return self.box != self.scene.whole or bool({"mask", "parts"} & set(dict(self.masks)))
+        masked = self.polygons or {"mask", "parts"} & set(dict(self.masks))
+        return self.box != self.scene.whole or bool(masked)
 
 
 @dataclass(frozen=True)

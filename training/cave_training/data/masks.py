@@ -1,17 +1,18 @@
-"""An object's masks: from PNG files, from Pascal-Part's .mat files, or else its box."""
+"""An object's masks: from pictures or polygons, from Pascal-Part's .mat files, or else its box."""
 
 import re
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageDraw
 from scipy.io import loadmat
 
 from cave.arrays import Bools, Ints
 from cave.errors import quoted
 from cave.photos.box import Box
 from cave_training.data.dataset import Object, Part
+from cave_training.data.formats.mask_files import FORMATS
 from cave_training.data.formats.pascal import PART_CLASSES
 from cave_training.data.formats.records import as_list
 from cave_training.errors import DataError
@@ -51,8 +52,13 @@ def read_masks(item: Object) -> Masks:
     elif path:
         labels = _labels(path, item)
         whole, parts = labels > 0, [labels == value for value in np.unique(labels[labels > 0])]
-    if path := files.get("mask"):
-        whole = _mask(path, "mask", item)
+    if item.polygons:
+        drawn = Image.new("1", item.scene.size)
+        for polygon in item.polygons:
+            ImageDraw.Draw(drawn).polygon(polygon, 1)
+        whole = np.asarray(drawn)
+    if own := [_mask(path, column, item) for column, path in item.masks if column == "mask"]:
+        whole = np.logical_or.reduce(own)
     hidden = files.get("occluder_mask")
     occluder = _mask(hidden, "occluder_mask", item) if hidden else None
     if whole is None or not whole.any():
@@ -107,15 +113,17 @@ def _mask(path: Path, key: str, item: Object) -> Bools:
 def _labels(path: Path, item: Object) -> Ints:
     """One number for each colour or palette index; 0 for black and for transparent pixels."""
     try:
-        with Image.open(path, formats=["PNG"]) as image:
-            if len(image.getbands()) == 1:
+        with Image.open(path, formats=FORMATS) as image:
+            if image.format == "JPEG":  # its edges ring, so it can hold only on and off
+                labels = np.asarray(image.convert("L")).astype(np.int64) // 128
+            elif len(image.getbands()) == 1:
                 labels = np.asarray(image).astype(np.int64)
             else:
                 pixels = np.asarray(image.convert("RGBA")).astype(np.int64)
                 cut_out = pixels[..., 3].min() == 0  # then black is a colour like any other
                 labels = (pixels[..., :3] @ (65536, 256, 1) + cut_out) * (pixels[..., 3] > 127)
     except (OSError, ValueError, Image.DecompressionBombError) as error:
-        raise DataError(f"cannot read the mask {path} as a PNG: {quoted(error)}") from None
+        raise DataError(f"cannot read the mask {path}: {quoted(error)}") from None
     _check_size(path, labels, item)
     return labels
 

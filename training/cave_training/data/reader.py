@@ -122,7 +122,7 @@ def _described(item: Object) -> str:
 class _Reader:
     def __init__(self, listing: Listing, group: Callable[[Row], str] = lambda row: "") -> None:
         self.root, self.problems, self._note = listing.root, listing.problems, listing.note
-        self._group = group
+        self._group, self._masks = group, listing.masks
         self.paths: set[Path] = set()  # all that the rows name
         self._turned: set[Path] = set()
         self._scenes: dict[Path, Scene] = {}
@@ -208,7 +208,17 @@ class _Reader:
         masks = {column: self._path(row, column) for column in MASK_COLUMNS if row.text(column)}
         if (annotation := self.root / "pascal-part" / f"{scene.path.stem}.mat").exists():
             masks.setdefault("parts", annotation)
-        item = Object(scene, label, box, pose, camera, truncated, rough, tags, tuple(masks.items()))
+        found = [] if "mask" in masks else self._masks.get(scene.path, [])
+        self.paths.update(found)
+        files = *masks.items(), *(("mask", path) for path in found)
+        scale = scene.size if row.text("fractions") else (1, 1)
+        polygons = tuple(
+            tuple(float(value * scale[n % 2]) for n, value in enumerate(polygon))
+            for polygon in row.polygons
+            if len(polygon) >= 6 and len(polygon) % 2 == 0
+        )
+        facts = pose, camera, truncated, rough, tags, files
+        item = Object(scene, label, box, *facts, polygons=polygons)
         twin = self._seen.setdefault((scene.sha256, box), item)
         if twin.label != label and box == scene.whole and twin.scene.path != scene.path:
             raise row.error(f"this photo is also {_described(twin)}: keep one")

@@ -12,6 +12,8 @@ from cave.tables import inert
 from cave.text import decode
 from cave_training.errors import DataError
 
+Polygons = tuple[tuple[float, ...], ...]  # each is x, y, x, y…
+
 SHOWN = 3
 # What differs between two rows with the same fault: their names, values and numbers.
 _PARTICULARS = re.compile(r"""(?<!\w)('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")|-?\d[\d.e+]*""")
@@ -66,6 +68,7 @@ class Row:
     titles: dict[str, str] = field(default_factory=dict)  # the file's own names for the columns
     ordinal: int | None = None  # among a CSV's rows of data, from 0
     every: dict[str, str] = field(default_factory=dict)  # all of a CSV's cells, by `column_name`
+    polygons: Polygons = ()  # in the box's units
 
     def error(self, cause: str) -> DataError:
         return DataError(self.problem(cause))

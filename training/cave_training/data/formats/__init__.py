@@ -21,6 +21,7 @@ from cave_training.data.formats.locating import locate_photos
 from cave_training.data.formats.tree import Tree, inward
 from cave_training.data.formats.yolo_config import NAME_LISTS, YAML
 from cave_training.data.source import Source
+from cave_training.data.table import Problem
 from cave_training.errors import DataError
 
 # A reader returns None for what is not its layout.
@@ -62,7 +63,20 @@ def list_rows(source: Source) -> Listing:
         )
     for link in tree.walked[1]:
         listing.note("links that loop were left out", link.relative_to(tree.root))
+    _add_masks(listing, tree)
     return listing
+
+
+def _add_masks(listing: Listing, tree: Tree) -> None:
+    for photo, masks in tree.masks.by_photo.items():
+        listing.masks[real(photo)] = masks
+        listing.note("photos have a mask", masks[0].relative_to(tree.root))
+    for mask in tree.masks.stray:
+        listing.note("masks have no photo, and were left out", mask.relative_to(tree.root))
+    for mask, photos in tree.masks.unclear.items():
+        both = " or ".join(_names(tree, photos[:2]))
+        cause = f"it may be the mask of {both}: put it in a folder named after its class"
+        listing.problems.append(Problem.at(mask, "", cause))
 
 
 def _from_labels(tree: Tree, source: Source) -> Listing | None:

@@ -3,6 +3,7 @@
 import json
 import re
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ import numpy as np
 from cave.errors import quoted
 from cave_training.data.formats.listing import Listing, bounds, corners, row, split_of_file
 from cave_training.data.formats.tree import Tree, inward
-from cave_training.data.table import Problem, Row, read_text
+from cave_training.data.table import Polygons, Problem, Row, read_text
 from cave_training.errors import DataError
 
 _PATTERNS = (
@@ -69,6 +70,8 @@ def _read(listing: Listing, file: Path, split: str | None) -> None:
                 listing.note("annotations repeat another's id, and were read all the same", place)
             found = row(file, place, photos[photo] | {"class": names[category]["name"]})
             found = row(file, place, found.cells | _box(listing, found, entry))
+            if isinstance(shape := entry.get("segmentation"), list):
+                found = replace(found, polygons=_polygons(shape))
             if row(file, place, {"iscrowd": entry.get("iscrowd")}).flag("iscrowd"):
                 listing.note("crowds count as neither objects nor background")
                 listing.ignored.append(found)
@@ -93,6 +96,11 @@ def _by_id(file: Path, content: dict[str, Any], kind: str, name: str) -> dict[st
 def _id(value: object) -> str:
     """7, 7.0 and "7" are one id."""
     return str(value).strip().removesuffix(".0")
+
+
+def _polygons(shape: list[Any]) -> Polygons:
+    nested = any(isinstance(part, list) for part in shape)
+    return tuple(tuple(np.ravel(part).astype(float)) for part in (shape if nested else [shape]))
 
 
 def _box(listing: Listing, found: Row, entry: dict[str, Any]) -> dict[str, Any]:

@@ -19,9 +19,11 @@ Branch = tuple[str, ...]  # the folders above a photo, below its split's
 
 def read(tree: Tree, leaves: bool = False) -> Listing | None:
     """A class is a top folder, or with `leaves` the folder that a photo is in."""
+    masks = tree.masks.files
     inside = {
         path: path.relative_to(tree.root).parts[:-1]
         for path in tree.walked[0]
+        if path not in masks
         if path.suffix.lower() in PHOTO_SUFFIXES or not (path.suffix or path.parent == tree.root)
     }
     splits = _splits(set(inside.values()))
@@ -83,11 +85,12 @@ def _leaf_names(branches: set[Branch]) -> dict[Branch, str]:
 def _note_the_rest(
     listing: Listing, tree: Tree, photos: dict[Path, Branch], splits: dict[str, str]
 ) -> None:
+    masks = tree.masks.files
     for path in tree.walked[0]:
-        if path not in photos:
+        if path not in photos and path not in masks:
             kind = path.suffix.lower() or "other"
             listing.note(f"{kind} files were left out, since they are not photos", path.name)
-    used = {parent for photo in photos for parent in photo.parents}
+    used = {parent for photo in (*photos, *masks) for parent in photo.parents}
     for parent in tree.root, *(tree.root / name for name in sorted(splits)):
         for folder in visible(parent):
             if folder.is_dir() and folder not in used and folder not in tree.walked[1]:

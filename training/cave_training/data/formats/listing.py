@@ -24,6 +24,7 @@ class Listing:
     files: list[Path] = field(default_factory=list)  # those read, besides the rows' own
     remarks: list[str] = field(default_factory=list)
     events: dict[str, list[str]] = field(default_factory=dict)  # each with all that it befell
+    masks: dict[Path, list[Path]] = field(default_factory=dict)  # by photo
     unused: dict[Path, dict[str, str]] = field(default_factory=dict)  # columns: shown, and plain
 
     @property

@@ -10,6 +10,7 @@ from urllib.parse import unquote
 
 from cave.photos.decoding import PHOTO_SUFFIXES
 from cave.photos.walking import real, visible, walk
+from cave_training.data.formats.mask_files import Masks, find_masks
 
 _UPLOADED = re.compile(r"[0-9a-f]{8}-")  # Label Studio puts this before a file's name
 
@@ -26,7 +27,12 @@ class Tree:
 
     @cached_property
     def photos(self) -> list[Path]:
-        return self.with_suffix(*PHOTO_SUFFIXES)
+        masks = self.masks.files
+        return [path for path in self.with_suffix(*PHOTO_SUFFIXES) if path not in masks]
+
+    @cached_property
+    def masks(self) -> Masks:
+        return find_masks(self.with_suffix(*PHOTO_SUFFIXES), self.root)
 
     def with_suffix(self, *suffixes: str) -> list[Path]:
         return [path for path in self.walked[0] if path.suffix.lower() in suffixes]

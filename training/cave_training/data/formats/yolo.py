@@ -1,6 +1,7 @@
 """YOLO: a text file for each photo, whose lines give a class's number and fractions of it."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -144,7 +145,8 @@ def _read_labels(listing: Listing, config: Config, file: Path, shared: dict[str,
             if words:
                 cells = {f"value {n}": word for n, word in enumerate(words, 1)}
                 cells = shared | _object(listing, config, row(file, place, cells))
-                listing.objects.append(row(file, place, cells))
+                polygons = cells.pop("polygons", ())
+                listing.objects.append(replace(row(file, place, cells), polygons=polygons))
 
 
 def _object(listing: Listing, config: Config, line: Row) -> dict[str, Any]:
@@ -157,7 +159,7 @@ def _object(listing: Listing, config: Config, line: Row) -> dict[str, Any]:
         x, y, width, height = values = values[:4]
         box = corners(x - width / 2, y - height / 2, x + width / 2, y + height / 2)
     elif len(values) >= 6 and len(values) % 2 == 0:
-        box = bounds(values)
+        box = bounds(values) | {"polygons": (tuple(values),)}
     else:
         raise line.error(
             f"it has {len(values)} numbers after the class, and a box has 4, and a polygon an "
