@@ -1,7 +1,7 @@
 """What a model says about a photo. The JSON and its OpenAPI schema follow from these classes."""
 
 from dataclasses import dataclass, field
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import ConfigDict, Field, PlainSerializer
 
@@ -155,6 +155,20 @@ class Hidden(_Json):
     logits: dict[str, float]
 
 
+Outcome = Literal["accept", "pass", "reject", "review"]
+
+
+@dataclass(frozen=True)
+class Decision(_Json):
+    plausible: Annotated[
+        tuple[str, ...], about("The classes that cannot be ruled out, likeliest first.")
+    ]
+    outcome: Annotated[
+        Outcome, about("`accept` or `review`; with a normal class, `pass`, `reject` or `review`.")
+    ]
+    miss_rate: float
+
+
 @dataclass(frozen=True)
 class ExplainedConcept(Concept):
     relevance: Annotated[float, about("The sum of the heatmap.")]
@@ -206,6 +220,9 @@ class Classification(_Json):
         default=None, kw_only=True
     )
     hidden: Annotated[Hidden | None, about("With `hide`.")] = field(default=None, kw_only=True)
+    decision: Annotated[Decision | None, about("With `miss_rate`.")] = field(
+        default=None, kw_only=True
+    )
 
 
 def dump(answer: _Json, heatmap: HeatmapEncoding = "png") -> dict[str, Any]:

@@ -15,11 +15,12 @@ from cave.arrays import Floats
 from cave.extractor.network import network_input
 from cave.extractor.runtime import Extractor
 from cave.graph.threads import one_blas_thread
-from cave.head.matching import Head, Match
+from cave.head.matching import Head, Match, Nearest
 from cave.photos.box import Box
 from cave.photos.decoding import Photo
 from cave.photos.framing import Frame, Framing
 from cave.photos.grid import Grid
+from cave.photos.tiling import Tile, TiledFraming
 from cave.tracer.runtime import Tracer, Trail
 
 Recall = Callable[[Floats], Floats]  # as the extractor, from features that training has kept
@@ -31,7 +32,7 @@ class Reading:
     image: Floats  # what the network read
     view: Image.Image  # the frame's region; at its `view_size`, if the reading is traceable
     features: Floats  # C, h, w
-    trail: Trail | None  # if it is traceable
+    trail: Trail | None  # if it is traceable, and took one pass
     match: Match
     seconds: dict[str, float]  # by stage
 
@@ -62,12 +63,25 @@ class Engine:
         if traceable and view.size != frame.view_size:
             view = photo.crop(frame.region, frame.view_size)
         decoded = time.perf_counter()
-        trail = self.tracer.forward(image) if traceable else None
-        features = trail.features if trail else (recall or self.extractor)(image)
+        extract, trail = recall or self.extractor, None
+        if tiles := self._tiles(image):
+            assert isinstance(self.framing, TiledFraming)
+            parts = (extract(np.ascontiguousarray(image[:, *tile.pixels])) for tile in tiles)
+            features = self.framing.stitched(parts, image.shape[1:], self.extractor.stride)
+        else:
+            trail = self.tracer.forward(image) if traceable else None
+            features = trail.features if trail else extract(image)
         grid = Grid(frame, self.extractor.stride)
         match = self.head.match(features, grid.counted)
         seconds = {"decode": decoded - start, "forward": time.perf_counter() - decoded}
         return Reading(grid, image, view, features, trail, match, seconds)
+
+    def passes(self, size: tuple[int, int]) -> int:
+        """How many one reading of a whole photo of that size takes."""
+        if not isinstance(framing := self.framing, TiledFraming):
+            return 1
+        canvas = framing.frame(size, Box(0, 0, *size)).framing
+        return len(list(framing.tiles((canvas.height, canvas.width), self.extractor.stride)))
 
     def maps(
         self, reading: Reading, label: int, concepts: Sequence[int], exact: bool = False
@@ -94,11 +108,32 @@ class Engine:
 
     @one_blas_thread
     def _trace(self, reading: Reading, whole: Floats, parts: Floats) -> Floats:
-        assert reading.trail, "the reading must be traceable"
-        directions = self.head.directions(reading.match.nearest)
-        return self.tracer.trace(reading.trail, directions, whole, parts)
+        nearest = reading.match.nearest
+        if not (tiles := self._tiles(reading.image)):
+            assert reading.trail, "the reading must be traceable"
+            directions = self.head.directions(nearest, reading.features)
+            return self.tracer.trace(reading.trail, directions, whole, parts)
+        # A trail is large, so a tile that was paid is read again.
+        maps = np.zeros((len(parts), *reading.image.shape[1:]), np.float32)
+        for pixels, cells, own in tiles if len(parts) else ():
+            kept = np.zeros_like(whole[cells])
+            kept[own] = 1
+            if (parts[:, *cells] * kept).any():
+                trail = self.tracer.forward(np.ascontiguousarray(reading.image[:, *pixels]))
+                near = Nearest(*(values[cells] for values in nearest))
+                paid = whole[cells] * kept, parts[:, *cells] * kept
+                directions = self.head.directions(near, trail.features)
+                maps[:, *pixels] += self.tracer.trace(trail, directions, *paid)
+        return maps
+
+    def _tiles(self, image: Floats) -> list[Tile]:
+        """None, if the network can read the canvas whole."""
+        if isinstance(self.framing, TiledFraming) and image.shape[1:] != self.extractor.canvas:
+            return list(self.framing.tiles(image.shape[1:], self.extractor.stride))
+        return []
 
 
 def view_of(photo: Photo, frame: Frame) -> Image.Image:
     """The frame's region, from which its canvas is made."""
-    return photo.crop(frame.region, frame.draft_size if photo.drafts else frame.view_size)
+    size = frame.source_size or (frame.draft_size if photo.drafts else frame.view_size)
+    return photo.crop(frame.region, size)

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cave.answers import Concept, Part, Recognition
+from cave.answers import Concept, Decision, Outcome, Part, Recognition
+from cave.arrays import Floats
 from cave.bundle.atlas import ClassAtlas
 from cave.contrast import around_best
 from cave.engine import Reading
@@ -47,6 +48,17 @@ def judge(head: Head, reading: Reading) -> Verdict:
             for values in (logits, probabilities, similarities)
         ),
     )
+
+
+def decide(head: Head, probabilities: Floats, labelled: bool, rate: float) -> Decision:
+    assert head.conformal
+    kept = head.conformal.plausible(probabilities, rate, head.normal)
+    sure = kept.sum() == 1 and labelled
+    outcome: Outcome = "accept" if sure else "review"
+    if head.normal is not None:
+        outcome = "reject" if not kept[head.normal] else "pass" if sure else "review"
+    order = np.argsort(-probabilities, kind="stable")
+    return Decision(tuple(head.classes[n] for n in order[kept[order]]), outcome, rate)
 
 
 def concepts_of(

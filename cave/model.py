@@ -16,7 +16,7 @@ from cave.bundle.atlas import ClassAtlas
 from cave.bundle.reading import Bundle, locate
 from cave.contrast import Contest
 from cave.engine import Reading
-from cave.evidence import concepts_of, judge, parts_of
+from cave.evidence import concepts_of, decide, judge, parts_of
 from cave.explanation import Explanation
 from cave.extractor.network import Precision
 from cave.geometry.camera import Pose
@@ -37,7 +37,7 @@ from cave.photos.decoding import Limits, Photo, PhotoSource
 from cave.photos.framing import view_size
 from cave.photos.hiding import Greyed
 from cave.pictures.lettering import font
-from cave.summary import summarise
+from cave.summary import others_than, summarise
 from cave.version import __version__
 from cave.what_if import Verifier, boxes_of
 
@@ -80,7 +80,7 @@ class Model(Classifier):
         font(12)  # a wrong CAVE_FONT must show now, and not in the first picture
         self.bundle, self.limits = bundle, limits or Limits()
         self.name, self.version, self.classes = manifest.name, manifest.version, manifest.classes
-        self.concepts_per_class = bundle.head.most_concepts
+        self.concepts_per_class, self.payment = bundle.head.most_concepts, manifest.payment
         self.engine = bundle.start(device=device, threads=threads, batch=batch, precision=precision)
         self._large = threading.Lock()
         self.at_once = 2 * self.engine.extractor.batch  # one batch is decoded while another runs
@@ -91,7 +91,7 @@ class Model(Classifier):
 
         `objects` also looks for separate objects in it, and classifies each in its own box.
         `versus` contrasts the target with another class, `hide` answers with some pixels greyed,
-        and `verify` measures what hiding each listed concept does.
+        and `verify` measures what hiding each listed concept does. `miss_rate` adds a decision.
         """
         return self._classify(photo, options, traceable=False)[0]
 
@@ -155,7 +155,7 @@ class Model(Classifier):
 
     def check(self, options: ClassifyOptions) -> Request:
         """All that can be wrong with the options, whatever the photo."""
-        return resolve(options, self, self.bundle.atlas)
+        return resolve(options, self, self.bundle.atlas, self.engine.head)
 
     @contextmanager
     def _opened(self, source: PhotoSource) -> Iterator[Photo]:
@@ -203,10 +203,13 @@ class Model(Classifier):
                 found = tuple(self._object(each, count, options.pose) for each in readings)
             del photo  # its pixels go before the next large one's come
 
-        contrast = None
+        contrast = decision = None
+        if rate := request.miss_rate:
+            chances = np.array(list(verdict.probabilities.values()))
+            decision = decide(engine.head, chances, verdict.label is not None, rate)
         if options.versus is not None:
-            others = [n for n in np.argsort(list(verdict.similarities.values())) if n != label]
-            rival = int(others[-1]) if request.rival in (None, label) else request.rival
+            nearest = self.classes.index(others_than(page.name, verdict)[0])
+            rival = nearest if request.rival in (None, label) else request.rival
             assert rival is not None
             contrast = Contest(engine, reading, label, rival).contrast(
                 page, self.bundle.atlas[rival]
@@ -228,6 +231,7 @@ class Model(Classifier):
             parts=parts,
             contrast=contrast,
             hidden=hidden,
+            decision=decision,
             pose=self._pose(reading, label, options.box is not None) if options.pose else None,
             seconds=reading.seconds | {"decode": opening + reading.seconds["decode"]},
             objects=found,

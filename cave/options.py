@@ -17,13 +17,14 @@ from pydantic import BeforeValidator, Field, PlainValidator, WithJsonSchema
 from cave.answers import Classification
 from cave.bundle.atlas import ClassAtlas
 from cave.errors import CaveError, NotFoundError, OptionError, PhotoError, quoted
+from cave.head.matching import Head
 from cave.photos.box import Box, BoxLike, parse_box
 from cave.photos.decoding import PhotoSource
 from cave.schema import about, with_fields
 from cave.what_if import known_names
 
 DEFAULT_CONCEPTS = 5
-USUAL_CONCEPTS = 20  # a client may ask any model for so many, though its classes have fewer
+USUAL_CONCEPTS = 20  # a gated model finds its own number of parts, and may be asked for so many
 MOST_HIDDEN, LONGEST_HIDE = 500, 20_000  # items, and letters
 
 HideLike = str | Sequence[float] | Sequence[str | Sequence[float]]
@@ -67,12 +68,22 @@ def parse_hide(value: HideLike) -> tuple[str | Box, ...]:
 
 
 def parse_threshold(value: Any) -> float:
-    try:
-        if not isinstance(value, bool) and 0 <= (number := float(value)) < math.inf:
-            return number
-    except (TypeError, ValueError, OverflowError):
-        pass
+    if 0 <= (number := _number(value)) < math.inf:
+        return number
     raise OptionError(f"threshold must be a number of 0 or more, not {quoted(value)}")
+
+
+def parse_rate(value: Any) -> float:
+    if 0 < (number := _number(value)) < 1:
+        return number
+    raise OptionError(f"miss_rate must lie between 0 and 1, such as 0.05, not {quoted(value)}")
+
+
+def _number(value: Any) -> float:
+    try:
+        return math.nan if isinstance(value, bool) else float(value)
+    except (TypeError, ValueError, OverflowError):
+        return math.nan
 
 
 _OF_A_BOX = "0123456789.,-[]() "
@@ -80,6 +91,7 @@ _Hide = Annotated[HideLike, PlainValidator(parse_hide), WithJsonSchema({"type": 
 _Threshold = Annotated[
     float, PlainValidator(parse_threshold), WithJsonSchema({"type": "number", "minimum": 0})
 ]
+_Rate = Annotated[float, PlainValidator(parse_rate), WithJsonSchema({"type": "number"})]
 _Box = Annotated[BoxLike, PlainValidator(parse_box), WithJsonSchema({"type": "string"})]
 _Count = Annotated[int, Field(ge=0), BeforeValidator(_not_a_flag)]
 
@@ -110,6 +122,10 @@ class ClassifyOptions:
     threshold: Annotated[
         _Threshold | None,
         about("The least recognition score that earns a label; the model's own by default."),
+    ] = None
+    miss_rate: Annotated[
+        _Rate | None,
+        about("Add a `decision`, which may wrongly rule a class out for this share of its photos."),
     ] = None
 
     def __post_init__(self) -> None:
@@ -152,9 +168,12 @@ class Request(NamedTuple):
     rival: int | None  # None for `auto` too
     hide: list[str | Box]
     threshold: float | None
+    miss_rate: float | None
 
 
-def resolve(options: ClassifyOptions, model: "Classifier", atlas: Sequence[ClassAtlas]) -> Request:
+def resolve(
+    options: ClassifyOptions, model: "Classifier", atlas: Sequence[ClassAtlas], head: Head
+) -> Request:
     """The options, checked against one model and put in its terms."""
     listed, target = model.check_options(options.concepts, options.target)
     rival, versus = None, options.versus
@@ -169,7 +188,14 @@ def resolve(options: ClassifyOptions, model: "Classifier", atlas: Sequence[Class
         raise OptionError("versus and target are the same class: give another, or auto")
     hide = [] if options.hide is None else known_names(parse_hide(options.hide), atlas)
     threshold = None if options.threshold is None else parse_threshold(options.threshold)
-    return Request(listed, target, rival, hide, threshold)
+    if rate := None if options.miss_rate is None else parse_rate(options.miss_rate):
+        if not head.conformal:
+            raise OptionError(
+                "miss_rate needs the scores of the photos that calibrated the model, and this one "
+                "has none: train it again, or run cave-train edit with --data"
+            )
+        head.conformal.check(rate, head.classes, head.normal)
+    return Request(listed, target, rival, hide, threshold, rate)
 
 
 class Classifier:
@@ -179,6 +205,7 @@ class Classifier:
     version: str
     classes: list[str]
     concepts_per_class: int
+    payment: str
     at_once: int  # photos that it takes to keep the device busy
     classify: Callable[..., Classification]
 
@@ -194,7 +221,7 @@ class Classifier:
     def check_options(self, concepts: int | None, target: str | None) -> tuple[int, int | None]:
         """How many concepts to list, and the index of `target`."""
         count = min(DEFAULT_CONCEPTS, self.concepts_per_class) if concepts is None else concepts
-        most = max(self.concepts_per_class, USUAL_CONCEPTS)
+        most = max(self.concepts_per_class, USUAL_CONCEPTS * (self.payment == "gate"))
         if isinstance(count, bool) or not (isinstance(count, Integral) and 0 <= count <= most):
             raise OptionError(
                 f"concepts must be a whole number from 0 to {most}, not {quoted(count)}"

@@ -21,6 +21,7 @@ from cave.options import (
     ClassifyOptions,
     ExplainOptions,
     parse_hide,
+    parse_rate,
     parse_threshold,
     taking,
 )
@@ -86,7 +87,7 @@ class RemoteModel(Classifier):
             self.name, self.version, self.classes = (
                 facts[k] for k in ("name", "version", "classes")
             )
-            self.concepts_per_class = facts["concepts"]
+            self.concepts_per_class, self.payment = facts["concepts"], facts.get("payment", "")
             self.limits = Limits(*(facts["limits"][name] for name in vars(Limits())))
         except (ValueError, KeyError, TypeError):
             raise ServiceError(f"{self._place} is not a CAVE service: check the URL") from None
@@ -181,6 +182,7 @@ def _as_text(options: ClassifyOptions) -> dict[str, str]:
         box=None if options.box is None else parse_box(options.box),
         hide=None if options.hide is None else ";".join(map(text, parse_hide(options.hide))),
         threshold=None if options.threshold is None else parse_threshold(options.threshold),
+        miss_rate=None if options.miss_rate is None else parse_rate(options.miss_rate),
     )
     # Left out, an option that is off cannot trouble a service that is older than it.
     return {k: text(v) for k, v in vars(given).items() if v is not None and v is not False}

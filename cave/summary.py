@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from cave.answers import NOTHING_KNOWN, Classification, Contrast
+from cave.answers import NOTHING_KNOWN, Classification, Contrast, Decision
+from cave.evidence import Verdict
 from cave.photos.box import Box
 
 MOST_NAMED = 3
@@ -20,14 +21,15 @@ def summarise(
         sentences = _no_label(answer)
     elif target == label:
         sentences = [f"A{_one(label)[1:]}, mostly for its {shares}."]
-        others = sorted(answer.similarities.keys() - {label}, key=lambda n: -answer.similarities[n])
-        if others and not answer.contrast:
+        if (others := others_than(label, answer)) and not answer.contrast:
             sentences.append(f"The nearest other class is {others[0]}.")
     else:
         found = f"What matched {target} was its {shares}" if shares else f"Nothing matched {target}"
         sentences = [f"A{_one(label)[1:]}.", f"{found}."]
     if answer.contrast:
         sentences.append(_why_not(answer.contrast, target, plurals))
+    if decision := answer.decision:
+        sentences.append(_decided(decision))
     if hidden := answer.hidden:
         before = f"was {hidden.label}" if hidden.label else "had no label"
         scores = f"{hidden.logits[target]:.3f} where it now scores {answer.logits[target]:.3f}"
@@ -36,6 +38,23 @@ def summarise(
         sentences.append(f"This is with {what or 'some pixels'} hidden.")
         sentences.append(f"With nothing hidden it {before}, and {target} scored {scores}.")
     return " ".join(sentences)
+
+
+def others_than(name: str, answer: Classification | Verdict) -> list[str]:
+    """The likeliest first. Those that scored nothing go by their similarity."""
+    ranks = {
+        n: (-logit, -answer.similarities[n]) for n, logit in answer.logits.items() if n != name
+    }
+    return sorted(ranks, key=ranks.__getitem__)
+
+
+def _decided(decision: Decision) -> str:
+    names, more = decision.plausible, len(decision.plausible) - MOST_NAMED
+    listed = f"{', '.join(names[:MOST_NAMED])} or {more} more" if more > 0 else _listed(names, "or")
+    return (
+        f"At a miss rate of {100 * decision.miss_rate:g}%, it can be only {listed}, "
+        f"so the decision is to {decision.outcome}."
+    )
 
 
 def _no_label(answer: Classification) -> list[str]:

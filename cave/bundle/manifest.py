@@ -13,6 +13,7 @@ from cave.extractor.convolutional import GRAPH
 from cave.head.calibration import Calibration
 from cave.head.matching import Rule
 from cave.photos.framing import Framing
+from cave.photos.tiling import TiledFraming
 
 FORMAT = 3
 
@@ -23,6 +24,7 @@ VOLUMES = "volumes.safetensors"  # only if a class has one
 CONCEPTS = "concepts.safetensors"
 BASELINE = "baseline.safetensors"  # only with a frozen backbone
 PHOTOS = "photos.safetensors"  # the hashes of the photos that it was made from
+SCORES = "scores.safetensors"  # of the photos that calibrated it, for decisions
 KNOWN = "known.safetensors"  # an input and its right answer, by which a device is checked
 CARD = "MODEL_CARD.md"
 
@@ -46,11 +48,12 @@ class Manifest(BaseModel):
     classes: list[str] = Field(min_length=1)
     architecture: dict[str, Any]
     backbone: HubWeights | None
-    framing: Framing
+    framing: TiledFraming | Framing
     calibration: Calibration
     threshold_basis: str = "It was set on held-out photos, so that 95% of new ones keep a label."
     usual: Usual | None = None
     payment: Rule = "match"
+    normal: str | None = None  # the class that is the absence of the others
     poses: Poses = "labelled"  # with none, any volumes are flat
     recipe: dict[str, Any]
     data: dict[str, Any]
@@ -73,6 +76,8 @@ class Manifest(BaseModel):
         ]
         if self.format > 1:
             deciding += [self.architecture, self.payment]
+        if SCORES in self.files:
+            deciding.append(self.files[SCORES])
         return _digest(deciding)
 
     @property

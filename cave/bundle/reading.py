@@ -22,6 +22,7 @@ from cave.engine import Engine
 from cave.geometry.volume import NeuralVolume, Volume
 from cave.head import gated
 from cave.head.boxes import PREFIX, Boxes
+from cave.head.conformal import Conformal
 from cave.head.matching import Head
 from cave.pictures.render import MeshView
 
@@ -62,6 +63,8 @@ class Bundle(Files):
         head = kind(manifest.classes, stored["vectors"], stored["owners"], boxes=boxes)
         if (count := head.owners.max() + 1) != len(manifest.classes):
             raise damaged(self.folder / names.MANIFEST, f"the concepts are of {count} classes")
+        if names.SCORES in manifest.files:
+            head = replace(head, conformal=Conformal(**load(self.read(names.SCORES))))
         return replace(head, calibration=manifest.calibration, payment=manifest.payment)
 
     def _read_volumes(self) -> dict[str, NeuralVolume]:

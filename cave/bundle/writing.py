@@ -42,6 +42,8 @@ def head_files(head: Head, volumes: Mapping[str, NeuralVolume]) -> dict[str, byt
     if isinstance(head, gated.GatedHead):
         concepts |= {gated.PREFIX + k: v.astype(np.float32) for k, v in head.weights.items()}
     files = {names.CONCEPTS: tensor_file(concepts)}
+    if head.conformal:
+        files[names.SCORES] = tensor_file(vars(head.conformal))
     if own := volumes.values():
         dense: Weights = {
             "owners": np.array(list(map(head.classes.index, volumes)), np.int32),

@@ -104,7 +104,7 @@ class GatedHead(Head):
         mean = match.gate.ravel() @ unit(features.reshape(len(features), -1).T)
         return unit(self.weights["means"][: len(self.classes)]) @ unit(mean)
 
-    def directions(self, nearest: Nearest) -> Floats:
+    def directions(self, nearest: Nearest, features: Floats | None = None) -> Floats:
         readout = self.weights["readout"]
         rival = readout[self.owners[nearest.rival]] * (nearest.rival_cosines > -1)[..., None]
         return readout[self.owners[nearest.best]] - rival

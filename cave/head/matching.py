@@ -11,6 +11,7 @@ from cave.arrays import Bools, Floats, Ints, unit
 from cave.graph.threads import one_blas_thread
 from cave.head.boxes import Boxes
 from cave.head.calibration import UNCALIBRATED, Calibration
+from cave.head.conformal import Conformal
 
 BACKGROUND = -1  # the owner of a concept that wins cells and pays nobody
 CLEAREST = 0.06  # the share of the counted cells that decides whether anything is recognised
@@ -100,6 +101,8 @@ class Head:
     names: Sequence[Sequence[str]] = ()  # for each class, if its concepts have any
     payment: Rule = "match"
     boxes: Boxes | None = None
+    conformal: Conformal | None = None  # for decisions at a miss rate
+    normal: int | None = None  # the class that is the absence of the others
 
     @classmethod
     def of(cls, classes: list[str], concepts: Sequence[Floats], background: Floats) -> "Head":
@@ -192,8 +195,11 @@ class Head:
         """What a cell pays, from 0 to 1."""
         return (cosines - rival_cosines if self.payment == "lead" else cosines + 1) / 2
 
-    def directions(self, nearest: Nearest) -> Floats:
-        """(h, w, C): the direction in which each cell's unit feature would pay more."""
+    def directions(self, nearest: Nearest, features: Floats | None = None) -> Floats:
+        """(h, w, C): the direction in which each cell's unit feature would pay more.
+
+        Only a head that is not linear needs the `features`.
+        """
         best = self.vectors[nearest.best]
         if self.payment == "lead":
             return best - self.vectors[nearest.rival] * (nearest.rival_cosines > -1)[..., None]

@@ -99,6 +99,11 @@ class Frame:
         return width, height
 
     @property
+    def source_size(self) -> tuple[int, int] | None:
+        """The size to draw the canvas from, if a view's is not enough."""
+        return None
+
+    @property
     def scale(self) -> Floats:
         return np.divide(self.placed.size, self.region.size)
 

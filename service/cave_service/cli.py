@@ -70,7 +70,9 @@ def _taking(kind: type) -> Callable[[Callable[..., int]], Callable[..., int]]:
             schema.get("anyOf", [schema])[0]["type"], str | None
         )
         value = list[str] | None if field.name == "hide" else value  # it may be given again
-        return Annotated[value, Option(f"--{field.name}", help=schema["description"])]
+        return Annotated[
+            value, Option(f"--{field.name.replace('_', '-')}", help=schema["description"])
+        ]
 
     return lambda command: with_fields(command, kind, flag)
 

@@ -37,6 +37,7 @@ class Metrics:
         )
         model = ["model", "version"]
         self.answers = Counter("answers", "Photos answered", [*model, "label"], **ours)
+        self.decisions = Counter("decisions", "With miss_rate", [*model, "outcome"], **ours)
         self.confidence = Histogram(
             "confidence", "The highest probability", model, buckets=_CONFIDENCES, **ours
         )

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from cave import CaveError, Classification, DeviceError, Explanation, Model
+from cave.answers import Decision
 from cave.options import in_order
 from cave.outputs.guard import write_file
 from cave.pictures.encoding import picture_file
@@ -56,6 +57,7 @@ def _row(answer: Classification) -> dict[str, Any]:
     return {
         "label": answer.label,
         "confidence": round(answer.confidence, 6),
+        **_decision(answer.decision),
         "recognition": round(answer.recognition.score, 6),
         "nearest": answer.recognition.nearest,
         "summary": answer.summary,
@@ -67,10 +69,16 @@ def _row(answer: Classification) -> dict[str, Any]:
     }
 
 
+def _decision(decision: Decision | None) -> dict[str, str]:
+    if not decision:
+        return {}
+    return {"decision": decision.outcome, "plausible": "; ".join(decision.plausible)}
+
+
 def _lines(job: Job, answer: Classification) -> str:
     place = f"{job.photo} at {job.box}" if job.box else job.photo
     lines = [f"{place}: {_summary(answer)}" + (f" -> {job.picture}" if job.picture else "")]
-    if answer.contrast or answer.hidden:
+    if answer.contrast or answer.hidden or answer.decision:
         lines.append(f"  {answer.summary}")
     for found in answer.objects or ():
         lines.append(f"  {found.label} ({found.confidence:.1%}) at {','.join(map(str, found.box))}")

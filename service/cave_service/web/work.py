@@ -115,6 +115,9 @@ class Work:
             metrics.stage_seconds.labels(call, stage).observe(seconds)
         if not options.hide and options.threshold is None:  # a what-if is no sign of drift
             metrics.answered(answer)
+        if answer.decision and not options.hide:
+            model = self.model.name, self.model.version
+            metrics.decisions.labels(*model, answer.decision.outcome).inc()
         self.request.scope["cave.answer"]["label"] = answer.label
         return answer
 

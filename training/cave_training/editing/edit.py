@@ -62,6 +62,8 @@ def edit(
     edited = replace(edited, seen=TrainingPhotos.by(bundle, dataset))
     for photos in new_classes:
         edited = with_class(edited, photos, learner)
+    if off or add or drop:  # the scores were another model's
+        edited = replace(edited, head=replace(edited.head, conformal=None))
 
     facts = old.data | {"objects": {e.page.name: e.counts for e in edited.entries}}
     changes: dict[str, Any] = {"figures": {}, "warnings": [], "usual": None, "data": facts}
@@ -109,10 +111,9 @@ def _measured(
             "give more, or leave out --data"
         )
     engine = edited.network.start(old.framing, edited.head)
-    calibration, basis = edited.head.calibration, dict[str, Any]()
+    head, basis = edited.head, dict[str, Any]()
     if known.objects_in(HELD_OUT):
-        calibration, basis = calibrate(engine, known, old.recipe.get("doubt", DOUBT))
-    head = replace(edited.head, calibration=calibration)
+        head, basis = calibrate(engine, known, old.recipe.get("doubt", DOUBT))
     cave = Cave(replace(engine, head=head), edited.baseline)
     figures = card_figures(cave, dataset, PaintedAtlas([], [], []))
     for name, counts in facts["objects"].items():

@@ -47,15 +47,14 @@ def assemble(
     head, atlas, examples = _atlas(engine, data, learner, recall=fitted.recall)
     folds: dict[str, Any] = {}
     if found := fitted.validation:
-        calibration, basis = calibrate_on_folds(head, found, recipe.doubt)
+        head, basis = calibrate_on_folds(head, found, recipe.doubt)
         folds["figures"] = {name: f.model_dump() for name, f in fold_figures(found).items()}
         folds["facts"] = {FOLDS: found.settings | {"weaknesses": weaknesses(found, head.classes)}}
     elif earlier and learner.validates:  # its concepts only divide the logits
-        calibration, folds = earlier.calibration, _folds_of(earlier)
+        head, folds = replace(head, calibration=earlier.calibration), _folds_of(earlier)
         basis = {"threshold_basis": earlier.threshold_basis, "usual": earlier.usual}
     else:
-        calibration, basis = calibrate(replace(engine, head=head), dataset, recipe.doubt)
-    head = replace(head, calibration=calibration)
+        head, basis = calibrate(replace(engine, head=head), dataset, recipe.doubt)
 
     files = {name: content for name, content in network.files.items() if name != BACKBONE}
     files |= head_files(head, fitted.volumes) | (TrainingPhotos.of(dataset) | seen).files()
@@ -68,7 +67,7 @@ def assemble(
         architecture=network.architecture,
         backbone=network.hub,
         framing=recipe.framing,
-        calibration=calibration,
+        calibration=head.calibration,
         payment=head.payment,
         **basis,
         **described,

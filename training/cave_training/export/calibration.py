@@ -1,5 +1,6 @@
 """Fit the probabilities and the recognition threshold, on photos held out of fitting."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from cave.arrays import Floats, Ints
 from cave.bundle.manifest import Usual
 from cave.engine import Engine
 from cave.head.calibration import Calibration
+from cave.head.conformal import Conformal
 from cave.head.matching import Head
 from cave.photos.decoding import Photo
 from cave.progress import track
@@ -23,8 +25,8 @@ MIN_PHOTOS = 20
 ELSEWHERE, ELSEWHERE_IF_GATED = 0.72, 0.66
 
 
-def calibrate(engine: Engine, dataset: Dataset, doubt: float) -> tuple[Calibration, dict[str, Any]]:
-    """With the manifest's fields that describe it."""
+def calibrate(engine: Engine, dataset: Dataset, doubt: float) -> tuple[Head, dict[str, Any]]:
+    """The calibrated head, and the manifest's fields that describe it."""
     split = HELD_OUT if dataset.objects_in(HELD_OUT) else TRAIN  # too few photos to spare any
     boxed, whole = dataset.objects_in(split), dataset.dominant_in(split)
     cases = [(o.scene, o.box) for o in boxed] + [(o.scene, o.scene.whole) for o in whole]
@@ -39,15 +41,24 @@ def calibrate(engine: Engine, dataset: Dataset, doubt: float) -> tuple[Calibrati
     scores = np.array([match.recognition for match in matches])
     own = slice(len(boxed) if len(whole) >= MIN_PHOTOS else 0, len(truth))
     answers = logits[own], scores[own], scores[len(truth) :]
-    return _fitted(engine.head, fit_probabilities(logits, truth), *answers, split, doubt)
+    head, basis = _fitted(engine.head, fit_probabilities(logits, truth), *answers, split, doubt)
+    if split == HELD_OUT:
+        groups = np.unique([item.scene.thing for item in boxed + whole], return_inverse=True)[1]
+        head = _with_scores(head, logits, truth, groups)
+    return head, basis
 
 
-def calibrate_on_folds(
-    head: Head, found: Validation, doubt: float
-) -> tuple[Calibration, dict[str, Any]]:
+def calibrate_on_folds(head: Head, found: Validation, doubt: float) -> tuple[Head, dict[str, Any]]:
     answers = found.logits, found.recognition, found.strangers
     curve = fit_probabilities(found.logits, found.truth)
-    return _fitted(head, curve, *answers, "cross-validated", doubt)
+    head, basis = _fitted(head, curve, *answers, "cross-validated", doubt)
+    groups = np.arange(len(found.truth)) if found.groups is None else found.groups
+    return _with_scores(head, found.logits, found.truth, groups), basis
+
+
+def _with_scores(head: Head, logits: Floats, truth: Ints, groups: Ints) -> Head:
+    probabilities = head.calibration.probabilities(logits)
+    return replace(head, conformal=Conformal.of(probabilities, truth, groups, head.normal))
 
 
 def _fitted(
@@ -58,7 +69,7 @@ def _fitted(
     strangers: Floats,
     source: str,
     doubt: float,
-) -> tuple[Calibration, dict[str, Any]]:
+) -> tuple[Head, dict[str, Any]]:
     # A gated head scores 0 where it takes a photo for a stranger, which no threshold can mend.
     known = scores[scores > 0] if head.payment == "gate" and scores.any() else scores
     threshold = fit_threshold(known, strangers, doubt)
@@ -79,7 +90,7 @@ def _fitted(
     confidence = calibration.probabilities(logits).max(axis=1)
     means = confidence.mean(), scores.mean(), 1 - calibration.recognises(scores).mean()
     usual = Usual(**dict(zip(Usual.model_fields, np.round(means, 4), strict=True)))
-    return calibration, {"threshold_basis": basis, "usual": usual}
+    return replace(head, calibration=calibration), {"threshold_basis": basis, "usual": usual}
 
 
 def fit_probabilities(logits: Floats, truth: Ints) -> tuple[float, float]:

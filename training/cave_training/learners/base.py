@@ -35,6 +35,7 @@ class Validation:
     border: float  # the mean share of an answer that comes from the photo's border
     things: list[int]  # each class's number of groups
     settings: dict[str, Any]  # that the run chose
+    groups: Ints | None = None  # of the objects, if some show one thing
 
 
 @dataclass(frozen=True)

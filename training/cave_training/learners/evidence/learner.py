@@ -130,8 +130,9 @@ class Evidence(Learner[EvidenceRecipe]):
             [self._drawn(engine, item, every) for item in track(items, "Reading the photos")]
             for items, every in ((some, False), (labelled, True))
         ]
-        return self._head(
-            head.classes, head.weights, find_parts(seen, labels, self.recipe.seed), seen
+        parts = find_parts(seen, labels, self.recipe.seed)
+        return replace(
+            self._head(head.classes, head.weights, parts, seen), conformal=head.conformal
         )
 
     def describe(self) -> str:

@@ -50,6 +50,7 @@ def validate(
         float(np.mean(border or 0)),
         [len(np.unique(groups[labels == label])) for label in range(count)],
         {"folds": len(weights)},
+        groups[tested[own]],
     )
 
 

@@ -1,0 +1,68 @@
+"""Which classes can be ruled out at a stated miss rate: conformal prediction for each class.
+
+Photos of one thing share one vote, so the rate holds for new things, and not only new photos.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from cave.arrays import Bools, Floats, Ints
+from cave.errors import OptionError
+
+
+@dataclass(frozen=True)
+class Conformal:
+    """Each array has an entry for each photo that calibrated the model, and did not fit it."""
+
+    labels: Ints
+    groups: Ints
+    own: Floats  # the probability of its own class
+    unusual: Floats  # that of all but the normal class, if there is one
+
+    @classmethod
+    def of(
+        cls, probabilities: Floats, labels: Ints, groups: Ints, normal: int | None
+    ) -> "Conformal":
+        own = probabilities[np.arange(len(labels)), labels]
+        return cls(labels, groups, own, 0 * own if normal is None else 1 - probabilities[:, normal])
+
+    def check(self, rate: float, classes: list[str], normal: int | None) -> None:
+        """Raise an OptionError if the photos are too few for that rate."""
+        sides = {name: self.labels == label for label, name in enumerate(classes)}
+        if normal is not None:
+            name = classes[normal]
+            sides = {name: sides[name], f"classes other than {name}": ~sides[name]}
+        counts = {name: len(np.unique(self.groups[rows])) for name, rows in sides.items()}
+        name = min(counts, key=counts.__getitem__)
+        if not counts[name]:
+            raise OptionError(f"miss_rate needs photos of {name}, and none calibrated this model")
+        if rate < (least := 1 / (counts[name] + 1)):
+            raise OptionError(
+                f"miss_rate must be at least {math.ceil(least * 1e4) / 1e4:g} for this model, "
+                f"since photos of only {counts[name]} different things of {name} calibrated it: "
+                "train it on more"
+            )
+
+    def plausible(self, probabilities: Floats, rate: float, normal: int | None) -> Bools:
+        """The likeliest class is never ruled out, which can only lower the rate."""
+        kept = np.array(
+            [
+                self._as_low(self.own, self.labels == label, chance) > rate
+                for label, chance in enumerate(probabilities)
+            ]
+        )
+        if normal is not None:  # the others are ruled out together, or not at all
+            others = np.arange(len(kept)) != normal
+            if self._as_low(self.unusual, self.labels != normal, 1 - probabilities[normal]) > rate:
+                kept[(probabilities * others).argmax()] = True
+            else:
+                kept &= ~others
+        kept[probabilities.argmax()] = True
+        return kept
+
+    def _as_low(self, scores: Floats, rows: Bools, score: float) -> float:
+        """The p-value: the share of those things, and this one, that scored no higher."""
+        _, groups, sizes = np.unique(self.groups[rows], return_inverse=True, return_counts=True)
+        return round((1 + (scores[rows] <= score) @ (1 / sizes[groups])) / (len(sizes) + 1), 9)
