@@ -155,6 +155,15 @@ class Hidden(_Json):
     logits: dict[str, float]
 
 
+@dataclass(frozen=True)
+class Finding(_Json):
+    label: Annotated[str, about("The class that it is most like.")]
+    box: Box
+    area: Annotated[int, about("Of its cells, in the photo's pixels.")]
+    probability: Annotated[float, about("That this place is not normal.")]
+    novel: Annotated[bool, about("It is like no defect that training saw, and only unusual.")]
+
+
 Outcome = Literal["accept", "pass", "reject", "review"]
 
 
@@ -220,6 +229,11 @@ class Classification(_Json):
         default=None, kw_only=True
     )
     hidden: Annotated[Hidden | None, about("With `hide`.")] = field(default=None, kw_only=True)
+    findings: Annotated[
+        tuple[Finding, ...] | None,
+        _IF_ASKED,
+        about("Only from a model with a normal class: the places that are not, the worst first."),
+    ] = field(default=None, kw_only=True)
     decision: Annotated[Decision | None, about("With `miss_rate`.")] = field(
         default=None, kw_only=True
     )

@@ -120,7 +120,7 @@ class Engine:
             kept[own] = 1
             if (parts[:, *cells] * kept).any():
                 trail = self.tracer.forward(np.ascontiguousarray(reading.image[:, *pixels]))
-                near = Nearest(*(values[cells] for values in nearest))
+                near = Nearest._make(values[cells] for values in nearest)
                 paid = whole[cells] * kept, parts[:, *cells] * kept
                 directions = self.head.directions(near, trail.features)
                 maps[:, *pixels] += self.tracer.trace(trail, directions, *paid)

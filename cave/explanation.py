@@ -22,7 +22,7 @@ from cave.outputs.seal import sealed
 from cave.outputs.staging import put_files
 from cave.photos.box import Box
 from cave.pictures.encoding import HeatmapEncoding, data_uri, picture_file
-from cave.pictures.overlay import draw_overlay
+from cave.pictures.overlay import draw_findings, draw_overlay
 from cave.pictures.sheet import Photographed, draw_sheet
 from cave.schema import about
 
@@ -39,7 +39,11 @@ class Explanation(Classification):
     def overlay(self) -> Image.Image:
         """The heatmaps on the photo. It covers exactly `region`."""
         note = "" if self.label or self.objects else NOTHING_KNOWN
-        return draw_overlay(self.view, self._maps, note)
+        if self.findings is None:
+            return draw_overlay(self.view, self._maps, note)
+        picture = draw_overlay(self.view, self._maps, note, dict.fromkeys(self._maps, ""), True)
+        draw_findings(picture, self.findings, self.region)
+        return picture
 
     def picture(self, name: str = "") -> Image.Image:
         """The overlay with its legend, in which the photo is called `name`."""

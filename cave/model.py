@@ -19,6 +19,7 @@ from cave.engine import Reading
 from cave.evidence import concepts_of, decide, judge, parts_of
 from cave.explanation import Explanation
 from cave.extractor.network import Precision
+from cave.findings import findings_of
 from cave.geometry.camera import Pose
 from cave.geometry.pose import estimate_pose
 from cave.graph.sessions import Device
@@ -198,8 +199,9 @@ class Model(Classifier):
                 )
                 del verifier
             image, found = answers.ImageInfo(*photo.size, photo.sha256), None
-            if options.objects:
-                readings = find_objects(engine, photo, reading)
+            if options.objects:  # with a normal class there are findings, and no objects
+                has_objects = engine.head.normal is None
+                readings = find_objects(engine, photo, reading) if has_objects else []
                 found = tuple(self._object(each, count, options.pose) for each in readings)
             del photo  # its pixels go before the next large one's come
 
@@ -231,6 +233,7 @@ class Model(Classifier):
             parts=parts,
             contrast=contrast,
             hidden=hidden,
+            findings=findings_of(engine.head, reading),
             decision=decision,
             pose=self._pose(reading, label, options.box is not None) if options.pose else None,
             seconds=reading.seconds | {"decode": opening + reading.seconds["decode"]},

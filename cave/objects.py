@@ -128,10 +128,15 @@ def _regions(cells: Bools) -> Iterator[Bools]:
     """Each set of marked cells that touch by their sides. Serving has no SciPy to label them."""
     left = cells.copy()
     while left.any():
-        region, size = np.zeros_like(left), 0
-        region.flat[left.argmax()] = True
-        while size < (size := int(region.sum())):
-            wide = np.pad(region, 1)
-            region |= left & (wide[:-2, 1:-1] | wide[2:, 1:-1] | wide[1:-1, :-2] | wide[1:-1, 2:])
+        yield (region := region_around(left, int(left.argmax())))
         left &= ~region
-        yield region
+
+
+def region_around(cells: Bools, start: int) -> Bools:
+    """The marked cells that can be reached from the one numbered `start`, row by row."""
+    region, size = np.zeros_like(cells), 0
+    region.flat[start] = True
+    while size < (size := int(region.sum())):
+        wide = np.pad(region, 1)
+        region |= cells & (wide[:-2, 1:-1] | wide[2:, 1:-1] | wide[1:-1, :-2] | wide[1:-1, 2:])
+    return region

@@ -189,13 +189,17 @@ def resolve(
     hide = [] if options.hide is None else known_names(parse_hide(options.hide), atlas)
     threshold = None if options.threshold is None else parse_threshold(options.threshold)
     if rate := None if options.miss_rate is None else parse_rate(options.miss_rate):
-        if not head.conformal:
-            raise OptionError(
-                "miss_rate needs the scores of the photos that calibrated the model, and this one "
-                "has none: train it again, or run cave-train edit with --data"
-            )
-        head.conformal.check(rate, head.classes, head.normal)
+        check_rate(head, rate)
     return Request(listed, target, rival, hide, threshold, rate)
+
+
+def check_rate(head: Head, rate: float) -> None:
+    if not head.conformal:
+        raise OptionError(
+            "miss_rate needs the scores of the photos that calibrated the model, and this one has "
+            "none: train it again, or run cave-train edit with --data"
+        )
+    head.conformal.check(rate, head.classes, head.normal)
 
 
 class Classifier:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from cave.answers import NOTHING_KNOWN, Classification, Contrast, Decision
+from cave.answers import NOTHING_KNOWN, Classification, Contrast, Decision, Finding
 from cave.evidence import Verdict
 from cave.photos.box import Box
 
@@ -19,6 +19,8 @@ def summarise(
     shares = _listed(f"{plurals.get(p.name, p.name)} ({p.share:.0%})" for p in strong)
     if label is None:
         sentences = _no_label(answer)
+    elif target == label and answer.findings is not None:
+        sentences = _inspected(answer, answer.findings)
     elif target == label:
         sentences = [f"A{_one(label)[1:]}, mostly for its {shares}."]
         if (others := others_than(label, answer)) and not answer.contrast:
@@ -46,6 +48,30 @@ def others_than(name: str, answer: Classification | Verdict) -> list[str]:
         n: (-logit, -answer.similarities[n]) for n, logit in answer.logits.items() if n != name
     }
     return sorted(ranks, key=ranks.__getitem__)
+
+
+def _inspected(answer: Classification, findings: Sequence[Finding]) -> list[str]:
+    if not findings:
+        nearest = answer.recognition.box
+        assert nearest
+        return [
+            f"Nothing unusual was found, so it is {answer.label}.",
+            f"The place that came nearest is {_place(nearest)}.",
+        ]
+    first, count = findings[0], len(findings)
+    what = f"It is {answer.label}, for a finding of"
+    if first.novel:
+        what = "Novelty decided: it has an unusual place of"
+    sentences = [f"{what} {first.box.width}×{first.box.height} px {_place(first.box)}."]
+    if first.novel and len(answer.logits) > 2:
+        sentences.append(f"It is of no kind that training saw, and most like {answer.label}.")
+    if count > 1:
+        sentences.append(f"There {'is 1' if count == 2 else f'are {count - 1}'} more.")
+    return sentences
+
+
+def _place(box: Box) -> str:
+    return "at x {:.0f}, y {:.0f}".format(*box.centre)
 
 
 def _decided(decision: Decision) -> str:

@@ -1,6 +1,7 @@
 """A bundle, read: its head, its volumes and its atlas, and the way to its network."""
 
 import hashlib
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -23,6 +24,7 @@ from cave.geometry.volume import NeuralVolume, Volume
 from cave.head import gated
 from cave.head.boxes import PREFIX, Boxes
 from cave.head.conformal import Conformal
+from cave.head.inspection import InspectionHead
 from cave.head.matching import Head
 from cave.pictures.render import MeshView
 
@@ -58,7 +60,11 @@ class Bundle(Files):
             {k.removeprefix(prefix): v for k, v in stored.items() if k.startswith(prefix)}
             for prefix in (PREFIX, gated.PREFIX)
         )
-        kind = partial(gated.GatedHead, weights=gating) if gating else Head
+        kind: Callable[..., Head] = partial(gated.GatedHead, weights=gating) if gating else Head
+        if manifest.normal in manifest.classes:
+            kind = partial(
+                InspectionHead, weights=gating, normal=manifest.classes.index(manifest.normal)
+            )
         boxes = Boxes(own) if own else None
         head = kind(manifest.classes, stored["vectors"], stored["owners"], boxes=boxes)
         if (count := head.owners.max() + 1) != len(manifest.classes):

@@ -28,21 +28,20 @@ class Conformal:
         own = probabilities[np.arange(len(labels)), labels]
         return cls(labels, groups, own, 0 * own if normal is None else 1 - probabilities[:, normal])
 
+    def least_rate(self, classes: list[str], normal: int | None) -> float | None:
+        count = self._fewest(classes, normal)[1]
+        return math.ceil(1e4 / (count + 1)) / 1e4 if count else None
+
     def check(self, rate: float, classes: list[str], normal: int | None) -> None:
         """Raise an OptionError if the photos are too few for that rate."""
-        sides = {name: self.labels == label for label, name in enumerate(classes)}
-        if normal is not None:
-            name = classes[normal]
-            sides = {name: sides[name], f"classes other than {name}": ~sides[name]}
-        counts = {name: len(np.unique(self.groups[rows])) for name, rows in sides.items()}
-        name = min(counts, key=counts.__getitem__)
-        if not counts[name]:
+        name, count = self._fewest(classes, normal)
+        if not count:
             raise OptionError(f"miss_rate needs photos of {name}, and none calibrated this model")
-        if rate < (least := 1 / (counts[name] + 1)):
+        if rate < 1 / (count + 1):
             raise OptionError(
-                f"miss_rate must be at least {math.ceil(least * 1e4) / 1e4:g} for this model, "
-                f"since photos of only {counts[name]} different things of {name} calibrated it: "
-                "train it on more"
+                f"miss_rate must be at least {self.least_rate(classes, normal):g} for this model, "
+                f"since photos of only {count} different things of {name} calibrated it: for a "
+                "lower one, train it on more"
             )
 
     def plausible(self, probabilities: Floats, rate: float, normal: int | None) -> Bools:
@@ -62,7 +61,17 @@ class Conformal:
         kept[probabilities.argmax()] = True
         return kept
 
+    def _fewest(self, classes: list[str], normal: int | None) -> tuple[str, int]:
+        """The class with the fewest things, and their number. All but a normal one count as one."""
+        sides = {name: self.labels == label for label, name in enumerate(classes)}
+        if normal is not None:
+            name = classes[normal]
+            sides = {name: sides[name], f"classes other than {name}": ~sides[name]}
+        counts = ((name, len(np.unique(self.groups[rows]))) for name, rows in sides.items())
+        return min(counts, key=lambda pair: pair[1])
+
     def _as_low(self, scores: Floats, rows: Bools, score: float) -> float:
         """The p-value: the share of those things, and this one, that scored no higher."""
         _, groups, sizes = np.unique(self.groups[rows], return_inverse=True, return_counts=True)
-        return round((1 + (scores[rows] <= score) @ (1 / sizes[groups])) / (len(sizes) + 1), 9)
+        lower = float((scores[rows] <= score) @ (1 / sizes[groups]))
+        return round((1 + lower) / (len(sizes) + 1), 9)

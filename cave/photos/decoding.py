@@ -167,12 +167,12 @@ class Photo:
         return Image.open(io.BytesIO(self._source), formats=plugins)
 
 
-def pixel_count(content: bytes) -> int:
-    """By its header, or 0 if that is bad."""
+def stored_size(content: bytes) -> tuple[int, int]:
+    """By its header, or one pixel if that is bad."""
     try:
-        return math.prod(Image.open(io.BytesIO(content), formats=_plugins_for(content)).size)
+        return Image.open(io.BytesIO(content), formats=_plugins_for(content)).size
     except Exception:  # `Photo` will say what is wrong
-        return 0
+        return 1, 1
 
 
 def _read(path: Path, limits: Limits) -> bytes:

@@ -1,12 +1,14 @@
 """Concept heatmaps drawn over the photo."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from PIL import Image, ImageDraw
 
+from cave.answers import Finding
 from cave.arrays import Bools, Floats
+from cave.photos.box import Box
 from cave.pictures.lettering import badge, write
 from cave.pictures.palette import colour
 
@@ -22,7 +24,8 @@ def draw_overlay(
 ) -> Image.Image:
     """Tint each pixel with its strongest concept, over a faded photo. Maps have `view`'s size.
 
-    `marks` stand on the badges in the numbers' place. Maps that go `together` share one scale.
+    `marks` stand on the badges in the numbers' place, and an empty one leaves its badge out.
+    Maps that go `together` share one scale.
     """
     picture = view.copy()
     places: list[tuple[int, tuple[float, float]]] = []
@@ -42,12 +45,23 @@ def draw_overlay(
         picture = Image.composite(tint, faded, opacity)
     draw = ImageDraw.Draw(picture)
     for index, place in reversed(places if max(view.size) >= MIN_BADGED else []):
-        badge(draw, place, index, radius, (marks or {}).get(index))
+        if (mark := (marks or {}).get(index)) != "":
+            badge(draw, place, index, radius, mark)
     if notice:
         size = max(9.0, min(view.width / 24, view.height / 4))
         draw.rectangle((0, 0, view.width, size * 1.8), "black")
         write(draw, (size / 2, size * 0.9), notice, size, view.width - size, "white")
     return picture
+
+
+def draw_findings(picture: Image.Image, findings: Sequence[Finding], region: Box) -> None:
+    """Outline them on a `picture` of that region, a little outside, so that they stay in view."""
+    draw = ImageDraw.Draw(picture)
+    for each in findings:
+        corners = (np.reshape(each.box, (2, 2)) - region[:2]) * picture.size / region.size
+        place = np.add(corners, [[-4], [4]]).clip(0, np.subtract(picture.size, 1)).ravel().tolist()
+        draw.rectangle(place, outline="white", width=3)
+        draw.rectangle(place, outline="red", width=2)
 
 
 def _top(values: Floats) -> float:

@@ -11,7 +11,7 @@ from cave.answers import Classification, Contrast
 from cave.arrays import Floats
 from cave.photos.box import Box
 from cave.pictures.lettering import FAINT_INK, INK, badge, write
-from cave.pictures.overlay import draw_overlay
+from cave.pictures.overlay import draw_findings, draw_overlay
 from cave.pictures.palette import colour
 
 MIN_PICTURE_WIDTH, MAX_PICTURE_HEIGHT = 480, 720
@@ -43,6 +43,10 @@ def draw_sheet(
     rows += _contrast_rows(answer, answer.contrast) if answer.contrast else _concept_rows(answer)
     sure = "over 99%" if answer.confidence > 0.995 else f"{answer.confidence:.0%}"
     title = f"{answer.label} ({sure} sure)" if answer.label else "No label"
+    for number, each in enumerate(answer.findings or (), 1):
+        kind, (width, height) = "unusual" if each.novel else each.label, each.box.size
+        place = f"at {','.join(map(str, each.box))}"
+        rows.append(Row(f"Finding {number}: {kind}, {width}×{height} px, {place}"))
     rows.append(Row(f"{name or 'Photo'} (SHA-256 {answer.image.sha256[:16]})"))
     rows.append(Row(f"Model {answer.model.name} {answer.model.version}"))
     # Without a label, the best bar falls as short as its recognition does.
@@ -88,7 +92,7 @@ def _contrast_rows(answer: Classification, contrast: Contrast) -> list[Row]:
 
 def _photo(answer: Classification, photo: Photographed, maps: Mapping[int, Floats]) -> Image.Image:
     contrast = answer.contrast
-    marks = {}
+    marks = {} if answer.findings is None else dict.fromkeys(maps, "")  # one would hide a defect
     if contrast and contrast.heatmaps:
         sides = {FOR: contrast.heatmaps.for_, AGAINST: contrast.heatmaps.against}
         maps = {index: values for index, values in sides.items() if values.any()}
@@ -103,11 +107,12 @@ def _photo(answer: Classification, photo: Photographed, maps: Mapping[int, Float
         x, y = corners[0].clip(11).tolist()
         return x, y
 
+    draw_findings(picture, answer.findings or (), photo.region)
     if photo.box:
         outline(photo.box, "white")
     for each in contrast.missing[:MOST_OUTLINED] if contrast else ():
         badge(draw, outline(each.box, each.colour), each.index, 10)
-    if not (answer.label or contrast) and answer.recognition.box:
+    if (not answer.label or answer.findings == ()) and not contrast and answer.recognition.box:
         outline(answer.recognition.box, "yellow")
     return picture
 

@@ -37,13 +37,17 @@ class FitOptions:
             "estimated ignores any labels, and none learns without them."
         ),
     ] = None
+    normal: Annotated[
+        str | None,
+        Option(metavar="CLASS", help="The class that is the absence of the others, such as good."),
+    ] = None
     estimator: args.EstimatorName = DEFAULT_ESTIMATOR
     seed: Annotated[int | None, Option(help="The recipe's by default.")] = None
     set: args.Overrides = ()
     work: args.Work = None
 
     def fit(self, data: Source) -> Any:
-        keys = {"seed": self.seed, "poses": self.poses}
+        keys = {"seed": self.seed, "poses": self.poses, "normal": self.normal}
         changes = parse_overrides(self.set) | {k: v for k, v in keys.items() if v is not None}
         from cave_training import pipeline
 

@@ -1,12 +1,12 @@
 """Answer for one job, in each of the forms that a command gives."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from cave import CaveError, Classification, DeviceError, Explanation, Model
-from cave.answers import Decision
+from cave.answers import Decision, Finding
 from cave.options import in_order
 from cave.outputs.guard import write_file
 from cave.pictures.encoding import picture_file
@@ -58,6 +58,7 @@ def _row(answer: Classification) -> dict[str, Any]:
         "label": answer.label,
         "confidence": round(answer.confidence, 6),
         **_decision(answer.decision),
+        **_findings(answer.findings),
         "recognition": round(answer.recognition.score, 6),
         "nearest": answer.recognition.nearest,
         "summary": answer.summary,
@@ -75,10 +76,16 @@ def _decision(decision: Decision | None) -> dict[str, str]:
     return {"decision": decision.outcome, "plausible": "; ".join(decision.plausible)}
 
 
+def _findings(findings: Sequence[Finding] | None) -> dict[str, str]:
+    if findings is None:
+        return {}
+    return {"findings": "; ".join(f"{f.label} {','.join(map(str, f.box))}" for f in findings)}
+
+
 def _lines(job: Job, answer: Classification) -> str:
     place = f"{job.photo} at {job.box}" if job.box else job.photo
     lines = [f"{place}: {_summary(answer)}" + (f" -> {job.picture}" if job.picture else "")]
-    if answer.contrast or answer.hidden or answer.decision:
+    if answer.contrast or answer.hidden or answer.decision or answer.findings:
         lines.append(f"  {answer.summary}")
     for found in answer.objects or ():
         lines.append(f"  {found.label} ({found.confidence:.1%}) at {','.join(map(str, found.box))}")

@@ -20,6 +20,7 @@ async def model(request: Request, model: ModelQuery = None) -> schemas.ModelDesc
     service: Service = request.app.state.service
     loaded = (await service.served(model or None)).model
     manifest, extractor = loaded.bundle.manifest, loaded.engine.extractor
+    head = loaded.engine.head
     limits = {"max_bytes", "max_jpeg_megapixels", "max_megapixels", "queue_length", "queue_seconds"}
     limits.add("max_photos")
     return schemas.ModelDescription(
@@ -36,6 +37,8 @@ async def model(request: Request, model: ModelQuery = None) -> schemas.ModelDesc
         payment=manifest.payment,
         threshold=manifest.calibration.threshold,
         threshold_basis=manifest.threshold_basis,
+        normal=manifest.normal,
+        least_miss_rate=head.conformal and head.conformal.least_rate(head.classes, head.normal),
         edits=manifest.edits,
         figures=manifest.figures,
         data=manifest.data,

@@ -54,6 +54,8 @@ class ModelDescription(BaseModel):
     )
     threshold: float = Field(description="The least recognition score that earns a label.")
     threshold_basis: str = Field(description="How that was set.")
+    normal: str | None = Field(description="The class that is the absence of the others, if any.")
+    least_miss_rate: float | None = Field(description="Null if it supports no `miss_rate`.")
     edits: list[str] = Field(description="What `cave-train edit` has changed since training.")
     figures: dict[str, Any] = Field(description="As measured for the model's card.")
     data: dict[str, Any]

@@ -15,8 +15,9 @@ from fastapi import Request
 from cave import CaveError, Classification, DeviceError, Explanation, Model
 from cave import options as library
 from cave.model import LARGE
-from cave.photos.decoding import pixel_count
+from cave.photos.decoding import stored_size
 from cave.schema import names_in
+from cave_service.admission import Lane
 from cave_service.problems import Problem
 from cave_service.state import Service
 from cave_service.web import intake
@@ -24,6 +25,7 @@ from cave_service.web.body import hung_up
 from cave_service.web.options import PhotoOptions
 
 T = TypeVar("T")
+FEW_TILES = 4  # a photo that takes more waits with the large ones
 PASSES_TO_EXPLAIN = 3  # about; `verify` takes a pass for each concept, and one for each part
 
 
@@ -71,8 +73,8 @@ class Work:
         return cls(request, request.app.state.service, model, options, lane, cost)
 
     async def run(self, job: Callable[[bytes], T], image: bytes) -> T:
-        lane = self.service.lanes[await self._lane_for([image])]
-        return await lane.run(partial(job, image), partial(hung_up, self.request), self.cost)
+        lane, cost = await self._place([image])
+        return await lane.run(partial(job, image), partial(hung_up, self.request), cost)
 
     async def run_all(
         self, job: Callable[[bytes], T], images: Sequence[bytes]
@@ -87,9 +89,9 @@ class Work:
             except CaveError as error:
                 return Problem.of(error)
 
-        lane = self.service.lanes[await self._lane_for(images)]
+        lane, cost = await self._place(images)
         jobs = [partial(attempt, image) for image in images]
-        results = await lane.run_all(jobs, partial(hung_up, self.request), self.cost)
+        results = await lane.run_all(jobs, partial(hung_up, self.request), cost)
         if len(images) > 1:
             self.request.scope["cave.answer"].pop("label", None)
             self.request.scope["cave.answer"]["photos"] = len(images)
@@ -121,9 +123,13 @@ class Work:
         self.request.scope["cave.answer"]["label"] = answer.label
         return answer
 
-    async def _lane_for(self, images: Sequence[bytes]) -> str:
-        largest = await asyncio.to_thread(max, map(pixel_count, images))
-        return "large" if largest > LARGE else self.lane
+    async def _place(self, images: Sequence[bytes]) -> tuple[Lane, int]:
+        """The lane, and the cost of each photo, which may be read in many tiles."""
+        sizes = await asyncio.to_thread(list, map(stored_size, images))
+        reads = isinstance(self.options, library.ClassifyOptions)
+        passes = max(map(self.model.engine.passes, sizes)) if reads else 1
+        large = max(map(math.prod, sizes)) > LARGE or passes > FEW_TILES
+        return self.service.lanes["large" if large else self.lane], self.cost * passes
 
 
 def too_many(most: int) -> Problem:

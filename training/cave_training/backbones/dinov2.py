@@ -79,7 +79,7 @@ class Backbone(PatchBackbone):
     def _read(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
         """The tapped patches side by side, and the last class token beside the mean patch."""
         taps = []
-        for depth, block in enumerate(self.model.encoder.layer, 1):
+        for depth, block in enumerate(self.model.encoder.layer[: max(self.taps)], 1):
             tokens = block(tokens)
             if depth in self.taps:
                 taps.append(self.model.layernorm(tokens))

@@ -45,6 +45,9 @@ def read_for_training(
         )
     if untrained := [name for name in dataset.classes if not dataset.objects_in(TRAIN, name)]:
         raise DataError(f"the class {untrained[0]} has no object in the train split")
+    return replace(dataset, order=tuple(classes or ())), facts_about(dataset, source, credit)
+
+
+def facts_about(dataset: Dataset, source: Source, credit: str) -> dict[str, Any]:
     credit = credit or f"Read from {short_name(source.path)}."
-    facts = {"credit": credit, "fingerprint": dataset.fingerprint()[:16]}
-    return replace(dataset, order=tuple(classes or ())), facts
+    return {"credit": credit, "fingerprint": dataset.fingerprint()[:16]}

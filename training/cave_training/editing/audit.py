@@ -77,7 +77,7 @@ def audit(bundle: Bundle, data: Source, out: Path | None, command: list[str]) ->
     if out:
         page_folder(out, "audit").check(True, dataset.files)
     seen_by_model, classes = TrainingPhotos.by(bundle, dataset), bundle.manifest.classes
-    dataset = sampling.respelt(dataset, classes)
+    dataset = sampling.as_read_by(dataset, bundle.manifest)
     if not (known := [item for item in dataset.objects if item.label in classes]):
         raise DataError(f"{data.path} has no object of the classes {', '.join(classes)}")
     # What is switched off must not be chosen on the photos that will measure it.

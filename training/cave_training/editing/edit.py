@@ -100,7 +100,9 @@ def _measured(
     if edited.seen is None:
         say(f"{old.name} has no list of its training photos, so all are taken as new.")
     classes = edited.head.classes
-    dataset = (edited.seen or TrainingPhotos({})).resplit(sampling.respelt(dataset, classes))
+    dataset = (edited.seen or TrainingPhotos({})).resplit(
+        sampling.as_read_by(dataset, old) if old.normal else sampling.respelt(dataset, classes)
+    )
     known = replace(dataset, objects=tuple(o for o in dataset.objects if o.label in classes))
     if cross_validated and not known.objects_in(VAL):
         say(f"{old.name} was fitted on all of {data.path}, so only other photos can measure it.")

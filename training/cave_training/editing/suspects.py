@@ -57,11 +57,11 @@ def observe(engine: Engine, objects: list[Object], studied: set[Object]) -> Obse
     surroundings, each = Surroundings(), -(-MOST_CELLS // max(len(studied), 1))
     for item in track(objects, "Reading the photos"):
         reading = engine.read(Photo(item.scene.path), item.box)
-        assert reading.trail
         logits, counted = reading.match.logits, reading.grid.counted
         top = int(logits.argmax())
         seen.best.append(head.classes[top] if logits.any() else "")
-        seen.summaries.append(unit(reading.trail.pooled))
+        trail = reading.trail if head.normal is None else None  # a tiled photo would have none
+        seen.summaries.append(unit(trail.pooled if trail else reading.features.mean(axis=(1, 2))))
         paid = reading.match.payments[counted] + 1e-9
         seen.means.append(unit(paid @ unit(reading.features[:, counted].T)))
         seen.corners.append(corner_colours(reading))

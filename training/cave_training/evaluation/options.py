@@ -6,6 +6,7 @@ from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
+    Field,
     NonNegativeInt,
     PositiveInt,
     field_validator,
@@ -52,6 +53,11 @@ class Options(BaseModel):
     sample: Annotated[
         NonNegativeInt, Option(help="Objects of each class for slow measures; 0 is all.")
     ] = 10
+    miss_rate: Annotated[
+        float | None,
+        Field(gt=0, lt=1),
+        Option(help="Measure decisions at this rate; 0.1, or the least possible, by default."),
+    ] = None
     top: Annotated[PositiveInt | None, Option(help="Trace only each class's first N concepts.")] = (
         None
     )

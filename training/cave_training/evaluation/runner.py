@@ -13,6 +13,7 @@ from cave.bundle.reading import Bundle
 from cave.engine import Engine
 from cave.geometry.mesh import Mesh
 from cave.head.matching import Head
+from cave.options import check_rate
 from cave_training.backbones.base import TorchNetwork
 from cave_training.backbones.registry import can_rebuild, rebuilt_network
 from cave_training.data import sampling
@@ -25,6 +26,7 @@ from cave_training.evaluation import accuracy
 from cave_training.evaluation.clusters import measure_clusters
 from cave_training.evaluation.conditions import CLEAN, CORRUPTIONS, REMOVALS
 from cave_training.evaluation.consistency import AnyRasteriser, chosen_rasteriser
+from cave_training.evaluation.decisions import measure_decisions
 from cave_training.evaluation.detection import measure_objects
 from cave_training.evaluation.explanations import measure_maps
 from cave_training.evaluation.faithfulness import measure_faithfulness
@@ -34,6 +36,7 @@ from cave_training.evaluation.options import (
     FOR_ANY_CLASSIFIER,
     FOR_ANY_METHOD,
     OURS,
+    USUAL,
     VANILLA,
     Options,
 )
@@ -68,6 +71,10 @@ def evaluate(
         raise OptionError("--dense has no concepts to extract: drop --concepts and --extraction")
     if cad and not cad.is_dir():
         raise OptionError(f"--cad {cad} is not a folder")
+    if options.miss_rate:
+        check_rate(bundle.head, options.miss_rate)
+    if bundle.manifest.normal and options.measure == USUAL:  # an occluder would be a defect
+        options = options.model_copy(update={"measure": ("accuracy", "conservation")})
     given = read_dataset(data, unposed=False)
     findings, split = (Findings(notes=list(given.notes)), choose_split(given, options.split))
     seen = {bundle.manifest.name: TrainingPhotos.by(bundle, given)}
@@ -104,6 +111,8 @@ def evaluate(
         predictions = mistakes.predictions(trial, scores, dataset)
         if isinstance(method, Cave):
             gallery = mistakes.confident_errors(trial, method.engine, scores, dataset)
+            if not options.ablations.keys() & {"concepts", "extraction", "dense"}:
+                measure_decisions(trial, method.engine, scores, options.miss_rate, findings)
     if wanted & {"occlusion", "dictionaries"}:
         accuracy.measure_conditions(trial, findings, options.occlusions)
     if "corruption" in wanted:
@@ -262,7 +271,9 @@ def _measure_parts(
     if "objects" in wanted:
         measure_objects(trial, engine, findings, dataset)
     if "conservation" in wanted:
-        names = [OURS, VANILLA][: 1 + can_rebuild(bundle.manifest.architecture)]
+        names = [OURS, VANILLA][
+            : 1 + (can_rebuild(bundle.manifest.architecture) and head.normal is None)
+        ]
         trials = {name: traced(trial, name) for name in names}
         # Vanilla LRP is slow, and two objects of each class already give hundreds of maps.
         measure_conservation(trials, findings, sampling.sample(sampled, 2, options.seed))

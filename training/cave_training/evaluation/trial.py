@@ -40,7 +40,11 @@ class Scores:
     @classmethod
     def of(cls, verdicts: Sequence[Verdict], truth: Sequence[int] = ()) -> "Scores":
         own, confidence, recognition, recognised, others = zip(*verdicts, strict=True)
-        logits = {name: np.array([row[name] for row in others]) for name in others[0]}
+        logits = {
+            name: np.array([row[name] for row in others])
+            for name in others[0]
+            if all(name in row for row in others)
+        }
         rest = map(np.array, (truth, confidence, recognition, recognised))
         return cls({OWN: np.array(own)} | logits, *rest)
 

@@ -69,6 +69,7 @@ def assemble(
         framing=recipe.framing,
         calibration=head.calibration,
         payment=head.payment,
+        normal=None if head.normal is None else head.classes[head.normal],
         **basis,
         **described,
     )

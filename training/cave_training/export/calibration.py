@@ -50,7 +50,8 @@ def calibrate(engine: Engine, dataset: Dataset, doubt: float) -> tuple[Head, dic
 
 def calibrate_on_folds(head: Head, found: Validation, doubt: float) -> tuple[Head, dict[str, Any]]:
     answers = found.logits, found.recognition, found.strangers
-    curve = fit_probabilities(found.logits, found.truth)
+    # With a normal class, the logits are probabilities already.
+    curve = fit_probabilities(found.logits, found.truth) if head.normal is None else (1, 1e-6)
     head, basis = _fitted(head, curve, *answers, "cross-validated", doubt)
     groups = np.arange(len(found.truth)) if found.groups is None else found.groups
     return _with_scores(head, found.logits, found.truth, groups), basis
@@ -79,6 +80,8 @@ def _fitted(
     )
     if (kind := head.calibration.score) == "match":
         most = ELSEWHERE_IF_GATED if head.payment == "gate" else ELSEWHERE
+        if head.normal is not None:  # a large defect must keep its label
+            threshold = min(threshold, most * float(known.min()))
         threshold = min(threshold, most * float(np.median(known)))
         basis += f" It is at most {most:.0%} of their usual score, to allow for other places."
     calibration = Calibration(

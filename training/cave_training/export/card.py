@@ -15,6 +15,7 @@ from cave_training.evaluation.report.glossary import meaning, sections
 from cave_training.evaluation.report.table import markdown
 from cave_training.evaluation.trial import make_trial
 from cave_training.export.atlas.painting import PaintedAtlas
+from cave_training.methods.cave import Cave
 from cave_training.methods.protocol import Method
 
 _POSES = {
@@ -126,10 +127,12 @@ def _plain(text: str) -> str:
 
 def card_figures(method: Method, dataset: Dataset, atlas: PaintedAtlas) -> dict[str, Figure]:
     findings = Findings()
+    inspects = isinstance(method, Cave) and method.engine.head.normal is not None
     if dataset.objects_in(VAL):
         trial = make_trial(method, dataset, Options(), findings)
         measure_accuracy(trial, findings)
-        measure_conditions(trial, findings, ["occluded_40_60"])
+        if not inspects:  # an occluder would be a defect
+            measure_conditions(trial, findings, ["occluded_40_60"])
         measure_inside(trial, findings)
     if scored := [page for page in atlas.classes if page.consistency is not None]:
         mean = np.mean(np.array([page.consistency for page in scored]))

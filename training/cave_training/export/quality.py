@@ -35,7 +35,7 @@ def behind_linear(figures: Mapping[str, Any]) -> list[str]:
 
 def weaknesses(found: Validation, classes: list[str]) -> list[str]:
     lines, accuracy = [], fold_figures(found)[f"accuracy.{FOLDS}"]
-    if len(classes) > 1 and (accuracy.low or 0) <= 1 / len(classes):
+    if len(set(found.truth)) > 1 and (accuracy.low or 0) <= 1 / len(classes):
         lines.append(
             f"It may be no better than guessing: {accuracy.text()} right in cross-validation."
         )
@@ -45,7 +45,7 @@ def weaknesses(found: Validation, classes: list[str]) -> list[str]:
             "`cave-train audit` to look for a background or a mark that gives the class away."
         )
     if few := [
-        f"{c} ({n})" for c, n in zip(classes, found.things, strict=True) if n < LEAST_THINGS
+        f"{c} ({n})" for c, n in zip(classes, found.things, strict=True) if 0 < n < LEAST_THINGS
     ]:
         more = f", and {len(few) - MOST_NAMED} more" if len(few) > MOST_NAMED else ""
         lines.append(

@@ -30,6 +30,7 @@ WITHOUT_POSES = ("evidence", "appearance")  # the first that has all the keys th
 _LEARNERS: dict[str, str | type[Learner[Any]]] = {  # ours are slow to import
     "volumes": "cave_training.learners.volumes.learner:Volumes",
     "evidence": "cave_training.learners.evidence.learner:Evidence",
+    "inspection": "cave_training.learners.inspection.learner:Inspection",
     "appearance": "cave_training.learners.appearance.learner:Appearance",
 }
 
@@ -70,7 +71,9 @@ def load_recipe(name: str | Path | None = None, overrides: Overrides = ()) -> An
 
 
 def choose(name: str | Path | None, changes: Values) -> Choice:
-    if name is None:
+    if "normal" in changes and name in (None, "evidence"):
+        base, reason = "inspection", "--normal selects the recipe inspection"
+    elif name is None:
         base, reason = _default(changes)
     elif name in BUILT_IN or name in _LEARNERS:
         base, reason = str(name), f"the recipe is {name}"

@@ -13,7 +13,7 @@ from cave.text import decode, parse_toml, version_fault
 from cave_training.errors import RecipeError
 
 RECIPE_VERSION = 1
-BUILT_IN = ("dino", "evidence", "appearance", "quick", "paper", "quick-1")
+BUILT_IN = ("dino", "evidence", "inspection", "appearance", "quick", "paper", "quick-1")
 _LISTED = ", ".join(BUILT_IN[:-1])
 
 Values = dict[str, Any]

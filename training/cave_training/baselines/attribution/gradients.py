@@ -11,6 +11,7 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from cave.arrays import Bools
+from cave.errors import OptionError
 from cave.head.gated import GatedHead, GatedMatch
 from cave.head.matching import Head, Match
 from cave_training.backbones.base import TorchNetwork
@@ -26,6 +27,8 @@ class ConceptModel(nn.Module):
 
     def __init__(self, network: TorchNetwork, head: Head, label: int, counted: Bools) -> None:
         super().__init__()
+        if head.normal is not None:
+            raise OptionError("a model with a normal class can be traced only by nov-lrp")
         self.network, self.head, self.label, self.counted = network, head, label, counted
         self.matches: list[Match] | None = None
 

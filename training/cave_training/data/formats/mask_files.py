@@ -38,7 +38,7 @@ def find_masks(pictures: Sequence[Path], root: Path) -> Masks:
         return beside or bool(_ENDING.search(path.stem)) or any(map(_FOLDER.fullmatch, folders))
 
     masks = {path for path in pictures if named_so(path) and _is_flat(path)}
-    photos = defaultdict(list)
+    photos: dict[str, list[Path]] = defaultdict(list)
     for path in pictures:
         photos[path.stem.casefold()] += [] if path in masks else [path]
     found = Masks(defaultdict(list), [], {})

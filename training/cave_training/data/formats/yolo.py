@@ -143,8 +143,8 @@ def _read_labels(listing: Listing, config: Config, file: Path, shared: dict[str,
     for number, words in enumerate(lines, 1):
         with listing.reading(file, place := f"line {number}"):
             if words:
-                cells = {f"value {n}": word for n, word in enumerate(words, 1)}
-                cells = shared | _object(listing, config, row(file, place, cells))
+                values = {f"value {n}": word for n, word in enumerate(words, 1)}
+                cells = shared | _object(listing, config, row(file, place, values))
                 polygons = cells.pop("polygons", ())
                 listing.objects.append(replace(row(file, place, cells), polygons=polygons))
 

@@ -89,6 +89,8 @@ def conclusions(figures: Figures, details: Mapping[str, Any]) -> Iterator[str]:
             ties = sum(each["value"] == worst.value for each in classes.values()) - 1
             tied = f", level with {ties} more" if ties else ""
             yield f"Its weakest class is {weakest}, with {worst.text()} of {worst.n}{tied}."
+    if decisions := details.get("decisions"):
+        yield from _decisions(figures, decisions["miss_rate"])
     if half := figures.get("accuracy.occluded_40_60"):
         yield f"With about half of the object hidden, it is right on {half.text()}."
     if refused := figures.get("rejection"):
@@ -107,6 +109,17 @@ def conclusions(figures: Figures, details: Mapping[str, Any]) -> Iterator[str]:
             how = "more" if gain.low is not None and gain.low > 0 else "no clearly greater"
             yield f"Hiding the strongest concepts first does {how} harm than a random order."
             break
+
+
+def _decisions(figures: Figures, rate: float) -> Iterator[str]:
+    words = {"missed": "of photos have their own class ruled out", "escaped": "of defects pass"}
+    words |= {"passed": "of normal photos pass", "review": "of all photos go to review"}
+    shares = [
+        f"{figures[name].text()} {text} ({figures[name].interval()})"
+        for name, text in words.items()
+        if name in figures
+    ]
+    yield f"At a stated miss rate of {100 * rate:g}%, {'; '.join(shares)}."
 
 
 def _against_baseline(own: Figure, linear: Figure | None) -> Iterator[str]:

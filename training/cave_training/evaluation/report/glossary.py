@@ -10,6 +10,16 @@ _MEASURES = {
         "accuracy": "Accuracy",
         "baseline": "Accuracy of a linear classifier on the same backbone",
     },
+    "Decisions": {
+        "separation": "AUROC, normal against the rest",
+        "escaped": "Defective photos that pass",
+        "passed": "Normal photos that pass",
+        "false_alarms": "Normal photos that are rejected",
+        "missed": "Photos whose own class is ruled out",
+        "review": "Photos that are sent to review",
+        "plausible": "Mean number of plausible classes",
+        "on_mask": "First findings that lie on the defect's mask",
+    },
     "Confidence": {"calibration_error": "Expected calibration error, in 10 bins"},
     "Viewpoints": {"pose": "Viewpoints within 30°, on whole objects, given the box and the class"},
     "Several objects": {
@@ -72,6 +82,11 @@ _DEFINITIONS = {
     "better, except with the object greyed out, when a right answer comes from its surroundings.",
     "baseline": "The linear classifier learnt from the same photos, and explains nothing. It shows "
     "what the explanations cost in accuracy, if anything.",
+    "separation": "AUROC is the chance that a defect seems more doubtful than a normal photo.",
+    "escaped": "On average, no more defects should pass than the stated miss rate.",
+    "missed": "On average, no more classes should be wrongly ruled out than the stated miss rate.",
+    "review": "Here n counts different things, and so do the intervals, since photos of one thing "
+    "are nearly one case. --group says which those are, or else near-duplicates are looked for.",
     "calibration": "The calibration error is the mean gap between how sure the model says it is "
     "and how often it is right. Lower is better.",
     "pose": "This is the share of estimated viewpoints within 30° of the label. Higher is better.",
@@ -116,6 +131,7 @@ _CONDITIONS = {
     "occluded_60_80": "60-80% hidden",
     "object_removed": "the object greyed out",
     "background_removed": "all but the object greyed out",
+    "unknown": "of kinds that the model has not learnt",
     "own": "the data's own",
     "atlas": "on the bundle's meshes",
     "parts": "against part masks",

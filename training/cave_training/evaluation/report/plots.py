@@ -23,6 +23,8 @@ MOST_LETTERED = 30  # classes in a confusion matrix, beyond which its cells are 
 HOMES = {  # the report's section for each plot
     "Accuracy by condition, with 95% intervals": "Accuracy",
     "Confusion": "Accuracy",
+    "Outcomes by the stated miss rate": "Decisions",
+    "Misses against false alarms, at any one threshold": "Decisions",
     "Calibration": "Confidence",
     "3D consistency by class": "Explanations",
     "C-Deletion": "Faithfulness",
@@ -37,6 +39,8 @@ def draw_plots(figures: Figures, details: Details) -> dict[str, Image.Image]:
     plots: dict[str, Callable[[Axes, Figures, Details], None]] = {
         "Accuracy by condition, with 95% intervals": _conditions,
         "Confusion": _confusion,
+        "Outcomes by the stated miss rate": _outcomes,
+        "Misses against false alarms, at any one threshold": _trade_off,
         "Calibration": _reliability,
         "3D consistency by class": _consistency,
         "C-Deletion": partial(curves, kind="deletion"),
@@ -93,6 +97,33 @@ def _confusion(axes: Axes, figures: Figures, details: Details) -> None:
         for row, column in np.argwhere(counts):
             ink = "white" if shares[row, column] > 0.5 else "black"
             axes.text(column, row, counts[row, column], ha="center", va="center", color=ink, size=8)
+
+
+def _outcomes(axes: Axes, figures: Figures, details: Details) -> None:
+    if not (curve := details.get("decisions", {}).get("curve")):
+        return
+    rates = [point["miss_rate"] for point in curve]
+    lines = {"missed": ("misses", PINK), "escaped": ("defects that pass", PINK)}
+    lines |= {"false_alarms": ("false alarms", ORANGE), "review": ("sent to review", BLUE)}
+    for name, (label, colour) in lines.items():
+        if name in curve[0]:
+            value, low, high = ([p[name][key] for p in curve] for key in ("value", "low", "high"))
+            axes.plot(rates, value, "o-", color=colour, label=label)
+            axes.fill_between(rates, low, high, color=colour, alpha=0.12, linewidth=0)
+    axes.plot(rates, rates, ":", color="grey", label="the stated rate")
+    axes.set(xlabel="stated miss rate", ylabel="share of photos, with its 95% interval")
+    axes.legend()
+    for axis in axes.xaxis, axes.yaxis:
+        axis.set_major_formatter(PercentFormatter(1, 0))
+
+
+def _trade_off(axes: Axes, figures: Figures, details: Details) -> None:
+    if curve := details.get("trade_off"):
+        axes.plot(curve["false_alarms"], curve["misses"], color=BLUE)
+        axes.set(xlabel="normal photos that are flagged", ylabel="defects that are missed")
+        axes.grid(alpha=0.3)
+        for axis in axes.xaxis, axes.yaxis:
+            axis.set_major_formatter(PercentFormatter(1, 0))
 
 
 def _reliability(axes: Axes, figures: Figures, details: Details) -> None:

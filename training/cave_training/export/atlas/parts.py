@@ -52,6 +52,8 @@ def parts_atlas(
     """Of the data's classes. The head's names are its parts'."""
     head, mesh = engine.head, flat_mesh(SIDE)
     most = min(MOST_TRACED, max(LEAST_OBJECTS, IN_ALL // len(dataset.classes)))
+    if head.normal is not None:  # a photo may take many passes
+        most = LEAST_OBJECTS
     labels, rasteriser = list(map(head.classes.index, dataset.classes)), Rasteriser(mesh)
     seen = {label: [_Seen() for _ in head.rows[label]] for label in labels}
     paid: dict[int, list[Floats]] = {label: [] for label in labels}
@@ -68,9 +70,11 @@ def parts_atlas(
     pages = []
     for label in labels:
         facts, photos = [], len(paid[label])
-        importance = np.quantile(paid[label], IMPORTANCE_QUANTILE, axis=0)
+        importance = np.quantile(
+            paid[label] or [np.zeros(len(seen[label]))], IMPORTANCE_QUANTILE, axis=0
+        )
         for index, (part, own) in enumerate(zip(head.names[label], seen[label], strict=True)):
-            colour = _telling_colour(label, by_part[part])
+            colour = _telling_colour(label, by_part[part]) if head.normal is None else None
             coloured = f"{part} ({colour})" if is_numbered(part) else f"{colour} {part}"
             facts.append(
                 ConceptFacts(
@@ -79,7 +83,7 @@ def parts_atlas(
                     named_by="appearance" if is_numbered(part) else "labels",
                     off=not head.concepts(label)[index].any(),
                     importance=importance[index],
-                    presence=len(own.places) / photos,
+                    presence=len(own.places) / max(photos, 1),
                     consistency=None,
                     strict_consistency=None,
                     on_mesh=None,

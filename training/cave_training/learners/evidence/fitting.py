@@ -18,7 +18,7 @@ from cave_training.data.dataset import TRAIN, Dataset, Object, evenly
 from cave_training.learners.base import Validation
 from cave_training.learners.evidence import sample as sampling
 from cave_training.learners.evidence.features import Decoder, TokenReader, Tokens
-from cave_training.learners.evidence.folds import FOLDS, folds_of, groups_of
+from cave_training.learners.evidence.folds import FOLDS, all_but, folds_of, groups_of
 from cave_training.learners.evidence.gate import aims, fit_gates
 from cave_training.learners.evidence.parts import Drawn, Parts, find_parts, with_own
 from cave_training.learners.evidence.readout import Moments
@@ -92,7 +92,7 @@ class Fitting:
         free = zip(groups, folds_of(self.labels, groups, self.seed), strict=True)
         folds = np.array([taken.get(group, fold) for group, fold in free])
         *by_fold, served = (
-            self._weights(gates, n, pooled[:, n], owners, _all_but(folds, n), settings)
+            self._weights(gates, n, pooled[:, n], owners, all_but(folds, n), settings)
             for n in range(FOLDS + 1)
         )
         every = self.labels, groups, folds, summaries
@@ -114,7 +114,7 @@ class Fitting:
     def _gates(self, sample: Sample) -> tuple[str, Weights, Trial]:
         """Those of the better aim. It also draws the sampled objects' cells."""
         wanted = aims(len(np.unique(sample.groups)))
-        trials = [(aim, _all_but(sample.folds, n)) for aim in wanted for n in range(FOLDS)]
+        trials = [(aim, all_but(sample.folds, n)) for aim in wanted for n in range(FOLDS)]
         gates = fit_gates(sample, self.decoder.channels, trials, self.seed)
         for name in "gate", "pull":
             own = gates[name].reshape(len(wanted), FOLDS, *gates[name].shape[1:])
@@ -192,11 +192,6 @@ class Fitting:
         kept, shape = np.zeros(cells.shape, np.float32), self.decoder.channels.shape
         kept[:, shape] = unit(cells[:, shape].astype(np.float32))
         return kept
-
-
-def _all_but(folds: Ints, fold: int) -> Bools:
-    """If that fold is all that there is, nothing can be left out."""
-    return (folds != fold) | (folds == fold).all()
 
 
 def _pooled(gates: Weights, cells: Floats, counted: Bools) -> tuple[Floats, Floats]:

@@ -1,13 +1,13 @@
 """Divide the objects into folds, so that photos of one thing are never on both sides."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from scipy.cluster.hierarchy import fcluster, linkage
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from cave.arrays import Floats, Ints, unit
+from cave.arrays import Bools, Floats, Ints, unit
 from cave_training.data.dataset import Object
 
 FOLDS = 5
@@ -16,7 +16,9 @@ TWINS, NEARER = 0.05, 0.25
 MOST_COMPARED = 4000  # at a time, since every pair is
 
 
-def groups_of(objects: Sequence[Object], summaries: Floats) -> Ints:
+def groups_of(
+    objects: Sequence[Object], summaries: Floats, twins: Callable[[Floats], Ints] | None = None
+) -> Ints:
     """By the photo, `--group`, Roboflow's name for its copies, and near-duplicates in a class."""
     keys: list[tuple[int, object]] = [(n, item.scene.sha256) for n, item in enumerate(objects)]
     for n, item in enumerate(objects):
@@ -27,7 +29,8 @@ def groups_of(objects: Sequence[Object], summaries: Floats) -> Ints:
     for label in np.unique(labels):
         own = np.flatnonzero(labels == label)
         for rows in np.array_split(own, -(-len(own) // MOST_COMPARED)):
-            keys += [(n, (rows[0], t)) for n, t in zip(rows, _twins(summaries[rows]), strict=True)]
+            found = (twins or _twins)(summaries[rows])
+            keys += [(n, (rows[0], t)) for n, t in zip(rows, found, strict=True)]
     firsts: dict[object, int] = {}
     links = np.array([(n, firsts.setdefault(key, n)) for n, key in keys])
     graph = coo_array((np.ones(len(links)), tuple(links.T)), shape=(len(objects),) * 2)
@@ -45,6 +48,11 @@ def folds_of(labels: Ints, groups: Ints, seed: int) -> Ints:
         folds[groups == group] = fold
         counts[fold] += own
     return folds
+
+
+def all_but(folds: Ints, fold: int) -> Bools:
+    """If that fold is all that there is, nothing can be left out."""
+    return (folds != fold) | (folds == fold).all()
 
 
 def _twins(summaries: Floats) -> Ints:

@@ -33,14 +33,7 @@ def validate(
         scores.append(match.recognition)
         if match.logits.any():
             border.append(match.payments[_rim(match.counted)].sum() / match.logits.max())
-    baseline, known = np.full(len(labels), -1), labels < count
-    for fold in np.unique(folds[tested]):
-        fitted = known & (folds != fold)
-        present, numbers = np.unique(labels[fitted], return_inverse=True)
-        if linear := fit_linear(summaries[fitted], numbers, len(present)):
-            found = summaries[folds == fold] @ linear["weight"].T + linear["bias"]
-            baseline[folds == fold] = present[found.argmax(axis=1)]
-    own = known[tested]
+    baseline, own = linear_by_fold(summaries, labels, folds, count), labels[tested] < count
     return Validation(
         labels[tested[own]],
         np.array(logits)[own],
@@ -52,6 +45,18 @@ def validate(
         {"folds": len(weights)},
         groups[tested[own]],
     )
+
+
+def linear_by_fold(summaries: Floats, labels: Ints, folds: Ints, classes: int) -> Ints:
+    """The linear classifier's answers, each from a fit to the other folds, or -1."""
+    answers = np.full(len(labels), -1)
+    for fold in np.unique(folds):
+        fitted = (labels < classes) & (folds != fold)
+        present, numbers = np.unique(labels[fitted], return_inverse=True)
+        if linear := fit_linear(summaries[fitted], numbers, len(present)):
+            found = summaries[folds == fold] @ linear["weight"].T + linear["bias"]
+            answers[folds == fold] = present[found.argmax(axis=1)]
+    return answers
 
 
 def _rim(counted: Bools) -> Bools:

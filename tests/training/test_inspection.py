@@ -1,0 +1,190 @@
+"""A normal class: findings, novelty, tiles and decisions, on drawn plates."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from PIL import Image, ImageDraw
+from scipy.ndimage import gaussian_filter
+
+import cave
+from cave.head.inspection import InspectionHead
+from cave.photos.box import Box
+from cave.photos.tiling import MOST_TILES, TiledFraming
+from cave_service.admission import Lane
+from cave_training import audit, edit, evaluate, train
+from cave_training.data.dataset import Dataset, Object, Scene
+from cave_training.data.defects import as_whole_photos
+from cave_training.evaluation.decisions import share_of_things
+from cave_training.evaluation.findings import proportion
+from tests.support.engines import write_shallow_dinov2
+from tests.support.photos import encode
+from tests.support.servers import serving
+
+FRAMING = TiledFraming(
+    height=112, width=112, fill=1, max_stretch=1, padding=(0, 0, 0), counted="box",
+    side=280, longest=1000, overlap=28,
+)  # fmt: skip
+
+
+def plate(kind, seed, size=(140, 112), at=None):
+    """A grained plate, and the place of its defect."""
+    random = np.random.default_rng(seed)
+    grain = gaussian_filter(random.normal(size=size[::-1]), (3, 1))
+    photo = Image.fromarray((random.uniform(110, 150) + 60 * grain).astype(np.uint8)).convert("RGB")
+    draw, (x, y) = ImageDraw.Draw(photo), at or random.integers(20, np.subtract(size, 20)).tolist()
+    if kind == "hole":
+        draw.circle((x, y), 9, "black")
+    elif kind == "scratch":
+        draw.line((x - 14, y - 8, x + 14, y + 8), "white", 3)
+    elif kind == "rust":
+        draw.regular_polygon((x, y, 16), 3, fill=(200, 80, 10))
+    return photo, np.array([x, y])
+
+
+def lay_out(root, counts, first=0, **how):
+    for number, (kind, count) in enumerate(counts.items()):
+        (root / kind).mkdir(parents=True)
+        for seed in range(first + 100 * number, first + 100 * number + count):
+            plate(kind, seed, **how)[0].save(root / kind / f"{seed}.png")
+    return root
+
+
+def test_tiles_cover_every_cell_once_and_the_photo_keeps_its_shape():
+    frame = FRAMING.frame((1000, 600), Box(0, 0, 1000, 600))
+    canvas = frame.framing.height, frame.framing.width
+    assert canvas == (196, 280) and frame.scale == pytest.approx(0.28)
+    whole = np.arange(28 * 40, dtype=np.float32).reshape(1, 28, 40)
+    tiles = list(FRAMING.tiles(canvas, 7))
+    assert len(tiles) == 6 and sum(whole[0][t.cells][t.own].size for t in tiles) == whole.size
+    assert (FRAMING.stitched((whole[:, *t.cells] for t in tiles), canvas, 7) == whole).all()
+    assert FRAMING.frame((2000, 600), Box(0, 0, 2000, 600)).scale == pytest.approx(0.28)
+    huge = FRAMING.frame((14000, 14000), Box(0, 0, 14000, 14000)).framing
+    assert 80 < len(list(FRAMING.tiles((huge.height, huge.width), 7))) <= MOST_TILES
+
+
+def test_the_head_by_hand():
+    # Channel 0 is normal, 1 is a crack with a margin of 3, and 2 is like nothing known.
+    weights = {"usual": np.eye(3)[:1], "hidden": np.eye(3)[1:2], "lift": np.zeros(1)}
+    weights |= {"readout": np.array([[23.0]]), "bias": np.array([-20.0]), "sharpness": np.ones(1)}
+    weights |= {"novelty": np.array([0.6, 0.2]), "odds": np.array([0.5, -1])}
+    owners = np.array([0, 0, 1])
+    head = InspectionHead(["crack", "good"], np.eye(3), owners, normal=1, weights=weights)
+    for channel, odds, concept in (1, 0.5 * (3 + 0.75 * 3) - 1, 0), (2, 2 * (3 - 2.5), 1):
+        features = np.eye(3)[[channel] * 8 + [0] * 8].T.reshape(3, 4, 4)
+        match, chance = head.match(features, np.ones((4, 4), bool)), 1 / (1 + np.exp(-odds))
+        assert match.logits == pytest.approx([chance, 1 - chance])
+        assert match.contributions[0][concept] == pytest.approx(chance) and not match.gate[2:].any()
+
+
+def test_boxes_mark_defects_and_a_photo_without_one_is_normal(tmp_path):
+    bad, clean = (Scene(tmp_path / name, (50, 50), name, "train") for name in "ab")
+    boxes = Object(bad, "dent", Box(0, 0, 5, 5)), Object(bad, "crack", Box(10, 10, 30, 20))
+    first, second = as_whole_photos(Dataset(tmp_path, boxes, (clean,), {}), "good").objects
+    assert (first.label, first.box, len(first.polygons)) == ("crack", bad.whole, 2)
+    assert (second.label, second.scene) == ("good", clean)
+
+
+def test_an_interval_counts_things():
+    hits = np.arange(10) < 3
+    found = share_of_things(hits.repeat(6), np.arange(10).repeat(6))
+    assert found.model_dump() == pytest.approx(proportion(hits).model_dump())
+
+
+@pytest.fixture(scope="module")
+def work(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("plates")
+    write_shallow_dinov2(folder / "backbone")
+    return folder
+
+
+def trained_on(data, work, size=140):
+    changes = {"backbone": work / "backbone", "framing.size": size}
+    return train(data, data.with_name(f"{data.name}-model"), normal="Good", set=changes, work=work)
+
+
+@pytest.fixture(scope="module")
+def plates(work):
+    return trained_on(lay_out(work / "data", {"good": 20, "hole": 10, "scratch": 10}), work)
+
+
+@pytest.mark.slow
+def test_it_outlines_a_defect_and_passes_a_good_plate(plates):
+    for kind in "hole", "scratch":
+        photo, place = plate(kind, 900)
+        why = plates.explain(photo, miss_rate=0.2, versus="good", verify=True)
+        (found,) = why.findings
+        assert (why.label, found.label, found.novel) == (kind, kind, False)
+        assert found.box.holds(place) and 100 < found.area < 2000
+        assert why.decision.outcome == "reject" and why.conservation.error < 1e-4
+        assert f"{found.box.width}×{found.box.height} px" in why.summary and why.picture()
+    good = plates.explain(plate("good", 901)[0], miss_rate=0.2)
+    assert (good.label, good.findings, good.decision.outcome) == ("good", (), "pass")
+    assert "Nothing unusual" in good.summary and good.concepts[0].heatmap.any()
+
+
+@pytest.mark.slow
+def test_novelty_stops_a_defect_that_the_perceptron_takes_for_normal(plates):
+    head, rusty = plates.engine.head, plate("rust", 902)[0]
+    assert plates.classify(rusty, miss_rate=0.2).decision.outcome != "pass"
+    blind = cave.load(plates.bundle.folder)
+    weights = head.weights | {"bias": head.weights["bias"] - 100}
+    blind.engine = replace(blind.engine, head=replace(head, weights=weights))
+    answer = blind.classify(rusty)
+    assert (
+        answer.label != "good" and answer.findings[0].novel and "Novelty decided" in answer.summary
+    )
+
+
+@pytest.mark.slow
+def test_a_defect_of_20_px_in_4000_is_found_and_charged_for(plates, monkeypatch):
+    photo, place = plate("hole", 903, (4000, 200), (3333, 120))
+    why = plates.explain(photo)
+    assert why.label == "hole" and why.findings[0].box.holds(place)
+    assert why.conservation.error < 1e-4
+    assert why.conservation.expected == pytest.approx(why.logits["hole"])
+    heat = why.concepts[0].heatmap
+    assert abs(heat.max(axis=0).argmax() * 4000 / heat.shape[1] - 3333) < 15
+    costs, admit = [], Lane._admit
+    monkeypatch.setattr(Lane, "_admit", lambda lane, cost: costs.append(cost) or admit(lane, cost))
+    with serving(plates) as client:
+        assert client.post("/classify", content=encode(photo)).json()["findings"]
+    assert costs == [36 * 2]
+
+
+@pytest.mark.slow
+def test_the_folds_choose_a_finer_reading_of_large_photos(work):
+    data = lay_out(work / "large", {"good": 10, "scratch": 10}, size=(800, 160))
+    model = trained_on(data, work, size=84)
+    photo, place = plate("scratch", 904, (800, 160))
+    assert model.bundle.manifest.framing.side > 84
+    assert model.classify(photo).findings[0].box.holds(place)
+
+
+@pytest.mark.slow
+def test_normal_photos_alone_train_normal_against_unusual(work):
+    model = trained_on(lay_out(work / "only", {"good": 20}), work)
+    labels = [model.classify(plate(kind, 905)[0]).label for kind in ("good", "hole", "rust")]
+    assert labels == ["good", "unusual", "unusual"]
+    with pytest.raises(cave.OptionError, match="needs photos of classes other than good"):
+        model.classify(plate("good", 905)[0], miss_rate=0.1)
+    tests = lay_out(work / "only-tests", {"good": 3, "hole": 3}, 5000)
+    assert evaluate(model, tests).figures["separation"].value == 1
+
+
+@pytest.mark.slow
+def test_the_report_has_the_decisions_and_the_findings_on_masks(plates, work, tmp_path):
+    tests = lay_out(tmp_path / "tests", {"good": 6, "hole": 4, "rust": 3}, 1000)
+    for path in list(tests.glob("hole/*")):
+        mask, (x, y) = Image.new("L", (140, 112)), plate("hole", int(path.stem))[1]
+        mask.paste(255, (x - 9, y - 9, x + 9, y + 9))
+        mask.save(path.with_stem(f"{path.stem}_mask"))
+    report = evaluate(plates, tests, tmp_path / "report", miss_rate=0.2)
+    found = {name: report.figures[name].value for name in ("escaped", "escaped.unknown", "on_mask")}
+    assert found == {"escaped": 0, "escaped.unknown": 0, "on_mask": 1}
+    assert "At a stated miss rate of 20%" in (tmp_path / "report/report.html").read_text()
+    assert audit(plates, work / "data").objects == 40
+    with pytest.raises(cave.OptionError, match="train it again"):
+        edit(plates, tmp_path / "edited", off="hole/0")
+    with pytest.raises(cave.OptionError, match="no class 'ok', only good, hole, scratch"):
+        train(work / "data", tmp_path / "bad", normal="ok")

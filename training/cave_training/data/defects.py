@@ -1,0 +1,40 @@
+"""Data for a model with a normal class: the photo is the object, and a box marks its defect."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from cave_training.data.dataset import Dataset, Object
+
+UNUSUAL = "unusual"  # the other class of a model that saw only normal photos
+
+
+def as_whole_photos(dataset: Dataset, normal: str, classes: Sequence[str] = ()) -> Dataset:
+    """A photo takes the class of its largest defect.
+
+    In labels that are boxes, a photo with none is background, and so is normal. If the model's
+    `classes` have no kinds of defect, every defect is unusual.
+    """
+    objects = []
+    for own in dataset.by_photo.values():
+        first = max(own, key=lambda item: (item.label != normal, item.box.area))
+        polygons = [p for item in own if item.label != normal for p in _outline(item)]
+        scene, label = first.scene, first.label
+        label = UNUSUAL if UNUSUAL in classes and label not in classes else label
+        objects.append(
+            replace(
+                Object(scene, label, scene.whole),
+                polygons=tuple(polygons),
+                tags=first.tags,
+                masks=first.masks,
+            )
+        )
+    boxed = any(item.box != item.scene.whole for item in dataset.objects)
+    clean = [scene for scene in dataset.backgrounds if boxed and not scene.kind]
+    objects += [Object(scene, normal, scene.whole) for scene in clean]
+    others = tuple(scene for scene in dataset.backgrounds if not boxed or scene.kind)
+    return replace(dataset, objects=tuple(objects), backgrounds=others)
+
+
+def _outline(item: Object) -> tuple[tuple[float, ...], ...]:
+    x0, y0, x1, y1 = item.box
+    return item.polygons or ((x0, y0, x1, y0, x1, y1, x0, y1),) * (item.box != item.scene.whole)

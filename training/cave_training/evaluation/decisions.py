@@ -1,0 +1,130 @@
+"""How decisions at a stated miss rate turn out. An interval counts things, and not photos."""
+
+import numpy as np
+from scipy.ndimage import distance_transform_edt
+from scipy.stats import norm
+from sklearn.metrics import roc_auc_score, roc_curve
+
+from cave.arrays import Bools, Floats, Ints
+from cave.engine import Engine
+from cave.evidence import decide
+from cave.findings import findings_of
+from cave.head.matching import Head
+from cave.photos.decoding import Photo
+from cave.progress import track
+from cave_training.data.dataset import Object
+from cave_training.data.masks import read_masks
+from cave_training.evaluation.findings import Figure, Findings, resampled
+from cave_training.evaluation.trial import OWN, Scores, Trial
+from cave_training.learners.inspection.shots import things_of
+
+USUAL_RATE = 0.1
+RATES = 0.005, 0.01, 0.02, 0.03, 0.05, 0.075, 0.1, 0.15, 0.2, 0.3
+NEAR = 0.02  # of the photo's long side: a finding so near the mask is on it
+UNKNOWN = -1  # the class of a defect that the model has not learnt
+
+
+def measure_decisions(
+    trial: Trial, engine: Engine, scores: Scores, rate: float | None, findings: Findings
+) -> None:
+    head, objects, truth = engine.head, list(trial.objects), scores.truth
+    logits, labelled = scores.logits[OWN], scores.recognised
+    if head.normal is not None and trial.strangers:  # none of them may pass either
+        others = trial.score_strangers()
+        objects += [Object(scene, "", scene.whole) for scene in trial.strangers]
+        truth = np.append(truth, [UNKNOWN] * len(trial.strangers))
+        logits, labelled = (
+            np.vstack([logits, others.logits[OWN]]),
+            np.append(labelled, others.recognised),
+        )
+    if head.normal is None and not head.conformal:
+        return
+    things, chances = things_of(objects), head.calibration.probabilities(logits)
+    if head.normal is not None:
+        _measure_separation(truth != head.normal, 1 - chances[:, head.normal], things, findings)
+        _measure_places(trial, engine, things, findings)
+    if not (least := head.conformal and head.conformal.least_rate(head.classes, head.normal)):
+        findings.skipped["decisions"] = "some class had no photo to calibrate the model"
+        return
+    rate = rate or max(least, USUAL_RATE)
+    curve = {
+        each: _outcomes(head, chances, labelled, truth, things, each)
+        for each in sorted({rate, least, *(each for each in RATES if each > least)})
+    }
+    findings.figures |= curve[rate]
+    findings.details["decisions"] = {
+        "miss_rate": rate,
+        "curve": [
+            {"miss_rate": each, **{name: figure.model_dump() for name, figure in found.items()}}
+            for each, found in curve.items()
+        ],
+    }
+
+
+def share_of_things(hits: Bools, things: Ints) -> Figure:
+    """The share of the photos, with Wilson's interval for as many cases as there are things."""
+    share, n, z = float(hits.mean()), len(np.unique(things)), norm.ppf(0.975)
+    middle = (share + z**2 / (2 * n)) / (1 + z**2 / n)
+    reach = z * (share * (1 - share) / n + z**2 / (4 * n**2)) ** 0.5 / (1 + z**2 / n)
+    low, high = max(middle - reach, 0), min(middle + reach, 1)
+    return Figure(value=share, n=n, low=low, high=high, percent=True)
+
+
+def _outcomes(
+    head: Head, chances: Floats, labelled: Bools, truth: Ints, things: Ints, rate: float
+) -> dict[str, Figure]:
+    decisions = [decide(head, *case, rate) for case in zip(chances, labelled, strict=True)]
+    outcomes, every = np.array([each.outcome for each in decisions]), np.ones(len(truth), bool)
+    if head.normal is None:
+        kept = [head.classes[n] in each.plausible for n, each in zip(truth, decisions, strict=True)]
+        cases = {"missed": (~np.array(kept), every)}
+    else:
+        good = truth == head.normal
+        cases = {"escaped": (outcomes == "pass", ~good & (truth != UNKNOWN))}
+        cases["escaped.unknown"] = outcomes == "pass", truth == UNKNOWN
+        cases |= {
+            "passed": (outcomes == "pass", good),
+            "false_alarms": (outcomes == "reject", good),
+        }
+    cases["review"] = outcomes == "review", every
+    found = {
+        n: share_of_things(hits[own], things[own]) for n, (hits, own) in cases.items() if own.any()
+    }
+    if head.normal is None:
+        size = np.mean([len(each.plausible) for each in decisions])
+        found["plausible"] = Figure(value=size, n=len(np.unique(things)))
+    return found
+
+
+def _measure_separation(bad: Bools, doubts: Floats, things: Ints, findings: Findings) -> None:
+    if bad.all() or not bad.any():
+        return
+    members = [np.flatnonzero(things == thing) for thing in np.unique(things)]
+
+    def area(drawn: Ints) -> float:
+        rows = np.concatenate([members[n] for n in drawn])
+        return roc_auc_score(bad[rows], doubts[rows]) if len(set(bad[rows])) > 1 else 0.5
+
+    findings.figures["separation"] = resampled(area, len(members), percent=True)
+    alarms, caught, _ = roc_curve(bad, doubts)
+    findings.details["trade_off"] = {
+        "false_alarms": alarms.tolist(),
+        "misses": (1 - caught).tolist(),
+    }
+
+
+def _measure_places(trial: Trial, engine: Engine, things: Ints, findings: Findings) -> None:
+    """Of the defects that it finds. Those that it misses are counted elsewhere."""
+    normal, hits = engine.head.classes[engine.head.normal or 0], {}
+    marked = [n for n, o in enumerate(trial.objects) if o.outlined and o.label != normal]
+    for number in track(marked, "Placing the findings"):
+        masks = read_masks(item := trial.objects[number])
+        reading = engine.read(Photo(item.scene.path), item.box, traceable=False)
+        if masks.source != "box" and findings_of(engine.head, reading):
+            x, y = reading.grid.centres.reshape(-1, 2)[reading.match.payments.argmax()].astype(int)
+            gaps = distance_transform_edt(~masks.whole)
+            hits[number] = gaps[min(y, len(gaps) - 1), min(x, gaps.shape[1] - 1)] <= NEAR * max(
+                item.scene.size
+            )
+    if hits:
+        findings.figures["on_mask"] = share_of_things(np.array([*hits.values()]), things[[*hits]])

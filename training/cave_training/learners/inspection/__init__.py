@@ -1,0 +1,1 @@
+"""The evidence learner with a normal class."""
