@@ -16,6 +16,7 @@ NOTHING_KNOWN = "None of this model's classes"
 NOT_IN_JSON = Field(exclude=True)
 _IF_ASKED = Field(exclude_if=lambda found: found is None)
 _ENCODED = PlainSerializer(lambda values, info: encode_map(values, info.context), Heatmap | None)
+_Gone = Annotated[bool, about("With `hide`: hiding it would grey nothing more.")]
 _Effect = Annotated[
     float | None, about("With `verify`: the change in the target's logit when it is hidden.")
 ]
@@ -78,13 +79,14 @@ class Concept(_Json):
     contribution: Annotated[float, about("A class's contributions add up to its logit.")]
     share: Annotated[float, about("The contribution over the logit.")]
     box: Annotated[Box, about("Holds the cells that the concept won.")]
-    lead: Annotated[float, about("Those cells' mean lead in cosine over any other class.")] = field(
+    lead: Annotated[float, about("Those cells' mean lead over any other class.")] = field(
         default=0.0, kw_only=True
     )
     part: Annotated[str | None, about("Several concepts may share a part.")] = field(
         default=None, kw_only=True
     )
     effect: _Effect = field(default=None, kw_only=True)
+    hidden: _Gone = field(default=False, kw_only=True)
     peak: Annotated[Box | None, about("Around its best cell.")] = field(default=None, kw_only=True)
     example: Annotated[
         int | None, about("Which of its example patches is most like that place, from 0.")
@@ -101,6 +103,8 @@ class Part(_Json):
     concepts: Annotated[tuple[str, ...], about("Their ids, strongest first.")]
     box: Box
     effect: _Effect = None
+    hidden: _Gone = False
+    id: Annotated[str, Field(examples=["car/wheel"]), about("It names the part in `hide`.")] = ""
 
 
 @dataclass(frozen=True)
@@ -127,6 +131,13 @@ class Missing(_Named):
 
 
 @dataclass(frozen=True)
+class PartMargin(_Json):
+    name: str
+    margin: Annotated[float, about("The target's, less the rival's on its part of that name.")]
+    concepts: Annotated[tuple[str, ...], about("Those of `for` and `against` that it adds up.")]
+
+
+@dataclass(frozen=True)
 class ContrastMaps(_Json):
     for_: Annotated[Floats, _ENCODED, Field(serialization_alias="for")]
     against: Annotated[Floats, _ENCODED]
@@ -138,8 +149,14 @@ class Contrast(_Json):
     margin: Annotated[float, about("The sum of `for`, less that of `against`.")]
     for_: Annotated[tuple[Side, ...], Field(serialization_alias="for")]
     against: tuple[Side, ...]
-    missing: Annotated[tuple[Missing, ...], about("Its commonest concepts that won nothing.")]
+    missing: Annotated[
+        tuple[Missing, ...],
+        about("Its commonest concepts that should be in view, of parts that won nothing."),
+    ]
     nearest: Annotated[Missing, about("The rival's concept that came nearest of all.")]
+    parts: Annotated[
+        tuple[PartMargin, ...], about("`margin` by part, from the target's best to the rival's.")
+    ] = field(default=(), kw_only=True)
     heatmaps: Annotated[ContrastMaps | None, _IF_ASKED, about("Only from `/explain`.")] = field(
         default=None, repr=False, compare=False
     )
@@ -200,17 +217,17 @@ class FoundObject(_Json):
 
 @dataclass(frozen=True)
 class Classification(_Json):
-    model: ModelInfo
-    engine: EngineInfo
-    image: ImageInfo
+    model: Annotated[ModelInfo, about("Which model answered. Its version decides its answers.")]
+    engine: Annotated[EngineInfo, about("The release, device and precision that ran it.")]
+    image: Annotated[ImageInfo, about("The upright photo's size, and the hash of what was sent.")]
     label: Annotated[str | None, about("Null when the photo shows none of the classes.")]
     confidence: Annotated[float, about("The highest probability.")]
-    recognition: Recognition
-    logits: dict[str, float]
+    recognition: Annotated[Recognition, about("A label needs the score to reach the threshold.")]
+    logits: Annotated[dict[str, float], about("Each class's score, from 0 to 1. Take no softmax.")]
     probabilities: Annotated[dict[str, float], about("Calibrated, given one of the classes.")]
-    target: str
-    concepts: tuple[Concept, ...]
-    pose: Pose | None
+    target: Annotated[str, about("The class whose concepts and parts are listed.")]
+    concepts: Annotated[tuple[Concept, ...], about("The target's strongest, in order.")]
+    pose: Annotated[Pose | None, about("With `pose`: the viewpoint, in degrees.")]
     # By stage.
     seconds: Annotated[dict[str, float], NOT_IN_JSON] = field(repr=False, compare=False)
     objects: Annotated[
@@ -223,7 +240,7 @@ class Classification(_Json):
         default=(), kw_only=True
     )
     similarities: Annotated[
-        dict[str, float], about("Each class's mean best cosine, in the cells that the top one won.")
+        dict[str, float], about("A cosine to each class, which ranks those that scored nothing.")
     ] = field(default_factory=dict, kw_only=True)
     contrast: Annotated[Contrast | None, about("With `versus`.")] = field(
         default=None, kw_only=True

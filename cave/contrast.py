@@ -1,17 +1,21 @@
 """Why this class and not that: the `versus` option."""
 
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from cave.answers import Contrast, ContrastMaps, Missing, Side
-from cave.arrays import Bools, Floats, Ints
+from cave.answers import Contrast, ContrastMaps, Missing, PartMargin, Side
+from cave.arrays import Bools, Floats, Ints, unit
 from cave.bundle.atlas import ClassAtlas
 from cave.engine import Engine, Reading
+from cave.geometry.camera import Pose
 from cave.photos.box import Box
 from cave.pictures.palette import colour
 
 MOST_MISSING = 5
+IN_VIEW = 0.35  # of a concept must face the camera, or its absence tells nothing
 
 
 class Contest:
@@ -31,28 +35,38 @@ class Contest:
             self._won = match.won_by(target), match.won_by(rival)
         self._margins = gaps * self._won[0], -gaps * self._won[1]
 
-    def contrast(self, target: ClassAtlas, rival: ClassAtlas) -> Contrast:
+    def contrast(self, target: ClassAtlas, rival: ClassAtlas, pose: Pose | None = None) -> Contrast:
+        """`pose` is the target's, if it is known."""
         match, won = self._reading.match, self._reading.match.won_by(self.labels[0])
-        looked = won if won.any() else match.counted
-        absent = np.flatnonzero(match.contributions[self.labels[1]] == 0).tolist()
-        absent = [index for index in absent if not rival.concepts[index].off]
+        looked, sides = (
+            won if won.any() else match.counted,
+            (self._side(0, target), self._side(1, rival)),
+        )
+        # A part that either class has matched here is weaker, perhaps, but it is not missing.
+        present = {_part(page, n) for page, label in zip((target, rival), self.labels, strict=True)
+                   for n in np.flatnonzero(match.contributions[label]).tolist()}  # fmt: skip
         if self._engine.head.payment == "gate":  # a shared part that is out of sight tells nothing
-            paid = match.contributions[self.labels[0]]
-            unseen = {facts.part for n, facts in enumerate(target.concepts) if not paid[n]}
-            absent = [index for index in absent if rival.concepts[index].part not in unseen]
+            present |= {_part(target, n) for n in range(len(target.concepts))}
+        shown = in_view(rival, pose) if pose else np.ones(len(rival.concepts), bool)
+        absent = [
+            index
+            for index, facts in enumerate(rival.concepts)
+            if shown[index] and not facts.off and _part(rival, index) not in present
+        ]
         commonest = sorted(absent, key=lambda index: -rival.concepts[index].presence)
         # One of each part comes first, or five windows would crowd out the wheel.
-        firsts = {rival.concepts[i].part or i: i for i in reversed(commonest)}.values()
+        firsts = {_part(rival, i): i for i in reversed(commonest)}.values()
         chosen = sorted(commonest, key=lambda index: index not in firsts)[:MOST_MISSING]
         looked_at = looked | match.won_by(self.labels[1])
         nearest = int(self._cosines[1][looked_at].max(axis=0).argmax())
         return Contrast(
             rival=rival.name,
             margin=float(self._margins[0].sum() - self._margins[1].sum()),
-            for_=self._side(0, target),
-            against=self._side(1, rival),
+            for_=sides[0],
+            against=sides[1],
             missing=tuple(self._approach(rival, i, looked) for i in commonest if i in chosen),
             nearest=self._approach(rival, nearest, looked_at),
+            parts=_by_part(*sides),
         )
 
     def maps(self) -> ContrastMaps:
@@ -90,6 +104,33 @@ class Contest:
             usual=facts.usual,
             box=around_best(self._reading, cosines, cells),
         )
+
+
+def in_view(page: ClassAtlas, pose: Pose) -> Bools:
+    """Which of a class's concepts face the camera, if the class is taken to be an ellipsoid."""
+    if not page.mesh.vertices[:, 1].any():  # it is flat
+        return np.ones(len(page.concepts), bool)
+    low, high = page.mesh.vertices.min(axis=0), page.mesh.vertices.max(axis=0)
+    outward = unit((page.mesh.centres - (low + high) / 2) / ((high - low) / 2 + 1e-9))
+    towards = pose.rotation()[2] / (high - low + 1e-9)
+    paint = page.values**2 * page.mesh.areas
+    return paint @ (outward @ towards > 0) >= IN_VIEW * paint.sum(axis=1)
+
+
+def _by_part(ahead: Sequence[Side], behind: Sequence[Side]) -> tuple[PartMargin, ...]:
+    groups = defaultdict(list)
+    for sign, sides in (1, ahead), (-1, behind):
+        for side in sides:
+            groups[side.part or side.name].append((sign * side.margin, side.id))
+    found = (
+        PartMargin(name, sum(margin for margin, _ in own), tuple(id_ for _, id_ in own))
+        for name, own in groups.items()
+    )
+    return tuple(sorted(found, key=lambda part: -part.margin))
+
+
+def _part(page: ClassAtlas, index: int) -> str:
+    return page.concepts[index].part or page.concepts[index].name
 
 
 def around_best(reading: Reading, values: Floats, cells: Bools) -> Box:

@@ -72,7 +72,7 @@ class Engine:
             trail = self.tracer.forward(image) if traceable else None
             features = trail.features if trail else extract(image)
         grid = Grid(frame, self.extractor.stride)
-        match = self.head.match(features, grid.counted)
+        match = self.head.match(features, grid.counted, grid.under(photo.hidden))
         seconds = {"decode": decoded - start, "forward": time.perf_counter() - decoded}
         return Reading(grid, image, view, features, trail, match, seconds)
 

@@ -14,6 +14,7 @@ from cave.engine import Reading
 from cave.head.matching import Head
 from cave.photos.box import Box
 from cave.pictures.palette import colour
+from cave.what_if import part_id
 
 
 class Verdict(NamedTuple):
@@ -84,7 +85,7 @@ def concepts_of(
     )
 
 
-def parts_of(concepts: Sequence[Concept]) -> tuple[Part, ...]:
+def parts_of(concepts: Sequence[Concept], page: ClassAtlas) -> tuple[Part, ...]:
     groups = defaultdict(list)
     for concept in concepts:
         groups[concept.part or concept.index].append(concept)
@@ -95,6 +96,7 @@ def parts_of(concepts: Sequence[Concept]) -> tuple[Part, ...]:
             share=sum(concept.share for concept in own),
             concepts=tuple(concept.id for concept in own),
             box=Box.around([concept.box for concept in own]),
+            id=part_id(page, own[0].index),
         )
         for own in groups.values()
     ]

@@ -29,9 +29,9 @@ from cave.schema import about
 
 @dataclass(frozen=True)
 class Explanation(Classification):
-    concepts: tuple[ExplainedConcept, ...]
+    concepts: Annotated[tuple[ExplainedConcept, ...], about("The strongest, each with a heatmap.")]
     region: Annotated[Box, about("The part of the photo that the heatmaps and the overlay cover.")]
-    conservation: Conservation
+    conservation: Annotated[Conservation, about("How closely the maps add up to the scores.")]
     # The region, at the heatmaps' size.
     view: Annotated[Image.Image, NOT_IN_JSON] = field(repr=False, compare=False)
     box: Annotated[Box | None, NOT_IN_JSON] = field(default=None, kw_only=True)  # if one was given

@@ -21,7 +21,7 @@ def findings_of(head: Head, reading: Reading) -> tuple[Finding, ...] | None:
     found: list[Finding] = []
     left, highest = match.doubts.copy(), match.doubts.max()
     cell = reading.grid.stride**2 / reading.frame.scale.prod()
-    while match.logits.argmax() != head.normal and len(found) < MOST:
+    while match.logits.any() and match.logits.argmax() != head.normal and len(found) < MOST:
         start = int(left.argmax())
         if (peak := left.flat[start]) < max(FAINTEST * highest, 1e-9):
             break

@@ -40,7 +40,7 @@ from cave.photos.hiding import Greyed
 from cave.pictures.lettering import font
 from cave.summary import others_than, summarise
 from cave.version import __version__
-from cave.what_if import Verifier, boxes_of
+from cave.what_if import WhatIf
 
 LARGE = 25_000_000  # pixels; such photos are decoded one at a time, however many threads call
 
@@ -176,36 +176,35 @@ class Model(Classifier):
             engine = replace(engine, head=replace(engine.head, calibration=lowered))
         with self._opened(source) as photo:
             opening = time.perf_counter() - start
-            box, hidden = resolve_box(options.box, photo.size), None
-            if request.hide or options.verify:
-                photo = Greyed(photo)
-            if request.hide:
-                before = engine.read(photo, box, traceable=False)
-                verdict = judge(engine.head, before)
-                target = verdict.nearest if request.target is None else request.target
-                boxes = tuple(boxes_of(request.hide, before, self.bundle.atlas, target))
-                hidden = answers.Hidden(boxes, verdict.label, verdict.confidence, verdict.logits)
-                photo = Greyed(photo, boxes)
-            reading = engine.read(photo, box, traceable)
+            box, atlas, hidden = resolve_box(options.box, photo.size), self.bundle.atlas, None
+            whole = photo = Greyed(photo) if request.hide or options.verify else photo
+            reading = engine.read(photo, box, traceable and not request.hide)
             verdict = judge(engine.head, reading)
             label = verdict.nearest if request.target is None else request.target
-            page = self.bundle.atlas[label]
-            parts = parts_of(concepts := concepts_of(reading, page, label))
+            what_if = WhatIf(reading, atlas, request.hide, label)
+            if request.hide:
+                boxes = tuple(what_if.boxes())
+                hidden = answers.Hidden(boxes, verdict.label, verdict.confidence, verdict.logits)
+                reading = engine.read(photo := Greyed(whole, boxes), box, traceable)
+                verdict = judge(engine.head, reading)
+                label = verdict.nearest if request.target is None else request.target
+            page = atlas[label]
+            parts = parts_of(concepts := concepts_of(reading, page, label), page)
+            if request.hide:
+                concepts, parts = what_if.marked(concepts, label), what_if.marked(parts, label)
             if options.verify:
-                verifier = Verifier(engine, photo, reading, label)
-                concepts, parts = (
-                    verifier.measured(concepts, count),
-                    verifier.measured(parts, count),
-                )
-                del verifier
+                concepts = what_if.measured(concepts, count, engine, whole, reading, label)
+                parts = what_if.measured(parts, count, engine, whole, reading, label)
             image, found = answers.ImageInfo(*photo.size, photo.sha256), None
             if options.objects:  # with a normal class there are findings, and no objects
                 has_objects = engine.head.normal is None
                 readings = find_objects(engine, photo, reading) if has_objects else []
                 found = tuple(self._object(each, count, options.pose) for each in readings)
-            del photo  # its pixels go before the next large one's come
+            del photo, whole  # its pixels go before the next large one's come
 
-        contrast = decision = None
+        contrast = decision = pose = None
+        if options.pose or options.versus is not None:
+            pose = self._pose(reading, label, options.box is not None)
         if rate := request.miss_rate:
             chances = np.array(list(verdict.probabilities.values()))
             decision = decide(engine.head, chances, verdict.label is not None, rate)
@@ -213,9 +212,7 @@ class Model(Classifier):
             nearest = self.classes.index(others_than(page.name, verdict)[0])
             rival = nearest if request.rival in (None, label) else request.rival
             assert rival is not None
-            contrast = Contest(engine, reading, label, rival).contrast(
-                page, self.bundle.atlas[rival]
-            )
+            contrast = Contest(engine, reading, label, rival).contrast(page, atlas[rival], pose)
         answer = Classification(
             model=answers.ModelInfo(self.name, self.version, self.bundle.manifest.terms),
             engine=answers.EngineInfo(
@@ -235,11 +232,11 @@ class Model(Classifier):
             hidden=hidden,
             findings=findings_of(engine.head, reading),
             decision=decision,
-            pose=self._pose(reading, label, options.box is not None) if options.pose else None,
+            pose=pose if options.pose else None,
             seconds=reading.seconds | {"decode": opening + reading.seconds["decode"]},
             objects=found,
         )
-        return replace(answer, summary=summarise(answer, page.plurals, request.hide)), reading
+        return replace(answer, summary=summarise(answer, page.plurals, what_if.names)), reading
 
     def _object(self, reading: Reading, count: int, pose: bool) -> FoundObject:
         probabilities = self.engine.head.calibration.probabilities(reading.match.logits)

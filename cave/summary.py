@@ -6,40 +6,47 @@ from cave.answers import NOTHING_KNOWN, Classification, Contrast, Decision, Find
 from cave.evidence import Verdict
 from cave.photos.box import Box
 
-MOST_NAMED = 3
+MOST_NAMED, MOST_KNOWN = 3, 12
 LEAST_NAMED = 0.1  # of the strongest; a weaker part is no reason
 
 
-def summarise(
-    answer: Classification, plurals: Mapping[str, str], hide: Sequence[str | Box] = ()
-) -> str:
-    """`plurals` are of the target's parts, and `hide` is what was hidden."""
+def summarise(answer: Classification, plurals: Mapping[str, str], hide: Sequence[str] = ()) -> str:
+    """`plurals` are of the target's parts, and `hide` names what was hidden."""
     label, target = answer.label, answer.target
     strong = (p for p in answer.parts if p.share >= LEAST_NAMED * answer.parts[0].share)
     shares = _listed(f"{plurals.get(p.name, p.name)} ({p.share:.0%})" for p in strong)
+    found = f"What matched {target} was its {shares}." if shares else f"Nothing matched {target}."
     if label is None:
-        sentences = _no_label(answer)
-    elif target == label and answer.findings is not None:
+        first, nearest, known = _no_label(answer)
+        sentences = [first, nearest if target == answer.recognition.nearest else found, known]
+    elif target != label:
+        sentences = [f"A{_one(label)[1:]}.", found]
+    elif answer.findings is not None:
         sentences = _inspected(answer, answer.findings)
-    elif target == label:
+    else:
         sentences = [f"A{_one(label)[1:]}, mostly for its {shares}."]
         if (others := others_than(label, answer)) and not answer.contrast:
             sentences.append(f"The nearest other class is {others[0]}.")
-    else:
-        found = f"What matched {target} was its {shares}" if shares else f"Nothing matched {target}"
-        sentences = [f"A{_one(label)[1:]}.", f"{found}."]
     if answer.contrast:
         sentences.append(_why_not(answer.contrast, target, plurals))
     if decision := answer.decision:
         sentences.append(_decided(decision))
     if hidden := answer.hidden:
-        before = f"was {hidden.label}" if hidden.label else "had no label"
-        scores = f"{hidden.logits[target]:.3f} where it now scores {answer.logits[target]:.3f}"
-        names = dict.fromkeys(item if isinstance(item, str) else "a region" for item in hide)
-        what = _listed(names) if len(names) <= MOST_NAMED else f"{len(hide)} items"
+        what = (
+            _listed(hide) if len(hide) <= MOST_NAMED else f"{', '.join(hide[:MOST_NAMED])} and more"
+        )
+        name = hidden.label or max(hidden.logits, key=hidden.logits.__getitem__)
+        before = f"it was {hidden.label}" if hidden.label else "it had no label"
         sentences.append(f"This is with {what or 'some pixels'} hidden.")
-        sentences.append(f"With nothing hidden it {before}, and {target} scored {scores}.")
+        change = _change(hidden.logits[name], answer.logits[name])
+        sentences.append(f"With nothing hidden {before}, and the score of {name} {change}.")
     return " ".join(sentences)
+
+
+def _change(before: float, after: float) -> str:
+    if not before or abs(share := after / before - 1) < 0.005:
+        return "has risen from nothing" if after and not before else "has not changed"
+    return f"has {'risen' if share > 0 else 'fallen'} by {abs(share):.0%}"
 
 
 def others_than(name: str, answer: Classification | Verdict) -> list[str]:
@@ -88,24 +95,20 @@ def _no_label(answer: Classification) -> list[str]:
     if answer.objects:
         inside = _listed(dict.fromkeys(_one(each.label) for each in answer.objects))
         first = f"No label for the whole, but a closer look finds {inside}."
+    names, more = list(answer.logits), len(answer.logits) - MOST_KNOWN
     how = f"with a recognition of {found.score:.3f}, where a label needs {found.threshold:.3f}"
     return [
         first,
         f"The nearest is {found.nearest}, {how if found.score else 'but nothing matched it'}.",
+        f"The model knows {', '.join(names[:MOST_KNOWN])}{f' and {more} more' * (more > 0)}.",
     ]
 
 
 def _why_not(contrast: Contrast, target: str, plurals: Mapping[str, str]) -> str:
-    margins: dict[str, float] = {}
-    for side in contrast.for_:
-        name = plurals.get(side.part or "", side.part or side.name)
-        margins[name] = margins.get(name, 0) + side.margin
-    least = LEAST_NAMED * max(margins.values(), default=0)
-    ahead = _listed(n for n in sorted(margins, key=lambda n: -margins[n]) if margins[n] >= least)
-    # One concept of a part may be missing while another of it has matched.
-    matched = {side.part for side in contrast.against if side.part}
-    absent = (each.name for each in contrast.missing if each.part not in matched)
-    lacking = _listed(dict.fromkeys(absent), "or")
+    best = max((part.margin for part in contrast.parts), default=0)
+    clear = (part.name for part in contrast.parts if part.margin > LEAST_NAMED * max(best, 0))
+    ahead = _listed(plurals.get(name, name) for name in clear)
+    lacking = _listed(dict.fromkeys(each.name for each in contrast.missing), "or")
     reasons = [
         f"{target} matches better, most of all on the {ahead}"
         if ahead

@@ -1,5 +1,10 @@
-"""What if this were hidden: the `hide` and `verify` options."""
+"""What if this were hidden: the `hide` and `verify` options.
 
+A concept's pixels are those of the cells that it won with nothing hidden, for both of them. So a
+stated effect is exactly what hiding it then does.
+"""
+
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import TypeVar
@@ -7,6 +12,7 @@ from typing import TypeVar
 import numpy as np
 
 from cave.answers import Concept, Part
+from cave.arrays import Bools
 from cave.bundle.atlas import ClassAtlas
 from cave.engine import Engine, Reading
 from cave.errors import OptionError, quoted
@@ -15,18 +21,26 @@ from cave.photos.decoding import Photo
 from cave.photos.hiding import Greyed
 
 Measured = TypeVar("Measured", Concept, Part)
+Item = str | Box
 
 
-def known_names(items: Sequence[str | Box], atlas: Sequence[ClassAtlas]) -> list[str | Box]:
-    """`items`, with lists of names split at their commas, unless a name has its own."""
-    known = {
-        key for page in atlas for index in range(len(page.concepts)) for key in _keys(page, index)
-    }
-    found: list[str | Box] = []
-    for item in items:
-        whole = isinstance(item, Box) or item.casefold() in known
-        found += [item] if whole else filter(None, map(str.strip, str(item).split(",")))
-    if unknown := [i for i in found if isinstance(i, str) and i.casefold() not in known]:
+def known_names(items: Sequence[Item], atlas: Sequence[ClassAtlas]) -> list[Item]:
+    """`items`, with lists of names split at their commas, unless a name has its own.
+
+    A name with a semicolon has been split at it, and is put together again.
+    """
+    known = {key for page in atlas for n in range(len(page.concepts)) for key in _keys(page, n)}
+    most, left, found = 1 + max(key.count(";") for key in known), list(items), list[Item]()
+    while left:
+        joined = (";".join(map(str, left[:count])) for count in range(most, 0, -1))
+        if name := next((text for text in joined if _key(text) in known), None):
+            found.append(name)
+            del left[: name.count(";") + 1]
+        elif isinstance(item := left.pop(0), Box):
+            found.append(item)
+        else:
+            found += filter(None, map(str.strip, item.split(",")))
+    if unknown := [i for i in found if isinstance(i, str) and _key(i) not in known]:
         raise OptionError(
             f"hide: {quoted(unknown[0])} is no concept or part of this model: give an id from the "
             "answer's concepts, a name from its parts, or a box as x0,y0,x1,y1"
@@ -34,62 +48,100 @@ def known_names(items: Sequence[str | Box], atlas: Sequence[ClassAtlas]) -> list
     return found
 
 
-def boxes_of(
-    items: Sequence[str | Box], reading: Reading, atlas: Sequence[ClassAtlas], target: int
-) -> list[Box]:
-    """A concept's pixels are those of the cells that it won. A part is the target's."""
-    cells, boxes = np.zeros_like(reading.match.counted), [i for i in items if isinstance(i, Box)]
-    for name in (item for item in items if isinstance(item, str)):
+class WhatIf:
+    """One photo's reading with nothing hidden, and the `items` to hide. A part is `target`'s."""
+
+    def __init__(
+        self, original: Reading, atlas: Sequence[ClassAtlas], items: Sequence[Item], target: int
+    ) -> None:
+        self._original, self._atlas = original, atlas
+        self._given = [item for item in items if isinstance(item, Box)]
+        self._cells, names = np.zeros_like(original.match.counted), []
+        for item in items:
+            names.append("a region" if isinstance(item, Box) else self._add(item, target))
+        self.names = list(dict.fromkeys(names))  # as a sentence calls them
+        self._effects: dict[bytes, float] = {}
+
+    def boxes(self, more: Bools | np.bool_ = np.False_) -> list[Box]:
+        return self._given + self._original.grid.runs(self._cells | more)
+
+    def marked(self, items: Sequence[Measured], label: int) -> tuple[Measured, ...]:
+        """With `hidden` set where hiding it would grey nothing more."""
+        gone = self._cells | self._original.grid.under(self._given)
+        return tuple(replace(i, hidden=not (self._cells_of(i, label) & ~gone).any()) for i in items)
+
+    def measured(
+        self,
+        items: Sequence[Measured],
+        count: int,
+        engine: Engine,
+        photo: Photo,
+        now: Reading,
+        label: int,
+    ) -> tuple[Measured, ...]:
+        """With an `effect` for the first `count`, each by a new forward pass over `photo`."""
+
+        def effect(item: Measured) -> float:
+            if (key := (cells := self._cells_of(item, label)).tobytes()) not in self._effects:
+                after = engine.read(Greyed(photo, self.boxes(cells)), now.frame, traceable=False)
+                self._effects[key] = float(after.match.logits[label] - now.match.logits[label])
+            return self._effects[key]
+
+        return tuple(
+            replace(item, effect=effect(item)) if rank < count and not item.hidden else item
+            for rank, item in enumerate(items)
+        )
+
+    def _cells_of(self, item: Concept | Part, label: int) -> Bools:
+        page, match = self._atlas[label], self._original.match
+        own = [n for n in range(len(page.concepts)) if _key(item.id) in _keys(page, n)[:2]]
+        return match.won_by(label) & np.isin(match.of(label).concepts, own)
+
+    def _add(self, name: str, target: int) -> str:
         named = [
             (label, index)
-            for label, page in enumerate(atlas)
+            for label, page in enumerate(self._atlas)
             for index in range(len(page.concepts))
-            if name.casefold() in _keys(page, index)[: None if label == target else 1]
+            if _key(name) in _keys(page, index)[: None if label == target else 2]
         ]
         if not named:
-            page = atlas[target]
+            page = self._atlas[target]
             parts = dict.fromkeys(facts.part or facts.name for facts in page.concepts)
             raise OptionError(
                 f"hide: {page.name} has no part {quoted(name)}, only {', '.join(parts)}. "
                 "For another class's part, set target"
             )
         for label, index in named:
-            cells |= reading.match.cells(label, index)
-    return boxes + reading.grid.runs(cells)
+            self._cells |= self._original.match.cells(label, index)
+        page, index = self._atlas[named[0][0]], named[0][1]
+        by_id, by_part = _keys(page, index)[:2]
+        part = page.concepts[index].part or ""
+        if _key(name) == by_id:
+            return page.concepts[index].name
+        return page.plurals.get(part, part) if _key(name) == by_part else name
 
 
-class Verifier:
-    """Measures effects by new forward passes, one for each set of concepts."""
-
-    def __init__(self, engine: Engine, photo: Photo, reading: Reading, label: int) -> None:
-        self._engine, self._photo, self._reading, self._label = engine, photo, reading, label
-        self._effects: dict[tuple[str, ...], float] = {}
-
-    def measured(self, items: Sequence[Measured], count: int) -> tuple[Measured, ...]:
-        """With an `effect` for the first `count`."""
-        return tuple(
-            replace(item, effect=self._effect(_ids(item))) if rank < count else item
-            for rank, item in enumerate(items)
-        )
-
-    def _effect(self, ids: tuple[str, ...]) -> float:
-        if ids not in self._effects:
-            before, label = self._reading, self._label
-            indices = [int(each.rpartition("/")[2]) for each in ids]
-            cells = before.match.won_by(label) & np.isin(before.match.of(label).concepts, indices)
-            greyed = Greyed(self._photo, before.grid.runs(cells))
-            after = self._engine.read(greyed, before.frame, traceable=False)
-            self._effects[ids] = float(after.match.logits[label] - before.match.logits[label])
-        return self._effects[ids]
-
-
-def _ids(item: Concept | Part) -> tuple[str, ...]:
-    return item.concepts if isinstance(item, Part) else (item.id,)
+def part_id(page: ClassAtlas, index: int) -> str:
+    """Of a concept's part. One with no part is a group of its own."""
+    part = page.concepts[index].part
+    if part and part.isdecimal():  # or it would be another concept's number
+        part = f"#{part}"
+    return f"{page.name}/{part or index}"
 
 
 def _keys(page: ClassAtlas, index: int) -> list[str]:
-    """Its id first."""
+    """The two that name the class come first."""
     facts = page.concepts[index]
     part = facts.part or facts.name
-    names = f"{page.name}/{index}", part, page.plurals.get(part, part), facts.name
-    return [text.casefold() for text in names]
+    names = (
+        f"{page.name}/{index}",
+        part_id(page, index),
+        part,
+        page.plurals.get(part, part),
+        facts.name,
+    )
+    return list(map(_key, names))
+
+
+def _key(text: str) -> str:
+    return re.sub(r"\s*;\s*", ";", text).casefold()

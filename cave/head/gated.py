@@ -11,7 +11,7 @@ import numpy as np
 
 from cave.arrays import Bools, Floats, Ints, Weights, unit
 from cave.graph.threads import one_blas_thread
-from cave.head.matching import BACKGROUND, Head, Match, Nearest, Rule
+from cave.head.matching import BACKGROUND, Head, Hidden, Match, Nearest, Rule, widened
 
 PREFIX = "gated."  # of its weights, beside the concepts
 FAINT = 0.1  # of a usual cell's share of the gate; this much is taken off every cell's
@@ -39,8 +39,7 @@ class GatedMatch(Match):
 
     def things(self) -> dict[int, Bools]:
         # Widened by a cell, since the gate may skip a stretch of one object.
-        wide = np.lib.stride_tricks.sliding_window_view(np.pad(self.gate > 0, 1), (3, 3))
-        return {int(self.logits.argmax()): wide.any(axis=(2, 3)) & self.counted}
+        return {int(self.logits.argmax()): widened(self.gate > 0) & self.counted}
 
     def lead(self, label: int, concept: int) -> float:
         scores = self.scores[self.cells(label, concept)]
@@ -56,14 +55,16 @@ class GatedHead(Head):
     weights: Weights = field(default_factory=dict)
 
     @one_blas_thread
-    def match(self, features: Floats, counted: Bools) -> GatedMatch:
+    def match(self, features: Floats, counted: Bools, hidden: Hidden = np.False_) -> GatedMatch:
         cells, shape = unit(features.reshape(len(features), -1).T), counted.shape
         distinct, columns = self._distinct
         cosines = cells @ distinct.T
         cosines[:, ~distinct.any(axis=1)] = -2
         barred = cosines[:, columns[self.owners == BACKGROUND]].max(axis=1, initial=-2)
         own = cosines[:, np.unique(columns[self.owners != BACKGROUND])].max(axis=1)
-        gate = gate_of(self.weights, cells, counted.ravel() & (own >= barred))
+        # The gate seeks what is unusual, and a cell beside grey paint is partly made of it.
+        shown = counted & ~widened(hidden & counted)
+        gate = gate_of(self.weights, cells, shown.ravel() & (own >= barred))
         scores = (cells @ self.weights["readout"].T + self.weights["bias"]).clip(max=1)
 
         def claims(label: int, some: Ints) -> tuple[Ints, Floats, Floats]:

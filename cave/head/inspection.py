@@ -13,11 +13,12 @@ from cave.arrays import Bools, Floats, Ints, Weights, unit
 from cave.errors import OptionError
 from cave.graph.threads import one_blas_thread
 from cave.head.gated import GatedHead, GatedMatch, shares_of
-from cave.head.matching import BACKGROUND, Match, Nearest
+from cave.head.matching import BACKGROUND, Hidden, Match, Nearest, widened
 
 DECIDING = 8  # cells, whose mean log-odds are the photo's
 MIXED = 0.75  # of a cell's novelty, in deviations, is added to the perceptron's margin
 STRANGE, STEEPNESS = 2.5, 2.0  # novelty alone gives even odds there, and this much more for each
+PAINT = 3  # cells around hidden pixels would take the edge of the paint for a defect
 AT_ONCE = 8192  # cells; a tiled canvas has too many to match in one product
 SUREST = 12.0  # in log-odds; beyond that they grow slowly, so that no probability rounds to 1
 
@@ -51,12 +52,17 @@ class InspectionHead(GatedHead):
     """A class's first concept is its look, and its last is any novel place. Normal has one."""
 
     @one_blas_thread
-    def match(self, features: Floats, counted: Bools) -> InspectionMatch:
+    def match(
+        self, features: Floats, counted: Bools, hidden: Hidden = np.False_
+    ) -> InspectionMatch:
         flat, shape, some = features.reshape(len(features), -1).T, counted.shape, counted.ravel()
         signs = signs_of(self.weights, flat[some])
         doubts, novel = np.full(len(flat), -np.inf), np.zeros(len(flat), bool)
         doubts[some], novel[some] = doubts_of(self.weights, signs), signs.margin <= 0
-        gate, odds = shares_of(doubts, some), deciding(doubts[some])
+        shown = some & ~widened(hidden & counted, PAINT).ravel() if hidden.any() else some
+        doubts[~shown] = -np.inf
+        gate = shares_of(doubts, shown) if shown.any() else np.zeros(len(flat))
+        odds = deciding(doubts[shown]) if shown.any() else 0.0
         chance, kinds = probability(odds), np.zeros((len(flat), len(self.classes) - 1))
         kinds[some] = (
             _softmax(signs.margins * self.weights["sharpness"]) if signs.margins.size else 1
@@ -84,7 +90,7 @@ class InspectionHead(GatedHead):
             **vars(seen_by(int(np.argmax([each.sum() for each in contributions])))),
             gate=gate.reshape(shape),
             scores=scores.reshape(*shape, -1),
-            familiarity=max(float(np.median(signs.nearness)), 0),
+            familiarity=max(float(np.median(signs.nearness)), 0) * bool(shown.any()),
             seen_by=seen_by,
             doubts=doubts.reshape(shape),
             novel=novel.reshape(shape),

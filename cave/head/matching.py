@@ -19,7 +19,14 @@ CLEAREST = 0.06  # the share of the counted cells that decides whether anything 
 # What a cell pays: its cosine to the concept (Eq. 2), or its lead over every other owner's.
 Payment = Literal["match", "lead"]
 Rule = Literal[Payment, "gate"]  # the last is `GatedHead`'s
+Hidden = Bools | np.bool_
 Values = TypeVar("Values", bound=Any)  # arrays, or torch's tensors
+
+
+def widened(cells: Bools, steps: int = 1) -> Bools:
+    """With their neighbours."""
+    windows = np.lib.stride_tricks.sliding_window_view(np.pad(cells, steps), (2 * steps + 1,) * 2)
+    return np.asarray(windows.any(axis=(2, 3)))
 
 
 class Nearest(NamedTuple):
@@ -155,9 +162,12 @@ class Head:
     def most_concepts(self) -> int:
         return max(map(len, self.rows))
 
-    def match(self, features: Floats, counted: Bools) -> Match:
-        """For `features` (C, h, w). The `counted` cells pay, and their number is the divisor."""
-        return self.pay(self.nearest(features), counted)
+    def match(self, features: Floats, counted: Bools, hidden: Hidden = np.False_) -> Match:
+        """For `features` (C, h, w). The number of `counted` cells is the divisor.
+
+        They pay, unless they are `hidden`: grey paint could pass for a class's own.
+        """
+        return self.pay(self.nearest(features), counted, hidden)
 
     @one_blas_thread
     def cosines(self, features: Floats) -> Floats:
@@ -181,8 +191,8 @@ class Head:
         found = best, own.clip(-1, 1), rival, cosines[cells, rival].clip(-1, 1)
         return Nearest(*(values.reshape(features.shape[1:]) for values in found))
 
-    def pay(self, nearest: Nearest, counted: Bools) -> Match:
-        labels = np.where(counted, self.owners[nearest.best], BACKGROUND)
+    def pay(self, nearest: Nearest, counted: Bools, hidden: Hidden = np.False_) -> Match:
+        labels = np.where(counted & ~hidden, self.owners[nearest.best], BACKGROUND)
         prices = self.price(nearest.cosines.astype(float), nearest.rival_cosines)
         payments = (labels != BACKGROUND) * prices / counted.sum()
         totals = np.bincount(nearest.best.ravel(), payments.ravel(), len(self.vectors))

@@ -4,7 +4,7 @@ import hashlib
 import io
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -73,6 +73,8 @@ if Image.MAX_IMAGE_PIXELS is not None:
 
 class Photo:
     """A photo whose header has been read. Its pixels are decoded by `crop`."""
+
+    hidden: Sequence[Box] = ()  # greyed out
 
     def __init__(
         self,

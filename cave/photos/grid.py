@@ -1,6 +1,7 @@
 """Where a network's cells lie in the photo."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -38,6 +39,16 @@ class Grid:
             hit[np.abs(line - (low + high) / 2).argmin()] = True
             inside.append(hit)
         return np.outer(inside[1], inside[0])
+
+    def under(self, boxes: Sequence[Box]) -> Bools:
+        """The cells centred in any of them."""
+        xs, ys = self.centres[0, :, 0], self.centres[:, 0, 1]
+        cells = np.zeros((len(ys), len(xs)), bool)
+        for x0, y0, x1, y1 in boxes:
+            cells[slice(*np.searchsorted(ys, (y0, y1))), slice(*np.searchsorted(xs, (x0, x1)))] = (
+                True
+            )
+        return cells
 
     def runs(self, cells: Bools) -> list[Box]:
         """The marked cells as boxes in the photo, one for each run along a row."""

@@ -17,7 +17,7 @@ class Greyed(Photo):
     def __init__(self, photo: Photo, boxes: Sequence[Box] = ()) -> None:
         vars(self).update(vars(photo))
         earlier = photo if isinstance(photo, Greyed) else None
-        self._boxes: list[Box] = [*(earlier._boxes if earlier else ()), *boxes]
+        self.hidden = [*photo.hidden, *boxes]
         self._crops: dict[tuple[Box, tuple[int, int]], Image.Image] = (
             earlier._crops if earlier else {}
         )
@@ -28,7 +28,7 @@ class Greyed(Photo):
                 del self._crops[stale]
             self._crops[region, size] = super().crop(region, size)
         picture = self._crops[region, size].copy()
-        for box in self._boxes:
+        for box in self.hidden:
             if (shown := box.shared_with(region)).area:
                 corners = (np.reshape(shown, (2, 2)) - region[:2]) * size / region.size
                 picture.paste(GREY, Box(*corners.round().astype(int).ravel().tolist()))

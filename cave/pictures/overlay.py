@@ -7,11 +7,13 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from cave.answers import Finding
-from cave.arrays import Bools, Floats
+from cave.arrays import Floats
 from cave.photos.box import Box
 from cave.pictures.lettering import badge, write
 from cave.pictures.palette import colour
 
+FULL = 0.8  # of a map's top, beyond which its tint hardly grows
+FADED = 0.5  # of the photo's colour is taken out: some must stay, since it may be the reason
 MIN_BADGED = 100  # px; badges would bury a smaller picture
 
 
@@ -33,15 +35,21 @@ def draw_overlay(
     if maps:
         tops = [_top(values) for values in maps.values()]
         scales = [max(tops)] * len(tops) if together else tops
-        levels = [v / np.float32(top) for v, top in zip(maps.values(), scales, strict=True)]
+        sums = np.array([values.sum() for values in maps.values()])
+        strengths = np.ones(len(sums)) if together else strength(sums / max(sums.max(), 1e-30))
+        levels = [
+            np.tanh(values / np.float32(top * FULL)) * np.float32(gain)
+            for values, top, gain in zip(maps.values(), scales, strengths, strict=True)
+        ]
         level = functools.reduce(np.maximum, levels)
         tint = Image.new("RGB", view.size)
         for index, own in zip(maps, levels, strict=True):
             leads = own == level
             tint.paste(colour(index), mask=Image.fromarray(leads))
-            places.append((index, _peak(own, leads, radius, [place for _, place in places])))
+            if place := _peak(own * leads, radius, [place for _, place in places]):
+                places.append((index, place))
         opacity = Image.fromarray((((level - 0.15) / 0.65).clip(0, 1) * 190).astype(np.uint8))
-        faded = Image.blend(view, view.convert("L").convert("RGB"), 0.75)
+        faded = Image.blend(view, view.convert("L").convert("RGB"), FADED)
         picture = Image.composite(tint, faded, opacity)
     draw = ImageDraw.Draw(picture)
     for index, place in reversed(places if max(view.size) >= MIN_BADGED else []):
@@ -64,6 +72,11 @@ def draw_findings(picture: Image.Image, findings: Sequence[Finding], region: Box
         draw.rectangle(place, outline="red", width=2)
 
 
+def strength(share: Floats) -> Floats:
+    """Of the paint, for a share of the strongest's score. The page's `marks.js` has the same."""
+    return 0.25 + 0.75 * np.sqrt(share)
+
+
 def _top(values: Floats) -> float:
     """A high percentile to scale a map by, so that one hot pixel cannot dim the rest."""
     step = max(1, max(values.shape) // 128)
@@ -71,16 +84,16 @@ def _top(values: Floats) -> float:
 
 
 def _peak(
-    values: Floats, leads: Bools, radius: float, taken: list[tuple[float, float]]
-) -> tuple[float, float]:
-    """The strongest place for a badge that is inside the picture and clear of the others."""
+    values: Floats, radius: float, taken: list[tuple[float, float]]
+) -> tuple[float, float] | None:
+    """The strongest place for a badge, clear of the others. None is better than a wrong one."""
     step = max(1, int(radius))
-    ahead, overall = (np.array(Image.fromarray(v).reduce(step)) for v in (values * leads, values))
-    coarse = ahead + overall / 100
+    coarse = np.array(Image.fromarray(values).reduce(step))
     height, width = values.shape
     y, x = (np.indices(coarse.shape) + 0.5) * step
     x, y = x.clip(radius, width - radius), y.clip(radius, height - radius)
+    least = 0.2 * coarse.max()
     for other_x, other_y in taken:
         coarse[np.hypot(x - other_x, y - other_y) < 2 * radius] = -1
     best = coarse.argmax()
-    return float(x.flat[best]), float(y.flat[best])
+    return (float(x.flat[best]), float(y.flat[best])) if coarse.flat[best] > least else None

@@ -74,19 +74,21 @@ def _concept_rows(answer: Classification) -> list[Row]:
 
 def _contrast_rows(answer: Classification, contrast: Contrast) -> list[Row]:
     rows = []
-    for sides, (one, other), index, mark in (
-        (contrast.for_, (answer.target, contrast.rival), FOR, "+"),
-        (contrast.against, (contrast.rival, answer.target), AGAINST, "−"),
+    for sign, (one, other), index, mark in (
+        (1, (answer.target, contrast.rival), FOR, "+"),
+        (-1, (contrast.rival, answer.target), AGAINST, "−"),
     ):
-        if names := list(dict.fromkeys(side.part or side.name for side in sides)):
+        if names := [part.name for part in contrast.parts[::sign] if sign * part.margin > 0]:
             rows.append(
                 Row(f"{one} beat {other} on: {', '.join(names[:4])}", None, "", index, mark)
             )
     if contrast.missing:
         rows.append(Row(f"Missing for {contrast.rival}, each boxed where it came nearest:"))
     for each in contrast.missing[:MOST_OUTLINED]:
-        usual = "" if each.usual is None else f", usually {each.usual:.2f}"
-        rows.append(Row(f"{each.name}: matches {each.similarity:.2f}{usual}", tint=each.index))
+        usual = "" if each.usual is None else f", where {each.usual:.2f} is usual"
+        rows.append(
+            Row(f"{each.name}: likeness {each.similarity:.2f} of 1{usual}", tint=each.index)
+        )
     return rows
 
 

@@ -8,15 +8,21 @@ import pytest
 from PIL import Image, ImageDraw
 
 import cave
+from cave.arrays import unit
 from cave.bundle.atlas import ClassAtlas, ConceptFacts
-from cave.contrast import Contest
+from cave.contrast import Contest, in_view
 from cave.evidence import concepts_of, judge, parts_of
+from cave.geometry.camera import Pose
 from cave.head.matching import Head
+from cave.options import parse_hide
+from cave.photos.decoding import Photo
 from cave.photos.framing import Framing
 from cave.photos.grid import Grid
 from cave.photos.hiding import GREY
 from cave.pictures.lettering import font
+from cave.pictures.overlay import draw_overlay
 from cave.summary import summarise
+from cave.what_if import known_names
 from tests.support.photos import MOTORBIKE_BOX, motorbike
 
 
@@ -69,7 +75,7 @@ def test_a_contrast_by_hand(four_cells):
 def test_similarities_and_parts_by_hand(four_cells):
     head, reading = four_cells
     assert judge(head, reading).similarities == pytest.approx({"car": 1, "bus": cos(60) / 2})
-    (wheel,) = parts_of(concepts_of(reading, CAR, 0))
+    (wheel,) = parts_of(concepts_of(reading, CAR, 0), CAR)
     assert (wheel.name, wheel.concepts, wheel.box) == ("wheel", ("car/0", "car/1"), (0, 0, 64, 32))
     assert (wheel.contribution, wheel.share) == pytest.approx(((1 + 1 - cos(60)) / 2 / 4, 1))
 
@@ -91,7 +97,7 @@ def test_why_not_has_something_to_show_in_old_and_new_models(either):
     assert either.classify(motorbike(), versus="auto").contrast.rival == "bicycle"
 
 
-def test_hiding_is_greying_the_photo_and_verify_measures_just_that(either):
+def test_hidden_pixels_are_grey_and_pay_nothing_and_verify_measures_just_that(either):
     plain = either.classify(motorbike(), verify=True, concepts=1)
     for hide, effect in (
         (plain.concepts[0].id, plain.concepts[0].effect),
@@ -106,7 +112,10 @@ def test_hiding_is_greying_the_photo_and_verify_measures_just_that(either):
     by_hand = motorbike().copy()
     by_hand.paste(GREY, (100, 200, 400, 480))
     answer = either.explain(motorbike(), hide=(100, 200, 400, 480), concepts=0)
-    assert answer.logits == pytest.approx(either.classify(by_hand).logits, abs=1e-6)
+    greyed = either.engine.read(Photo(by_hand), cave.Box(0, 0, *by_hand.size), traceable=False)
+    shown = ~cave.Box(100, 200, 400, 480).holds(greyed.grid.centres)
+    wanted = [greyed.match.paid_to(label)[shown].sum() for label in range(len(either.classes))]
+    assert list(answer.logits.values()) == pytest.approx(wanted, abs=1e-6)
     assert answer.view.getpixel((250, 300)) == GREY and plain.parts[1].effect is None
 
 
@@ -116,14 +125,72 @@ def test_a_part_is_hidden_by_the_plural_that_the_summary_uses(model):
     assert one.hidden.boxes == both.hidden.boxes and "This is with wheels hidden." in both.summary
 
 
-def test_the_summary_gives_no_slight_part_and_calls_no_matched_part_missing(model):
-    answer = model.classify(motorbike(), versus="bicycle")
-    wheel = replace(answer.contrast.missing[0], name="top of wheel", part="wheel")
+def test_the_summary_gives_no_slight_part(model):
+    answer = model.classify(motorbike())
     parts = tuple(replace(p, share=s) for p, s in zip(answer.parts, (0.99, 0.01), strict=False))
-    for against, said in ((), True), ((replace(answer.contrast.for_[0], part="wheel"),), False):
-        contrast = replace(answer.contrast, missing=(wheel,), against=against)
-        summary = summarise(replace(answer, contrast=contrast, parts=parts), {})
-        assert ("bicycle's top of wheel" in summary) == said and "(1%)" not in summary
+    assert "(1%)" not in summarise(replace(answer, parts=parts), {})
+
+
+def test_after_one_part_is_hidden_an_effect_is_still_what_hiding_does(model):
+    first = model.classify(motorbike()).parts[0]
+    now = model.classify(motorbike(), hide=first.id, target="motorbike", verify=True, concepts=3)
+    assert all(part.hidden == (part.id == first.id) for part in now.parts)
+    assert "wheels hidden" in now.summary and "/" not in now.summary and "fallen by" in now.summary
+    for part in [part for part in now.parts[:3] if not part.hidden]:
+        after = model.classify(motorbike(), hide=[first.id, part.id])
+        assert after.logits["motorbike"] - now.logits["motorbike"] == pytest.approx(part.effect)
+
+
+def test_grey_paint_pays_no_class_even_one_that_is_grey(tiny):
+    grey = Image.new("RGB", (96, 64), GREY)
+    features = tiny.engine.read(Photo(grey), cave.Box(0, 0, 96, 64)).features
+    vectors = tiny.engine.head.vectors.copy()
+    vectors[tiny.engine.head.rows[0][0]] = unit(features.mean(axis=(1, 2)))
+    fooled = cave.load(tiny.bundle.folder)
+    fooled.engine = replace(fooled.engine, head=replace(fooled.engine.head, vectors=vectors))
+    assert fooled.classify(grey).logits[tiny.classes[0]] > 0.5
+    assert not any(fooled.classify(grey, hide=(0, 0, 96, 64)).logits.values())
+
+
+def test_a_name_with_a_semicolon_can_be_hidden():
+    atlas = [page("salt; fine", ("grain", "grain", 1))]
+    found = known_names(parse_hide("salt; fine/0;grain;1,2,30,40"), atlas)
+    assert found == ["salt;fine/0", "grain", cave.Box(1, 2, 30, 40)]
+
+
+def test_a_part_is_won_lost_or_missing_and_never_two_of_those(model, four_cells):
+    head, reading = four_cells
+    bus = page("bus", ("rear wheel", "wheel", 0.5), ("front wheel", "wheel", 0.8))
+    found = Contest(SimpleNamespace(head=head), reading, 0, 1).contrast(CAR, bus)
+    assert [(p.name, p.margin) for p in found.parts] == [("wheel", pytest.approx(found.margin))]
+    assert not found.missing
+
+
+def test_only_what_faces_the_camera_can_be_missing(model):
+    bus = model.atlas("bus")
+    for azimuth, seen, unseen in (0, "front", "rear"), (180, "rear", "front"):
+        names = " ".join(np.array(bus.names)[in_view(bus, Pose(azimuth, 5))])
+        assert seen in names and unseen not in names
+
+
+def test_the_nearest_other_class_is_the_next_likeliest(model):
+    answer = model.classify(motorbike())
+    logits = dict.fromkeys(answer.logits, 0.0) | {"motorbike": 0.4, "sofa": 0.1, "bicycle": 0.01}
+    assert summarise(replace(answer, logits=logits), {}).endswith("other class is sofa.")
+
+
+def test_with_no_label_the_summary_speaks_of_the_class_that_was_asked_about(model):
+    summary = model.classify(motorbike(), threshold=5, target="train").summary
+    assert "matched train" in summary and "nearest is" not in summary
+    assert "knows aeroplane, bicycle" in summary
+
+
+def test_a_slight_part_is_painted_faintly():
+    maps = {0: np.zeros((60, 120), np.float32), 1: np.zeros((60, 120), np.float32)}
+    maps[0][:, :50], maps[1][:, 70:] = 0.98, 0.01
+    picture = np.asarray(draw_overlay(Image.new("RGB", (120, 60), "grey"), maps), float)
+    strong, slight = (np.median(np.abs(side - 128)) for side in (picture[:, :50], picture[:, 70:]))
+    assert 0 < slight < strong / 3
 
 
 def test_a_threshold_decides_only_the_label_and_no_label_says_what_came_nearest(model):
