@@ -24,12 +24,17 @@ test: $(VENV)/.has-test
 test-slow: $(VENV)/.has-test
 	$(PYTEST) -m slow $(ARGS)
 
-lint: $(VENV)/.has-test $(VENV)/.has-lint
+lint: $(VENV)/.has-test $(VENV)/.has-lint node_modules
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/hadolint Dockerfile docker/training.Dockerfile
+	npx biome ci --error-on-warnings
+	npx tsc --project jsconfig.json
+
+node_modules: package.json
+	npm install --silent && touch $@
 
 bench: $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -51,7 +51,7 @@ def draw_sheet(
     rows.append(Row(f"Model {answer.model.name} {answer.model.version}"))
     # Without a label, the best bar falls as short as its recognition does.
     scale = max(*logits.values(), 1e-9) * max(1, found.threshold / max(found.score, 1e-9))
-    return with_legend(
+    return _with_legend(
         _photo(answer, photo, maps), title, textwrap.wrap(answer.summary, LINE), rows, scale
     )
 
@@ -129,7 +129,7 @@ def enlarged(
     return view.resize(size), grown
 
 
-def with_legend(
+def _with_legend(
     photo: Image.Image, title: str, lines: Sequence[str], rows: Sequence[Row], scale: float
 ) -> Image.Image:
     width = max(photo.width, MIN_PICTURE_WIDTH)

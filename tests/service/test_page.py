@@ -121,7 +121,7 @@ def test_a_phone_in_the_dark_gets_plain_messages_and_the_atlas(visit, service):
     upload(page, encode(Image.new("RGB", (300, 200), "blue"), "TIFF"))  # Chromium cannot show one
     settle(page)
     expect(page.locator(".verdict h2")).to_contain_text("No label")
-    expect(page.locator(".summary")).to_contain_text("The nearest class is")
+    expect(page.locator(".summary")).to_contain_text("The model knows aeroplane, bicycle")
     for selector in ("#message", ".bar", MESH):
         expect(page.locator(selector)).to_be_hidden()
     assert pixels(page, PHOTO).shape == (683, 1024, 3)

@@ -6,7 +6,7 @@ from PIL import Image
 from playwright.sync_api import expect
 
 import cave
-from tests.support.browser import MESH, PHOTO, ROWS, drag, pixels, settle, upload
+from tests.support.browser import MESH, PHOTO, ROWS, drag, in_both_browsers, pixels, settle, upload
 from tests.support.photos import blobs, encode, motorbike
 from tests.support.servers import serving
 
@@ -71,6 +71,7 @@ def test_presses_and_bad_files_drop_nothing_that_is_on_its_way(visit, service):
     expect(page.get_by_role("img", name="heatmaps of: where motorbike beat")).to_be_visible()
 
 
+@in_both_browsers
 def test_hiding_shows_both_answers_and_can_be_undone(visit, service):
     page = opened(visit, service)
     original, name = (
@@ -94,6 +95,7 @@ def test_hiding_shows_both_answers_and_can_be_undone(visit, service):
     expect(page.locator(".summary")).to_have_text(original)
 
 
+@in_both_browsers
 def test_a_small_object_is_found_and_then_shown_close_up(visit, service):
     scene = Image.new("RGB", (1200, 900), "white")
     scene.paste(motorbike().resize((300, 202)), (700, 500))
@@ -179,3 +181,88 @@ def test_the_reference_can_send_a_photo(visit, client, route):
     with page.expect_response(f"**/{route}*") as sent:
         block.get_by_role("button", name="Execute").click()
     assert sent.value.status == 200
+
+
+def test_the_reference_can_send_a_batch_with_an_empty_row(visit, client):
+    page = visit(client)
+    page.goto(f"{client.base_url}/docs")
+    block = page.locator(".opblock-post", has_text="/batch").first
+    block.locator(".opblock-summary-control").click()
+    block.get_by_text("Try it out").click()
+    while block.locator("input[type=file]").count() < 3:
+        block.locator(".json-schema-form-item-add").click()
+    for number in range(2):
+        file = {"name": f"{number}.png", "mimeType": "image/png", "buffer": encode(blobs(number))}
+        block.locator("input[type=file]").nth(number).set_input_files(file)
+    block.get_by_role("button", name="Execute").click()
+    expect(block.locator(".live-responses-table")).to_contain_text('"file": "1.png"')
+    expect(block).not_to_contain_text("can't parse JSON")
+
+
+def test_nothing_moves_when_the_objects_and_effects_come_or_a_row_is_lit(visit, service):
+    page, held = visit(service), []
+    page.route("**/classify?objects*", lambda route: held.append(route), times=1)
+    with page.expect_request("**/classify?objects*"):
+        upload(page, encode(motorbike(), "JPEG"))
+
+    def places():
+        return [
+            each.bounding_box() for each in page.locator(f"{PHOTO}, .lists .concept:visible").all()
+        ]
+
+    before = places()
+    held[0].continue_()
+    settle(page)
+    assert places() == before
+    page.set_viewport_size({"width": 760, "height": 1400})
+    page.get_by_role("button", name="Why not bicycle").click()
+    expect(page.locator("h3")).to_have_text("Why not bicycle?")
+    settle(page)
+    before = places()
+    page.locator(".lists .concept").first.hover()
+    assert places() == before
+
+
+def test_on_a_phone_a_hide_shows_its_result_and_the_brush_ends_with_the_photo(visit, service):
+    page = opened(visit, service, **PHONE)
+    page.click("#tool-brush")
+    page.locator(".parts .hide").last.focus()
+    page.keyboard.press("Enter")
+    expect(page.locator(".whatif")).to_be_in_viewport(ratio=1)
+    expect(page.locator("#undo")).to_be_focused()
+    page.keyboard.press("Enter")
+    expect(page.locator(ROWS).first).to_be_focused()
+    upload(page, encode(motorbike().resize((600, 400)), "JPEG"), "second.jpg")
+    expect(page.locator("#tool-brush")).to_have_attribute("aria-pressed", "false")
+
+
+@in_both_browsers
+def test_a_row_promises_what_hide_does_and_the_colours_can_be_checked(visit, service):
+    page = opened(visit, service)
+    tinted_photo = pixels(page, PHOTO)
+    page.click("#plain")
+    assert np.abs(pixels(page, PHOTO) - tinted_photo).mean() > 5
+    for _ in range(2):
+        row = page.locator(".parts .line:has(.hide)").first
+        promised = row.locator(".effect").inner_text().removeprefix("if hidden, ")
+        row.locator(".hide").click()
+        expect(page.locator(".whatif")).to_contain_text(f"motorbike {promised}")
+        expect(page.locator(".parts .line:has(.hide) .effect").first).to_contain_text("if hidden")
+
+
+def test_a_saved_file_says_what_was_asked_and_has_a_name_of_its_own(visit, service, tmp_path):
+    page = opened(visit, service)
+    page.get_by_text("Type a box").click()
+    for side, value in ("Left", "50"), ("Right", "5000"):
+        page.get_by_label(side, exact=True).fill(value)
+    page.get_by_text("Look here").click()
+    page.get_by_role("button", name="Why not bicycle").click()
+    expect(page.locator("h3")).to_have_text("Why not bicycle?")
+    settle(page)
+    with page.expect_download() as download:
+        page.click("#save-page")
+    assert download.value.suggested_filename == "photo.why-not-bicycle-box-50-0-741-500.html"
+    download.value.save_as(tmp_path / "saved.html")
+    still = visit((tmp_path / "saved.html").as_uri(), java_script_enabled=False)
+    expect(still.locator("h2")).to_contain_text("Why not bicycle?")
+    expect(still.locator("main")).to_contain_text("Box 50, 0, 741, 500")

@@ -1,4 +1,4 @@
-"""The page, in the system's Chromium."""
+"""The page, in the system's Chromium or Firefox."""
 
 import base64
 import hashlib
@@ -14,15 +14,29 @@ from tests.support.photos import decode
 from tests.support.servers import serving
 
 expect.set_options(timeout=30_000)
+in_both_browsers = pytest.mark.parametrize("browser", ["chromium", "firefox-esr"], indirect=True)
+# Firefox's own build cannot emulate these preferences.
+_USUAL = dict.fromkeys(("color_scheme", "reduced_motion", "forced_colors", "contrast"), "null")
+_USUAL["viewport"] = {"width": 1280, "height": 900}
 PHOTO, MESH, ROWS = ".photo canvas", ".mesh .stage canvas", ".parts .concept"
 
 
 @pytest.fixture(scope="module")
-def browser():
-    if not (path := shutil.which("chromium")):
-        pytest.skip("chromium is not installed")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path)
+def playwright():
+    with sync_playwright() as started:
+        yield started
+
+
+@pytest.fixture(scope="module")
+def browser(playwright, request):
+    name = getattr(request, "param", "chromium")
+    if not (path := shutil.which(name)):
+        pytest.skip(f"{name} is not installed")
+    kind, channel = (
+        (playwright.chromium, None) if name == "chromium" else (playwright.firefox, "moz-firefox")
+    )
+    with kind.launch(executable_path=path, channel=channel) as launched:
+        yield launched
 
 
 @pytest.fixture(scope="module")
@@ -47,7 +61,7 @@ def visit(browser):
 
     def visit(where, refusals=(), **options):
         url = str(getattr(where, "base_url", where))
-        page = browser.new_page(**{"viewport": {"width": 1280, "height": 900}} | options)
+        page = browser.new_page(**_USUAL | options)
         pages.append(page)
 
         def logged(message):  # Chromium itself logs each refusal that a test provokes

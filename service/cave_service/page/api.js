@@ -21,7 +21,7 @@ const PATIENCE = 60_000; // ms; longer than the service lets a request wait
 
 // It is kept only if the service accepts it.
 export async function useKey(text) {
-  await call("model", {}, { tried: text.trim() });
+  await call("models", { model: null }, { tried: text.trim() });
   key = text.trim();
   try {
     sessionStorage.setItem("cave-key", key);
@@ -34,7 +34,7 @@ export function untilAborted(promise, signal) {
 }
 
 // Returns the whole body, so that the time limit covers it too.
-async function call(path, options = {}, { body, signal, tried = key } = {}) {
+async function call(path, options = {}, { body = undefined, signal = undefined, tried = key } = {}) {
   const query = new URLSearchParams(Object.entries({ model: chosen, ...options }).filter(([, value]) => value != null));
   // A header holds bytes, and the service compares a key's UTF-8.
   const headers = tried ? { "X-API-Key": String.fromCharCode(...new TextEncoder().encode(tried)) } : {};
@@ -79,7 +79,7 @@ function inWords(reply, problem, tried) {
 }
 
 const parsed = async (blob) => JSON.parse(await blob.text());
-const json = async (...parts) => parsed(await call(...parts));
+const json = async (path, options, sending) => parsed(await call(path, options, sending));
 const remembered = new Map();
 
 // What never changes for a model is asked for once, unless asking fails.
@@ -94,10 +94,17 @@ function once(name, fetchIt) {
 const classPath = (name) => `concepts/${encodeURIComponent(name)}`;
 
 export const model = () => once("model", () => json("model"));
-export const models = () => once("models", () => json("models"));
-export const classify = (body, options, signal) => json("classify", options, { body, signal });
-export const explain = (body, options, signal) => json("explain", options, { body, signal });
+export const models = () => once("models", () => json("models", { model: null }));
+export const classify = (body, options, signal) => answerFrom("classify", body, options, signal);
+export const explain = (body, options, signal) => answerFrom("explain", body, options, signal);
 export const preview = (body, signal) => call("preview", {}, { body, signal });
+
+async function answerFrom(route, body, options, signal) {
+  const answer = await json(route, options, { body, signal });
+  // What the page has kept of the classes is the old model's.
+  if (answer.model.version !== (await model()).version) throw new Refusal("The service has changed its model. Reload this page.", 409);
+  return answer;
+}
 
 export function atlas(name) {
   return once(`atlas ${name}`, async () => {
@@ -107,7 +114,5 @@ export function atlas(name) {
 }
 
 export function examples(name, concept) {
-  return once(`examples ${concept} ${name}`, async () =>
-    dataUrl(await call(`${classPath(name)}/examples`, { concept })),
-  );
+  return once(`examples ${concept} ${name}`, async () => dataUrl(await call(`${classPath(name)}/examples`, { concept })));
 }

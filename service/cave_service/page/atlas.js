@@ -2,7 +2,7 @@
 
 import * as api from "./api.js";
 import { Examples, Spotlight } from "./concepts.js";
-import { element, percent } from "./dom.js";
+import { distinct, element, percent } from "./dom.js";
 import { AT_FIRST } from "./marks.js";
 import { MeshView } from "./mesh.js";
 
@@ -18,11 +18,15 @@ const SOURCES = {
 };
 const FIGURES = {
   Importance: "is how much a concept adds to its class's score in the training photos where it is strong (the 90th percentile).",
-  Presence: "is the share of the class's val objects in which the concept is found at all.",
-  "3D-C": "is how surely a concept lands on the same place from every viewpoint, from 0 to 1, and is left out for one found in under half of the objects.",
+  Presence: "is the share of the class's objects in which the concept is found at all.",
+  "3D-C":
+    "is how surely a concept lands on the same place from every viewpoint, from 0 to 1, and is left out for one found in under half of the objects.",
 };
 
 export class Atlas {
+  name = ""; // of the class on show
+  #wanted = "";
+
   constructor(root, onChoice) {
     this.classes = element("div", { className: "row", role: "group", "aria-label": "Classes" });
     this.mesh = new MeshView();
@@ -33,7 +37,11 @@ export class Atlas {
     this.about = element("footer", { className: "faint" });
     this.onChoice = onChoice;
     const terms = Object.entries(FIGURES).map(([name, text]) => element("div", {}, element("dt", {}, name), " ", element("dd", {}, text)));
-    const heads = element("div", { className: "figures heads faint", "aria-hidden": true }, ...Object.keys(FIGURES).map((name) => element("span", {}, name)));
+    const heads = element(
+      "div",
+      { className: "figures heads faint", "aria-hidden": true },
+      ...Object.keys(FIGURES).map((name) => element("span", {}, name)),
+    );
     const figure = element("figure", {}, this.mesh.stage, this.caption, this.examples.node);
     const table = element("div", {}, element("dl", {}, ...terms), heads, this.list, this.about);
     this.body = element("div", { className: "atlas", hidden: true }, figure, table);
@@ -42,21 +50,24 @@ export class Atlas {
 
   async show(wanted) {
     const { classes } = await api.model();
-    const name = (this.name = classes.includes(wanted) ? wanted : classes[0]);
+    const name = classes.includes(wanted) ? wanted : classes[0];
+    this.#wanted = name;
     if (!this.classes.children.length) {
       const buttons = classes.map((each) => element("button", { type: "button", onclick: () => this.onChoice(each) }, each));
       const options = classes.map((each) => element("option", { value: each }, each));
       this.menu = element("select", { "aria-label": "Class", onchange: () => this.onChoice(this.menu.value) }, ...options);
       this.classes.append(...(classes.length > MOST_BUTTONS ? [this.menu] : buttons));
     }
+    this.menu.value = this.name; // until the new one has come
     const atlas = await api.atlas(name);
-    if (name !== this.name) return;
-    this.classes.querySelectorAll("button").forEach((button, at) => button.setAttribute("aria-pressed", classes[at] === name));
+    if (name !== this.#wanted) return;
+    this.name = name;
+    for (const button of this.classes.querySelectorAll("button")) button.setAttribute("aria-pressed", button.textContent === name);
     this.menu.value = name;
     this.concepts = atlas.concepts;
     this.spotlight.clear();
     this.list.replaceChildren(...atlas.concepts.map((concept) => this.#row(concept)));
-    const sources = [...new Set(atlas.concepts.map((concept) => SOURCES[concept.named_by]))];
+    const sources = distinct(atlas.concepts.map((concept) => SOURCES[concept.named_by] ?? concept.named_by));
     const { photos, split, mesh } = atlas.measured_on;
     this.about.textContent = `Measured on ${photos} objects of the ${split} split (mesh: ${mesh}). The names come from ${sources.join(", ")}.`;
     this.body.hidden = false;
@@ -67,22 +78,34 @@ export class Atlas {
   #row(concept) {
     const values = [concept.importance.toFixed(3), percent(concept.presence), concept.consistency?.toFixed(2) ?? "–"];
     const cell = (value, at) => Object.assign(element("span", {}, value), { title: Object.keys(FIGURES)[at] });
-    const row = this.spotlight.row(concept, element("span", { className: "figures" }, ...values.map(cell)));
-    row.setAttribute("aria-label", [concept.name, ...Object.keys(FIGURES).map((name, at) => `${name} ${values[at]}`)].join(", "));
+    const row = this.spotlight.row(
+      concept,
+      concept.off
+        ? element("span", { className: "faint" }, "switched off")
+        : element("span", { className: "figures" }, ...values.map(cell)),
+    );
+    row.classList.toggle("off", concept.off);
+    if (!concept.off)
+      row.setAttribute("aria-label", [concept.name, ...Object.keys(FIGURES).map((name, at) => `${name} ${values[at]}`)].join(", "));
     return row;
   }
 
   #light() {
     const lit = this.spotlight.concept;
-    const shown = lit ? [lit] : this.concepts.slice(0, 2 * AT_FIRST);
+    const shown = lit ? [lit] : this.concepts.filter((concept) => !concept.off).slice(0, 2 * AT_FIRST);
     const inPatches = this.mesh.flat && this.concepts.some((concept) => concept.examples);
     this.mesh.stage.hidden = inPatches;
     this.mesh.paint(shown);
     if (lit) this.mesh.turnTo(lit);
     const turning = this.mesh.flat ? "This model has no 3D, so the square is the object's box." : "Drag to turn it.";
-    const checked = lit?.precision == null ? "" : ` Its heatmap peaks on a labelled ${lit.part} in ${percent(lit.precision)} of ${lit.precision_photos} objects.`;
+    const checked =
+      lit?.precision == null
+        ? ""
+        : ` Its heatmap peaks on a labelled ${lit.part} in ${percent(lit.precision)} of ${lit.precision_photos} objects.`;
     const where = `${lit ? `Where “${lit.name}” lands.` : "The most important concepts."}${checked} ${turning}`;
-    this.caption.textContent = inPatches ? `The training photos that match ${lit ? `“${lit.name}”` : "the most important concepts"} best.` : where;
+    this.caption.textContent = inPatches
+      ? `The training photos that match ${lit ? `“${lit.name}”` : "the most important concepts"} best.`
+      : where;
     const patched = inPatches ? shown.slice(0, AT_FIRST) : lit ? [lit] : [];
     this.examples.show(patched, (concept) => (concept.examples ? api.examples(this.name, concept.index) : null));
   }

@@ -32,7 +32,12 @@ export class Spotlight {
     const button = element("button", { type: "button", "aria-pressed": false, ...properties }, ...children);
     const buttons = this.#buttons;
     // A button that is being replaced loses its focus, and must not light the next answer.
-    const on = (name, change) => button.addEventListener(name, (event) => buttons === this.#buttons && (change(event), this.#update()));
+    const on = (name, change) =>
+      button.addEventListener(name, (event) => {
+        if (buttons !== this.#buttons) return;
+        change(event);
+        this.#update();
+      });
     on("pointerenter", (event) => (this.#hovered = event.pointerType === "touch" ? null : concept));
     on("pointerleave", () => (this.#hovered = null));
     on("focus", () => {
@@ -80,14 +85,23 @@ export class Examples {
   // This looks like that: the mark's best place in the photo, beside the patch most like it.
   pair(mark, { image, box, answer }, coming) {
     if (!coming) return null;
-    const canvas = Object.assign(canvasOf(196, 96), { className: "pair", role: "img", title: "This photo, and the training photo most like it here" });
+    const canvas = Object.assign(canvasOf(196, 96), {
+      className: "pair",
+      role: "img",
+      title: "This photo, and the training photo most like it here",
+    });
     const { width, height } = answer.image;
     const [x0, y0, x1, y1] = box ?? [0, 0, width, height];
     const side = Math.min(0.4 * Math.max(x1 - x0, y1 - y0), width, height);
-    const corner = [width, height].map((most, axis) => Math.max(0, Math.min(most - side, (mark.peak[axis] + mark.peak[axis + 2] - side) / 2)));
+    const corner = [width, height].map((most, axis) =>
+      Math.max(0, Math.min(most - side, (mark.peak[axis] + mark.peak[axis + 2] - side) / 2)),
+    );
     const context = canvas.getContext("2d");
     context.drawImage(image, ...[...corner, side, side].map((value) => (value * image.width) / width), 0, 0, 96, 96);
-    coming.then(loadImage).then((strip) => context.drawImage(strip, mark.example * strip.height, 0, strip.height, strip.height, 100, 0, 96, 96), () => canvas.remove());
+    coming.then(loadImage).then(
+      (strip) => context.drawImage(strip, mark.example * strip.height, 0, strip.height, strip.height, 100, 0, 96, 96),
+      () => canvas.remove(),
+    );
     return canvas;
   }
 }

@@ -1,5 +1,11 @@
 // Small helpers for the document. Text only ever enters it as text nodes.
 
+/** @returns {any} */
+export const $ = (selector) => document.querySelector(selector);
+
+export const distinct = (items) => [...new Set(items)];
+
+/** @returns {any} */
 export function element(tag, properties = {}, ...children) {
   const node = document.createElement(tag);
   for (const [name, value] of Object.entries(properties)) {

@@ -2,20 +2,28 @@
 
 import { Examples, Spotlight } from "./concepts.js";
 import { element, percent } from "./dom.js";
-import { contrastList, evidenceList, scoreBars, whatIf } from "./lists.js";
+import { contrastList, evidenceList, findingList, scoreBars, whatIf } from "./lists.js";
 import { AT_FIRST, marksOf } from "./marks.js";
 import { MeshView } from "./mesh.js";
 import { PhotoView } from "./photo.js";
-import { LEGEND, headline, provenance, summaryOf } from "./wording.js";
+import { LEGEND, headline, provenance, sentencesOf } from "./wording.js";
 
 const CLASS_BUTTONS = 3;
 const MISSING_AT_FIRST = 3;
 const VISIBLE = 0.02; // of the difference between two classes; less leaves no tint
 
 export class Explanation {
+  scene = null;
+  /** @type {Record<string, any>} */
+  marks = {};
+  #onMesh = null; // the answer whose viewpoint the mesh took
+  atlases = null;
+  verified = null;
+
   // Without `actions` it cannot ask for anything new.
-  constructor(root, { examplesOf, actions, tools }) {
-    Object.assign(this, { examplesOf, actions });
+  constructor(root, { examplesOf, actions = null, tools = null }) {
+    this.examplesOf = examplesOf;
+    this.actions = actions;
     this.photo = new PhotoView(actions);
     this.mesh = new MeshView();
     this.examples = new Examples();
@@ -24,7 +32,9 @@ export class Explanation {
     this.summary = element("p", { className: "summary" });
     this.classes = element("div", { className: "row", role: "group", "aria-label": "Classes and their probabilities" });
     this.captions = [element("figcaption"), element("figcaption")];
-    for (const className of ["whatif", "score", "lists"]) this[className] = element("div", { className });
+    this.whatif = element("div", { className: "whatif" });
+    this.score = element("div", { className: "score" });
+    this.lists = element("div", { className: "lists" });
     this.about = element("footer", { className: "faint" });
     root.classList.add("explanation");
     root.append(
@@ -41,6 +51,9 @@ export class Explanation {
   // A scene is one request with its answer. The heatmaps and the rest come later, by `add`.
   show(scene) {
     const { answer, target } = scene;
+    const before = this.scene;
+    const steps = before?.image === scene.image ? scene.hide.length - before.hide.length : 0;
+    const hadFocus = [this.lists, this.whatif].some((node) => node.contains(document.activeElement));
     this.spotlight.clear();
     this.scene = scene;
     this.atlases = this.verified = null;
@@ -48,26 +61,48 @@ export class Explanation {
     this.blank = answer.label === null && !target && !answer.contrast;
     this.marks = this.blank ? { parts: [], concepts: [] } : marksOf(answer);
     const [verdict, remark] = headline(scene);
-    this.title.replaceChildren(verdict, " ", element("small", {}, remark));
+    const outcome = answer.decision?.outcome;
+    this.title.replaceChildren(
+      verdict,
+      " ",
+      element("small", {}, remark),
+      " ",
+      outcome ? element("span", { className: `outcome ${outcome}` }, outcome) : "",
+    );
     this.about.textContent = `${LEGEND} ${provenance(scene)}`;
     this.photo.load(scene);
     this.#showClasses();
-    this.whatif.replaceChildren(...whatIf(scene, this.actions?.undo));
+    this.whatif.replaceChildren(...whatIf(scene, steps === 1 ? before.answer : null, this.actions?.undo));
     this.score.replaceChildren(...(this.blank ? [] : scoreBars(scene, this.marks.parts, this.spotlight)));
     const likeness = (mark) => this.examples.pair(mark, scene, this.#patches(mark));
-    const lists = answer.contrast ? contrastList(scene, this.marks, this.spotlight) : evidenceList(scene, this.marks, this.spotlight, this.actions?.hide, likeness);
-    this.lists.replaceChildren(...lists);
+    const lists = answer.contrast
+      ? contrastList(scene, this.marks, this.spotlight)
+      : evidenceList(scene, this.marks, this.spotlight, this.actions?.hide, likeness);
+    this.lists.replaceChildren(...findingList(scene), ...lists);
     this.add({});
+    if (hadFocus)
+      (this.whatif.querySelector("button") ?? this.lists.querySelector("button") ?? this.classes.firstChild)?.focus?.({
+        preventScroll: true,
+      });
+    if (steps > 0) this.whatif.scrollIntoView({ block: "nearest" });
   }
 
-  add({ maps, atlases, verified, objects }) {
+  add({ maps = null, atlases = null, verified = null, objects = null }) {
     if (maps) this.photo.maps = maps;
     if (objects) this.scene.objects = objects;
     Object.assign(this, { atlases, verified });
-    for (const [marks, measured] of [[this.marks.parts, verified?.parts], [this.marks.concepts, verified?.concepts]]) {
-      marks.forEach((mark, at) => measured?.[at] && mark.showEffect?.(Object.assign(mark, { effect: measured[at].effect })));
+    for (const [marks, measured] of [
+      [this.marks.parts, verified?.parts],
+      [this.marks.concepts, verified?.concepts],
+    ]) {
+      for (const mark of marks) {
+        mark.effect = measured?.find((each) => each.id === mark.id)?.effect;
+        mark.showEffect?.();
+      }
     }
-    this.summary.textContent = summaryOf(this.scene);
+    // The first sentence may change when the objects come, so it has a line of its own.
+    const [first, rest] = sentencesOf(this.scene);
+    this.summary.replaceChildren(first && element("span", { className: "first" }, `${first} `), rest);
     this.#light();
   }
 
@@ -91,7 +126,9 @@ export class Explanation {
   #showClasses() {
     const { logits, probabilities, similarities, label, recognition, contrast, target } = this.scene.answer;
     const best = recognition.nearest;
-    const others = Object.keys(logits).filter((name) => name !== best).sort((a, b) => similarities[b] - similarities[a]);
+    const others = Object.keys(logits)
+      .filter((name) => name !== best)
+      .sort((a, b) => logits[b] - logits[a] || similarities[b] - similarities[a]);
     const current = this.blank ? null : (contrast?.rival ?? target);
     // Probabilities assume one of the classes, so they would mislead beside no label.
     const text = (name) => (label === null || !logits[name] ? name : `${name} ${percent(probabilities[name])}`);
@@ -116,28 +153,37 @@ export class Explanation {
 
   #light() {
     if (!this.scene) return;
-    const { shown, side, scene: { answer } } = this;
+    const {
+      shown,
+      side,
+      scene: { answer },
+    } = this;
     const [lit, atlas] = [this.spotlight.concept, this.blank ? null : this.atlases?.[side]];
-    const onMesh = shown.filter((mark) => mark.side === side);
+    let onMesh = shown.filter((mark) => mark.side === side);
+    if (!onMesh.length && !lit && answer.contrast) onMesh = [this.marks.nearest];
     this.photo.paint(shown);
-    if (this.mesh.mesh !== atlas?.mesh || this.mesh.answer !== answer) this.mesh.load(atlas?.mesh, answer.pose);
-    this.mesh.answer = answer;
+    if (this.mesh.mesh !== atlas?.mesh || this.#onMesh !== answer) this.mesh.load(atlas?.mesh, answer.pose);
+    this.#onMesh = answer;
     this.mesh.paint(onMesh);
-    if (lit) this.mesh.turnTo(lit);
+    if (lit || (answer.contrast && onMesh.length)) this.mesh.turnTo(lit ?? onMesh[0]);
     const inPatches = this.mesh.flat && atlas.concepts.some((concept) => concept.examples);
     this.mesh.stage.hidden = Boolean(inPatches);
     this.examples.show(inPatches ? onMesh : lit ? [lit] : [], (mark) => this.#patches(mark));
     this.captions[0].textContent = this.#photoCaption(shown, lit);
     this.captions[1].parentNode.hidden = this.blank;
     const place = this.mesh.flat ? "in the object's box" : `on the ${atlas?.class}. Drag to turn it.`;
-    this.captions[1].textContent = !atlas || inPatches ? "" : onMesh.length ? `The usual place, ${place}` : `Nothing of ${atlas.class} to show`;
+    this.captions[1].textContent =
+      !atlas || inPatches ? "" : onMesh.length ? `The usual place, ${place}` : `Nothing of ${atlas.class} to show`;
   }
 
   #photoCaption(shown, lit) {
     const { contrast, target } = this.scene.answer;
     if (lit) return lit.layers ? `The pixels behind “${lit.name}”` : `Where “${lit.name}” came nearest`;
     const reverse = this.marks.behind?.[0]?.weight >= VISIBLE ? ", and orange the reverse" : "";
-    if (contrast) return `Blue is where ${target} beat ${contrast.rival}${reverse}. Each box is where a missing part came nearest.`;
+    if (contrast)
+      return `Blue is where ${target} beat ${contrast.rival}${reverse}.${contrast.missing.length ? " Each box is where a missing part came nearest." : ""}`;
+    const { findings } = this.scene.answer;
+    if (findings) return findings.length ? "Each red box is a finding" : "The yellow box is the place that came nearest to unusual";
     return shown.length ? `The pixels behind the strongest ${shown.length > 1 ? `${shown.length} parts` : "part"}` : "The photo";
   }
 }

@@ -1,12 +1,15 @@
 // The ways that a photo arrives, and a picture of it to draw on.
 
 import * as api from "./api.js";
-import { canvasOf, loadImage } from "./dom.js";
+import { $, canvasOf, loadImage } from "./dom.js";
 
 export function listenForPhotos(onPhoto, onNoFile) {
-  for (const [button, name] of [["#choose", "#file"], ["#take", "#camera"]]) {
-    const input = document.querySelector(name);
-    document.querySelector(button).onclick = () => input.click();
+  for (const [button, name] of [
+    ["#choose", "#file"],
+    ["#take", "#camera"],
+  ]) {
+    const input = $(name);
+    $(button).onclick = () => input.click();
     input.onchange = () => {
       if (input.files.length) onPhoto(input.files[0]);
       input.value = ""; // or choosing the same file again would do nothing
@@ -25,7 +28,7 @@ export function listenForPhotos(onPhoto, onNoFile) {
   });
   addEventListener("paste", (event) => {
     if (event.clipboardData.files.length) onPhoto(event.clipboardData.files[0]);
-    else if (!event.target.closest?.("input")) onNoFile();
+    else if (!(event.target instanceof HTMLInputElement)) onNoFile();
   });
 }
 

@@ -2,7 +2,7 @@
 
 import { painted } from "./concepts.js";
 import { element, percent } from "./dom.js";
-import { effectOf, nearness, score, scored, verdictOf } from "./wording.js";
+import { change, effectOf, hiddenNames, nearness, score, scored, verdictOf } from "./wording.js";
 
 const faint = (text) => element("span", { className: "faint" }, text);
 const group = (label, rows, className = "concepts") => element("div", { className, role: "group", "aria-label": label }, ...rows);
@@ -16,7 +16,12 @@ export function scoreBars({ answer }, parts, spotlight) {
       pieces = parts.map((part) => {
         const words = `${part.name}: ${part.contribution.toFixed(4)}, ${percent(part.share)} of the score`;
         const style = { ...painted(part), width: width(part.contribution) };
-        return spotlight.button(part, { title: words, "aria-label": words, style }, element("b", {}, part.index), element("span", { className: "name" }, ` ${part.name}`));
+        return spotlight.button(
+          part,
+          { title: words, "aria-label": words, style },
+          element("b", {}, part.index),
+          element("span", { className: "name" }, ` ${part.name}`),
+        );
       });
     }
     return [element("span", {}, name, " ", faint(score(answer.logits[name]))), group(`The score of ${name}`, pieces, "bar")];
@@ -24,42 +29,82 @@ export function scoreBars({ answer }, parts, spotlight) {
 }
 
 // `likeness(mark)` gives its pair of patches, if the model has any.
-export function evidenceList({ answer }, { parts, concepts }, spotlight, onHide, likeness) {
+export function evidenceList({ answer }, marks, spotlight, onHide, likeness) {
+  const { parts, concepts } = marks;
   const row = (mark, pair) => {
     const figures = element("span", { className: "faint" }, percent(mark.share), element("small", { className: "effect" }));
-    mark.showEffect = (measured) => (figures.lastChild.textContent = effectOf(measured, answer.logits[answer.target]));
-    const hide = () => onHide({ name: mark.name, items: mark.ids });
-    const button = onHide && element("button", { type: "button", className: "hide", "aria-label": `Hide ${mark.name}`, onclick: hide }, "Hide");
+    mark.showEffect = () => {
+      figures.lastChild.textContent = effectOf(mark, answer.logits[answer.target]);
+    };
+    mark.showEffect();
+    const hide = () => onHide({ name: mark.name, items: [mark.id] });
+    const button =
+      onHide &&
+      !mark.hidden &&
+      element("button", { type: "button", className: "hide", "aria-label": `Hide ${mark.name}`, onclick: hide }, "Hide");
     return element("div", { className: "line" }, spotlight.row(mark, pair, figures), button);
   };
   if (!parts.length) return [];
-  const all = group("Concepts, with their shares of the score", concepts.map((concept) => row(concept)));
+  const all = group(
+    "Concepts, with their shares of the score",
+    concepts.map((concept) => row(concept)),
+  );
   return [
     element("h3", {}, `What matched ${answer.target}`),
-    group("Parts, with their shares of the score", parts.map((part) => row(part, likeness(part))), "concepts parts"),
+    group(
+      "Parts, with their shares of the score",
+      parts.map((part) => row(part, likeness(part))),
+      "concepts parts",
+    ),
     element("details", {}, element("summary", {}, `The ${concepts.length} concepts behind these parts`), all),
   ];
 }
 
-export function contrastList({ answer: { target, contrast } }, { ahead, behind, missing, nearest }, spotlight) {
-  const section = (title, marks, figure) => (marks.length ? [element("h4", {}, title), group(title, marks.map((mark) => spotlight.row(mark, faint(figure(mark)))))] : []);
+export function contrastList({ answer: { target, contrast } }, marks, spotlight) {
+  const { ahead, behind, missing, nearest } = marks;
+  const section = (title, marks, figure) =>
+    marks.length
+      ? [
+          element("h4", {}, title),
+          group(
+            title,
+            marks.map((mark) => spotlight.row(mark, faint(figure(mark)))),
+          ),
+        ]
+      : [];
   const margin = (mark) => `${percent(mark.weight)} of the difference`;
   const { rival } = contrast;
   return [
     element("h3", {}, `Why not ${rival}?`),
     ...section(`Where ${target} beat ${rival}`, ahead, margin),
     ...section(`Where ${rival} beat ${target}`, behind, margin),
-    ...section(`Where ${rival} came nearest`, [nearest], nearness),
-    ...section(`Usual parts of ${rival} that are missing`, missing, nearness),
+    ...section(`Where ${rival} came nearest`, behind.length || missing.length ? [] : [nearest], nearness),
+    ...section(`Parts of ${rival} that should show here, and that are missing`, missing, nearness),
   ];
 }
 
-export function whatIf({ answer, hide }, onUndo) {
+export function findingList({ answer: { findings } }) {
+  const line = ({ label, novel, box, area }) =>
+    element(
+      "li",
+      {},
+      `${novel ? "An unusual place" : label}: ${box[2] - box[0]}×${box[3] - box[1]} px, `,
+      faint(`about ${area} px in area, in the box ${box.join(", ")}`),
+    );
+  return findings?.length ? [element("h3", {}, "Findings"), element("ol", { className: "findings" }, ...findings.map(line))] : [];
+}
+
+// `previous` is the answer before the last step, to which its row's percentage referred.
+export function whatIf({ answer, hide }, previous, onUndo) {
   if (!answer.hidden) return [];
-  const best = (logits) => Object.keys(logits).sort((a, b) => logits[b] - logits[a]).slice(0, 2).filter((name) => logits[name] > 0);
-  const names = [...new Set([...best(answer.hidden.logits), ...best(answer.logits)])];
-  const column = (title, each) =>
-    element("div", {}, faint(title), element("b", {}, verdictOf(each)), element("span", {}, names.map((name) => `${name} ${score(each.logits[name])}`).join(" · ")));
+  const column = (title, each, remark) => element("div", {}, faint(title), element("b", {}, verdictOf(each)), element("span", {}, remark));
+  const since = ({ logits }, name) => `${name} ${change(answer.logits[name] - logits[name], logits[name])}`;
+  const original = answer.hidden.label ?? answer.target;
+  const last = previous && hide.length > 1 ? ` in all; the last step: ${since(previous, previous.target)}` : "";
   const undo = onUndo && element("button", { type: "button", id: "undo", onclick: onUndo }, "Undo");
-  return [column("The original", answer.hidden), column(`With ${hide.map((step) => step.name).join(", ")} hidden`, answer), undo || ""];
+  return [
+    column("The original", answer.hidden),
+    column(`With ${hiddenNames(hide)} hidden`, answer, `The score of ${since(answer.hidden, original)}${last}`),
+    undo || "",
+  ];
 }

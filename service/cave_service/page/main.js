@@ -2,29 +2,30 @@
 
 import * as api from "./api.js";
 import { Atlas } from "./atlas.js";
-import { element, percent } from "./dom.js";
+import { $, distinct, element, percent } from "./dom.js";
 import { Explanation } from "./explanation.js";
 import { listenForPhotos } from "./intake.js";
 import { attempt, say } from "./messages.js";
 import { LEAST_BOX } from "./photo.js";
+import { offerModels } from "./picker.js";
 import { savePage, savePicture } from "./saving.js";
 import { Session } from "./session.js";
 
-const $ = (selector) => document.querySelector(selector);
 const session = new Session(showAnswer, showMore);
 
-// A box or a hidden region belongs to the photo on show, and not to one that is on its way.
-const askAgain = (changes) => session.ask({ ...session.shown.request, ...changes });
-const lookAt = (box) => askAgain({ box, target: null, versus: null, hide: [] });
-const hide = (step) => askAgain({ hide: [...session.shown.request.hide, step] });
+const lookAt = (box) => session.mark(() => ({ box, target: null, versus: null, hide: [] }));
+const sameStep = (a, b) => String(a.items) === String(b.items);
 
 const view = new Explanation($("#explanation"), {
   examplesOf: api.examples,
   tools: $("#looking"),
   actions: {
-    box: (box) => (useTool(null), lookAt(box)),
-    hide,
-    undo: () => askAgain({ hide: session.shown.request.hide.slice(0, -1) }),
+    box(box) {
+      useTool(null);
+      lookAt(box);
+    },
+    hide: (step) => session.mark(({ hide }) => ({ hide: [...hide.filter((each) => !sameStep(each, step)), step] })),
+    undo: () => session.mark(({ hide }) => ({ hide: hide.slice(0, -1) })),
     ask: (question) => session.change({ target: null, versus: null, ...question }),
   },
 });
@@ -37,6 +38,8 @@ function sceneOf({ request: { photo, ...request }, answer, date }) {
 function showAnswer(shown) {
   $("#start").classList.add("done");
   $("#result").hidden = $("#saving").hidden = false;
+  if (view.scene?.image !== shown.request.photo.image) useTool(null);
+  $("#rate select").value = shown.request.missRate ?? "";
   view.show(sceneOf(shown));
   showControls(shown);
 }
@@ -49,7 +52,8 @@ function showMore(shown) {
 
 function showControls({ request, answer, explained }) {
   $("#save-picture").disabled = $("#save-page").disabled = !explained;
-  if (!explained) (request.box ?? [0, 0, answer.image.width, answer.image.height]).forEach((value, at) => ($("#box").elements[at].value = value));
+  const corners = request.box ?? [0, 0, answer.image.width, answer.image.height];
+  for (const [at, value] of explained ? [] : corners.entries()) $("#box").elements[at].value = value;
   const choices = [{ text: "Whole photo", box: null }];
   // They were found with nothing hidden.
   const objects = request.hide.length ? [] : (request.photo.objects ?? []);
@@ -66,7 +70,7 @@ function showControls({ request, answer, explained }) {
   });
   const focused = [...$("#objects").querySelectorAll("button")].indexOf(document.activeElement);
   $("#objects").replaceChildren(element("span", { className: "faint" }, "Look at"), ...buttons);
-  buttons[focused]?.focus();
+  buttons[focused]?.focus({ preventScroll: true });
 }
 
 function useTool(tool) {
@@ -79,7 +83,7 @@ function route() {
   const inAtlas = tab === "atlas";
   $("#atlas").hidden = !inAtlas;
   $("#explain").hidden = inAtlas;
-  for (const link of document.querySelectorAll("nav a")) {
+  for (const link of $("nav").querySelectorAll("a")) {
     link.ariaCurrent = link.hash === (inAtlas ? "#atlas" : "#explain") ? "page" : null;
   }
   if (inAtlas) attempt(() => atlas.show(name ? decodeURIComponent(name) : session.shown?.answer.target), { kind: "atlas" });
@@ -88,33 +92,36 @@ function route() {
 
 async function introduce() {
   await offerModels();
-  const { classes } = await api.model();
+  const { classes, least_miss_rate } = await api.model();
+  offerRates(least_miss_rate);
   const more = classes.length > 20 ? `, and ${classes.length - 20} more` : "";
   $("#known").textContent = `This model knows: ${classes.slice(0, 20).join(", ")}${more}.`;
 }
 
-async function offerModels() {
-  const { models } = await api.models();
-  const unique = (name) => models.filter((model) => model.name === name).length === 1;
-  const choices = models.map(({ name, version }) => (unique(name) ? [name, name] : [`${name} (${version})`, version]));
-  const current = models.findIndex((model) => [model.name, model.version].includes(api.chosen));
-  if (api.chosen && current < 0) choices.unshift([api.chosen, api.chosen]);
-  const select = $("#picker select");
-  select.replaceChildren(...choices.map(([text, value]) => element("option", { value }, text)));
-  select.selectedIndex = Math.max(current, 0);
-  select.onchange = () => location.assign(`?${new URLSearchParams({ model: select.value })}${location.hash.split("/")[0]}`);
-  $("#picker").hidden = choices.length < 2;
+function offerRates(least) {
+  const rates = least
+    ? distinct([Math.ceil(100 * least) / 100, 0.01, 0.02, 0.05, 0.1, 0.2]).filter((rate) => rate >= least && rate < 1)
+    : [];
+  const options = rates.sort((a, b) => a - b).map((value) => element("option", { value }, percent(value)));
+  $("#rate select").replaceChildren(element("option", { value: "" }, "none"), ...options);
+  $("#rate select").onchange = ({ target }) => session.change({ missRate: target.value || null });
+  $("#rate").hidden = !rates.length;
 }
 
 listenForPhotos(
   (file) => {
     if (location.hash.startsWith("#atlas")) location.hash = "explain";
-    session.ask({ photo: { file } });
+    session.open(file);
   },
   () => say("That was not a file. Save the photo, and then choose it."),
 );
 $("#save-picture").onclick = () => attempt(() => savePicture(view));
 $("#save-page").onclick = () => attempt(() => savePage(view, session.shown.explained));
+$("#plain").onclick = () => {
+  view.photo.plain = !view.photo.plain;
+  $("#plain").setAttribute("aria-pressed", view.photo.plain);
+  view.photo.draw();
+};
 $("#cancel").onclick = () => session.cancel();
 for (const name of ["box", "brush"]) $(`#tool-${name}`).onclick = () => useTool(view.photo.tool === name ? null : name);
 $("#box").onsubmit = (event) => {

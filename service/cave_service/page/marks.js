@@ -7,42 +7,49 @@
 export const AT_FIRST = 5; // marks shown together
 const SIDES = { for: { index: "+", colour: "#0072b2" }, against: { index: "−", colour: "#d55e00" } };
 
-const conceptMark = (concept) => ({ ...concept, ids: [concept.id], layers: [concept.index], members: [concept.index], side: 0 });
+const conceptMark = (concept) => ({ ...concept, layers: [concept.index], members: [concept.index], side: 0 });
+
+// Of the paint, for a share of the strongest's score, as in the service's overlay.
+export const strength = (mark, marks) => 0.25 + 0.75 * Math.sqrt((mark.share ?? 1) / Math.max(...marks.map((each) => each.share ?? 1)));
 
 export function marksOf(answer) {
   const concepts = answer.concepts.map(conceptMark);
   const parts = answer.parts.map((part) => {
     const own = concepts.filter((concept) => part.concepts.includes(concept.id));
     const members = own.map((concept) => concept.index);
-    return { ...own[0], ...part, ids: part.concepts, layers: members, members };
+    return { ...own[0], ...part, layers: members, members };
   });
   return { concepts, parts, ...(answer.contrast && contrastMarks(answer.contrast, answer.target, parts)) };
 }
 
 function contrastMarks(contrast, target, parts) {
-  const total = [...contrast.for, ...contrast.against].reduce((sum, each) => sum + each.margin, 0);
-  const weighed = (key) => byPart(contrast[key]).map((mark) => ({ ...mark, weight: mark.margin / total }));
+  const total = contrast.parts.reduce((sum, part) => sum + Math.abs(part.margin), 0);
+  // Each part is listed once, on the side that it favours.
+  const weighed = (key, sign) =>
+    contrast.parts
+      .filter((part) => sign * part.margin > 0)
+      .sort((a, b) => sign * (b.margin - a.margin))
+      .map((part) => {
+        const own = contrast[key].filter((each) => part.concepts.includes(each.id));
+        return { ...own[0], name: part.name, members: own.map((each) => each.index), weight: Math.abs(part.margin) / total };
+      });
   // A part keeps the badge that it has in the bar.
-  const badge = (mark) => (({ index, colour }) => ({ index, colour }))(parts.find((part) => part.ids.includes(mark.id)) ?? mark);
-  const all = (key, name, side) => ({ ...SIDES[key], name, side, layers: [key], members: contrast[key].map((each) => each.index), together: true });
+  const badge = (mark) => (({ index, colour }) => ({ index, colour }))(parts.find((part) => part.concepts.includes(mark.id)) ?? mark);
+  const all = (key, name, side) => ({
+    ...SIDES[key],
+    name,
+    side,
+    layers: [key],
+    members: contrast[key].map((each) => each.index),
+    together: true,
+  });
   const sides = [all("for", `where ${target} beat ${contrast.rival}`, 0), all("against", `where ${contrast.rival} beat ${target}`, 1)];
   const boxed = (each) => ({ ...each, side: 1, members: [each.index] });
   return {
     sides: sides.filter((side) => side.members.length),
-    ahead: weighed("for").map((mark) => ({ ...mark, ...badge(mark), side: 0, layers: mark.members })),
-    behind: weighed("against").map((mark) => ({ ...mark, side: 1 })),
+    ahead: weighed("for", 1).map((mark) => ({ ...mark, ...badge(mark), side: 0, layers: mark.members })),
+    behind: weighed("against", -1).map((mark) => ({ ...mark, side: 1 })),
     missing: contrast.missing.map(boxed).map((mark) => ({ ...mark, lackedBy: contrast.rival })),
     nearest: boxed(contrast.nearest),
   };
-}
-
-function byPart(sides) {
-  const groups = Map.groupBy(sides, (each) => each.part ?? each.index);
-  const marks = [...groups.values()].map((own) => ({
-    ...own[0],
-    name: own[0].part ?? own[0].name,
-    members: own.map((each) => each.index),
-    margin: own.reduce((sum, each) => sum + each.margin, 0),
-  }));
-  return marks.sort((a, b) => b.margin - a.margin);
 }

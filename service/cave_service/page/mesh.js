@@ -1,6 +1,7 @@
 // A class's mesh, painted with its concepts, that turns by dragging or by the arrow keys.
 
 import { drawBadge, element, rgb } from "./dom.js";
+import { strength } from "./marks.js";
 import { Raster } from "./raster.js";
 
 const USUAL = { azimuth: -40, elevation: 20, theta: 0 };
@@ -13,7 +14,10 @@ const KEYS = { ArrowLeft: [1, 0], ArrowRight: [-1, 0], ArrowUp: [0, -1], ArrowDo
 function levelsOf(values, areas) {
   const order = values.map((_, face) => face).sort((a, b) => values[b] - values[a]);
   let sum = 0;
-  const sums = order.map((face) => (sum += values[face] * areas[face]));
+  const sums = order.map((face) => {
+    sum += values[face] * areas[face];
+    return sum;
+  });
   const [top, cut] = [BRIGHT, PAINTED].map((share) => values[order[sums.findIndex((s) => s >= share * sum)]]);
   const floor = Math.min(cut, top / 2);
   return values.map((value) => (value - floor) / (top - floor || 1));
@@ -106,7 +110,9 @@ export class MeshView {
     if (!this.mesh || this.flat) return;
     const share = (pose) => this.#shareOn(mark, new Set(this.raster.draw(pose, 200, 200).seen));
     if (share(this.pose) >= 1.5 * IN_SIGHT) return;
-    const poses = [20, 55, -30].flatMap((elevation) => [0, 45, -45, 90, -90, 135, -135, 180].map((turn) => ({ azimuth: this.pose.azimuth + turn, elevation, theta: 0 })));
+    const poses = [20, 55, -30].flatMap((elevation) =>
+      [0, 45, -45, 90, -90, 135, -135, 180].map((turn) => ({ azimuth: this.pose.azimuth + turn, elevation, theta: 0 })),
+    );
     const shares = poses.map(share);
     const best = poses[shares.findIndex((value) => value >= 0.8 * Math.max(...shares))];
     if (best) this.#turn(best.azimuth - this.pose.azimuth, best.elevation - this.pose.elevation);
@@ -126,13 +132,13 @@ export class MeshView {
   #paints(shown) {
     const rows = shown.map((concept) => {
       if (!this.#levels.has(concept)) this.#levels.set(concept, levelsOf(this.#valuesOf(concept), this.raster.areas));
-      return { concept, tint: rgb(concept.colour), values: this.#levels.get(concept) };
+      return { concept, tint: rgb(concept.colour), gain: strength(concept, shown), values: this.#levels.get(concept) };
     });
     return this.mesh.faces.map((_, face) => {
       const best = rows.reduce((a, b) => (b.values[face] > a.values[face] ? b : a), rows[0]);
       const value = Math.min(1, best?.values[face] ?? 0);
       if (value <= 0) return { colour: BARE };
-      return { colour: BARE.map((bare, i) => bare + Math.sqrt(value) * (best.tint[i] - bare)), concept: best.concept, value };
+      return { colour: BARE.map((bare, i) => bare + best.gain * Math.sqrt(value) * (best.tint[i] - bare)), concept: best.concept, value };
     });
   }
 

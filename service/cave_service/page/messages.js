@@ -1,8 +1,8 @@
 // What the page tells its user: progress, failures with a way to try again, and the key prompt.
 
 import * as api from "./api.js";
+import { $ } from "./dom.js";
 
-const $ = (selector) => document.querySelector(selector);
 const waitingForKey = new Map(); // by slot, so that only the newest of each kind goes on
 const working = new Map();
 
@@ -20,9 +20,13 @@ export function progress(job, words) {
   $("#working").hidden = !working.size;
 }
 
+// Asking again would not help.
+export const isFinal = ({ status }) => status >= 400 && status < 500 && ![401, 408].includes(status);
+
 // `kind` tells the jobs that wait for a key apart.
 export async function attempt(work, { slot = "#message", kind = slot } = {}) {
   say("", null, slot);
+  waitingForKey.delete(kind);
   try {
     await work();
   } catch (error) {
@@ -32,8 +36,7 @@ export async function attempt(work, { slot = "#message", kind = slot } = {}) {
       waitingForKey.set(kind, again);
       return askForKey(error.message);
     }
-    const final = slot === "#message" && error.status >= 400 && error.status < 500 && error.status !== 408;
-    say(error.message, final ? null : again, slot);
+    say(error.message, slot === "#message" && isFinal(error) ? null : again, slot);
   }
 }
 

@@ -1,6 +1,7 @@
 // The photo with its heatmaps and boxes. Dragging on it draws a box, or paints what to hide.
 
 import { canvasOf, drawBadge, element, loadImage, rgb } from "./dom.js";
+import { strength } from "./marks.js";
 
 const LONGEST = 1024; // the canvas's long side, so that small photos get sharp badges
 const MAP_SIDE = 320; // maps are smooth, so they are tinted small
@@ -18,7 +19,10 @@ export async function readMaps({ concepts, contrast, region }) {
   for (const [key, heatmap] of [...concepts.map((each) => [each.index, each.heatmap]), ...Object.entries(contrast?.heatmaps ?? {})]) {
     context.drawImage(await loadImage(`data:image/png;base64,${heatmap.data}`), 0, 0, canvas.width, canvas.height);
     const { data } = context.getImageData(0, 0, canvas.width, canvas.height);
-    layers.set(key, new Float32Array(data.length / 4).map((_, at) => data[4 * at] * heatmap.scale));
+    layers.set(
+      key,
+      new Float32Array(data.length / 4).map((_, at) => data[4 * at] * heatmap.scale),
+    );
   }
   return { region, layers, sums: new WeakMap(), width: canvas.width, height: canvas.height };
 }
@@ -34,15 +38,23 @@ function sumOf({ layers, sums }, mark) {
 }
 
 // A small box is shown close up, with its surroundings.
-function windowOn(box, [width, height]) {
+function windowOn(box, size) {
+  const [width, height] = size;
   const reach = box && 1.6 * Math.max((box[2] - box[0]) / width, (box[3] - box[1]) / height);
   if (!box || reach > 0.75) return [0, 0, width, height];
-  const [x, y] = [width, height].map((side, axis) => Math.max(0, Math.min(side * (1 - reach), (box[axis] + box[axis + 2] - side * reach) / 2)));
+  const [x, y] = [width, height].map((side, axis) =>
+    Math.max(0, Math.min(side * (1 - reach), (box[axis] + box[axis + 2] - side * reach) / 2)),
+  );
   return [x, y, x + width * reach, y + height * reach];
 }
 
 export class PhotoView {
   tool = null;
+  plain = false; // without heatmaps, so that its own colours can be checked
+  scene = null;
+  maps = null;
+  size = [1, 1];
+  scale = 1;
   #shown = [];
   #hint = null;
   #stroke = null; // the points of the drag in progress
@@ -84,10 +96,13 @@ export class PhotoView {
   // Boxes are in the photo's own pixels; the scene's `image` may be smaller.
   load(scene) {
     const size = [scene.answer.image.width, scene.answer.image.height];
-    const [x0, y0, x1, y1] = (this.window = windowOn(scene.box, size));
+    // An answer may come in the middle of a stroke, whose points are the photo's and so stay true.
+    if (scene.image !== this.scene?.image) this.#stroke = null;
+    this.window = windowOn(scene.box, size);
+    const [x0, y0, x1, y1] = this.window;
     Object.assign(this, { scene, size, maps: null, scale: LONGEST / Math.max(x1 - x0, y1 - y0) });
     [this.canvas.width, this.canvas.height] = [x1 - x0, y1 - y0].map((side) => Math.max(1, Math.round(side * this.scale)));
-    this.#hint = this.#stroke = null;
+    this.#hint = null;
     this.#shown = [];
   }
 
@@ -111,21 +126,29 @@ export class PhotoView {
     const brushing = this.#stroke && this.tool === "brush";
     context.drawImage(image, ...this.#place([0, 0, ...this.size]));
     context.fillStyle = GREY;
-    for (const each of [...(answer.hidden?.boxes ?? []), ...(brushing ? this.#painted() : [])]) context.fillRect(...this.#place(each).map((value, at) => value + (at > 1)));
-    const shown = this.#stroke ? [] : this.#shown;
+    for (const each of [...(answer.hidden?.boxes ?? []), ...(brushing ? this.#painted() : [])])
+      context.fillRect(...this.#place(each).map((value, at) => (at > 1 ? value + 1 : value)));
+    const shown = this.#stroke || this.plain ? [] : this.#shown;
     const mapped = shown.filter((mark) => mark.layers);
     if (mapped.length) {
-      // The photo's own colours would pass for concepts'.
+      // The photo's own colours would pass for concepts', but they may be the reason too.
       context.save();
-      Object.assign(context, { globalCompositeOperation: "saturation", fillStyle: "#808080d0" });
+      Object.assign(context, { globalCompositeOperation: "saturation", fillStyle: "#80808080" });
       context.fillRect(0, 0, this.canvas.width, this.canvas.height);
       context.restore();
     }
     const badges = mapped.length ? this.#tint(context, mapped) : [];
     if (box) this.#outline(context, box, "#fff");
-    if (answer.label === null) this.#outline(context, answer.recognition.box, "#f0e442");
+    if (answer.label === null || answer.findings?.length === 0) this.#outline(context, answer.recognition.box, "#f0e442");
+    const gap = 8 / this.scale;
+    for (const each of answer.findings ?? [])
+      this.#outline(
+        context,
+        each.box.map((value, at) => value + (at < 2 ? -gap : gap)),
+        "#f00",
+      );
     for (const mark of shown.filter((each) => !each.layers)) badges.push([mark, ...this.#outline(context, mark.box, mark.colour)]);
-    this.#badges(context, badges);
+    if (!answer.findings) this.#badges(context, badges); // one would cover a small defect
     const offered = this.#stroke && !brushing ? this.#dragged() : hints && this.#hint;
     if (offered) this.#outline(context, offered, "#fff", [14, 10]);
   }
@@ -134,23 +157,34 @@ export class PhotoView {
     const { region, width, height } = this.maps;
     const sums = marks.map((mark) => sumOf(this.maps, mark));
     const most = Math.max(...sums.map((sum) => sum.top));
-    const layers = marks.map((mark, n) => ({ mark, tint: rgb(mark.colour), values: sums[n].values, gain: 1 / (mark.together ? most : sums[n].top), best: 0, at: 0 }));
+    const layers = marks.map((mark, n) => ({
+      mark,
+      tint: rgb(mark.colour),
+      values: sums[n].values,
+      gain: 1 / (0.8 * (mark.together ? most : sums[n].top)),
+      strength: strength(mark, marks),
+      best: 0,
+      at: 0,
+    }));
+    const level = (layer, at) => Math.tanh(layer.values[at] * layer.gain) * layer.strength;
     const tints = new ImageData(width, height);
     for (let at = 0; at < width * height; at++) {
       let top = layers[0];
-      for (const layer of layers) if (layer.values[at] * layer.gain > top.values[at] * top.gain) top = layer;
+      for (const layer of layers) if (level(layer, at) > level(top, at)) top = layer;
       if (top.values[at] > top.best) Object.assign(top, { best: top.values[at], at });
       tints.data.set(top.tint, 4 * at);
-      tints.data[4 * at + 3] = 200 * Math.min(1, (top.values[at] * top.gain - 0.15) / 0.65);
+      tints.data[4 * at + 3] = 200 * Math.min(1, (level(top, at) - 0.15) / 0.65);
     }
     const small = canvasOf(width, height);
     small.getContext("2d").putImageData(tints, 0, 0);
     const [x, y, across, down] = this.#place(region);
     context.drawImage(small, x, y, across, down);
-    return layers.filter(({ best }) => best).map(({ mark, at }) => [mark, x + ((at % width) / width) * across, y + (at / width / height) * down]);
+    return layers
+      .filter(({ best }) => best)
+      .map(({ mark, at }) => [mark, x + ((at % width) / width) * across, y + (at / width / height) * down]);
   }
 
-  // Each moves down until it is clear of the others.
+  // Each moves until it is clear of the others, and a line leads back to its place.
   #badges(context, badges) {
     const radius = 11 / (this.#zoom() || 0.6);
     const within = (value, side) => Math.max(radius, Math.min(side - radius, value));
@@ -160,18 +194,31 @@ export class PhotoView {
       const step = y < this.canvas.height / 2 ? radius : -radius;
       while (taken.some(([u, v]) => Math.hypot(x - u, y - v) < 1.9 * radius)) y += step;
       taken.push([x, y]);
+      for (const [strokeStyle, lineWidth] of Math.abs(y - top) > radius
+        ? [
+            ["#fff", radius / 3],
+            [mark.colour, radius / 6],
+          ]
+        : []) {
+        Object.assign(context, { strokeStyle, lineWidth }).stroke(new Path2D(`M${x} ${y}L${left} ${top}`));
+      }
       drawBadge(context, x, y, radius, mark);
     }
   }
 
   #outline(context, box, colour, dashes = []) {
     context.setLineDash(dashes);
-    for (const [strokeStyle, lineWidth] of [["#000", 8], [colour, 4]]) Object.assign(context, { strokeStyle, lineWidth }).strokeRect(...this.#place(box));
+    for (const [strokeStyle, lineWidth] of [
+      ["#000", 8],
+      [colour, 4],
+    ])
+      Object.assign(context, { strokeStyle, lineWidth }).strokeRect(...this.#place(box));
     context.setLineDash([]);
     return this.#place(box);
   }
 
-  #place([x0, y0, x1, y1]) {
+  #place(box) {
+    const [x0, y0, x1, y1] = box;
     return [x0 - this.window[0], y0 - this.window[1], x1 - x0, y1 - y0].map((value) => value * this.scale);
   }
 

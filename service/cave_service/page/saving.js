@@ -2,15 +2,21 @@
 
 import * as api from "./api.js";
 import { canvasOf, dataUrl, drawBadge, element, percent } from "./dom.js";
-import { effectOf, nearness, provenance, score, scored, summaryOf, verdictOf } from "./wording.js";
+import { boxOf, effectOf, nearness, provenance, questionOf, score, scored, summaryOf, verdictOf } from "./wording.js";
 
-const MODULES = ["concepts.js", "dom.js", "explanation.js", "lists.js", "marks.js", "mesh.js", "photo.js", "raster.js", "saved.js", "wording.js"];
+const IMPORT = /^(import .* from |\} from )"\.\/(.+)";$/gm;
 
-function download(blob, { name }, suffix) {
-  const link = element("a", { href: URL.createObjectURL(blob), download: `${name.replace(/\.[^.]*$/, "") || "photo"}.why.${suffix}` });
+// Each question about a photo gets a name of its own.
+function download(blob, scene, suffix) {
+  const box = boxOf(scene);
+  const words = `${questionOf(scene) || "why"} ${box ? `box ${box.join(" ")}` : ""}`.toLowerCase().match(/[\p{L}\p{N}]+/gu);
+  const name = `${scene.name.replace(/\.[^.]*$/, "") || "photo"}.${words.join("-").slice(0, 100)}.${suffix}`;
+  const link = element("a", { href: URL.createObjectURL(blob), download: name });
   link.click();
   setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
 }
+
+const titleOf = (scene) => [questionOf(scene), verdictOf(scene.answer)].filter(Boolean).join(" ");
 
 function pictureOf(view) {
   const { scene, shown, marks } = view;
@@ -24,12 +30,15 @@ function pictureOf(view) {
   };
   const paragraph = (text, y, size, colour) => {
     const letters = Math.floor((2.05 * (width - 2 * margin)) / size);
-    for (const line of text.match(new RegExp(`\\S.{0,${letters}}(?=\\s|$)|\\S{${letters}}`, "gu"))) write(line, margin, (y += 1.4 * size), size, colour);
+    for (const line of text.match(new RegExp(`\\S.{0,${letters}}(?=\\s|$)|\\S{${letters}}`, "gu"))) {
+      y += 1.4 * size;
+      write(line, margin, y, size, colour);
+    }
     return y;
   };
   context.fillStyle = "#fff";
   context.fillRect(0, 0, width, canvas.height);
-  write(verdictOf(answer), margin, 52, 38);
+  write(titleOf(scene), margin, 52, 38);
 
   const photo = view.photo.canvas;
   view.photo.draw({ hints: false });
@@ -42,7 +51,8 @@ function pictureOf(view) {
   let y = paragraph(summaryOf(scene), 660, 24) + 10;
   const { names, most } = scored(answer);
   for (const name of view.blank ? [] : names) {
-    write(`${name} ${score(answer.logits[name])}`, margin, (y += 44), 22, undefined, 250);
+    y += 44;
+    write(`${name} ${score(answer.logits[name])}`, margin, y, 22, undefined, 250);
     let x = 300;
     for (const piece of name === answer.target ? marks.parts : [{ contribution: answer.logits[name] }]) {
       const length = (piece.contribution / most) * (width - margin - 300);
@@ -55,8 +65,19 @@ function pictureOf(view) {
     const left = margin + 660 * (rank % 2);
     if (rank % 2 === 0) y += 46;
     drawBadge(context, left + 17, y, 17, mark);
-    const figures = [mark.share && percent(mark.share), effectOf(mark, answer.logits[answer.target]), "similarity" in mark && nearness(mark)];
-    write([mark.lackedBy ? `missing for ${mark.lackedBy}: ${mark.name}` : mark.name, ...figures].filter(Boolean).join(", "), left + 44, y, 22, undefined, 600);
+    const figures = [
+      mark.share && percent(mark.share),
+      effectOf(mark, answer.logits[answer.target]),
+      "similarity" in mark && nearness(mark),
+    ];
+    write(
+      [mark.lackedBy ? `missing for ${mark.lackedBy}: ${mark.name}` : mark.name, ...figures].filter(Boolean).join(", "),
+      left + 44,
+      y,
+      22,
+      undefined,
+      600,
+    );
   });
   const cut = canvasOf(width, paragraph(provenance(scene), y + 24, 18, "#585d66") + 32);
   cut.getContext("2d").drawImage(canvas, 0, 0);
@@ -74,26 +95,45 @@ async function source(name) {
   return reply.text();
 }
 
+// A module and all that it imports. A data: URL has no folder, so they find each other by name.
+async function modulesFrom(first) {
+  const found = new Map([[first, ""]]);
+  for (const name of found.keys()) {
+    const text = (await source(name)).replace(IMPORT, (_, start, other) => {
+      if (!found.has(other)) found.set(other, "");
+      return `${start}"${other}";`;
+    });
+    found.set(name, await dataUrl(new Blob([text], { type: "text/javascript" })));
+  }
+  return Object.fromEntries(found);
+}
+
 export async function savePage(view, explained) {
   // All that the view holds is taken now, since another answer may come while the rest is fetched.
   const { scene, atlases, verified } = view;
-  const content = { scene: { ...scene, answer: { ...explained, overlay: null }, image: scene.image.toDataURL("image/jpeg", 0.9) }, atlases, verified, examples: {} };
+  const content = {
+    scene: { ...scene, answer: { ...explained, overlay: null }, image: scene.image.toDataURL("image/jpeg", 0.9) },
+    atlases,
+    verified,
+    examples: {},
+  };
   const still = element(
     "div",
     {},
-    element("h2", {}, verdictOf(explained)),
+    element("h2", {}, titleOf(scene)),
     element("p", {}, summaryOf(scene)),
-    element("img", { src: pictureOf(view).toDataURL("image/jpeg", 0.9), alt: "The photo with its heatmaps, and the scores", className: "still" }),
+    element("img", {
+      src: pictureOf(view).toDataURL("image/jpeg", 0.9),
+      alt: "The photo with its heatmaps, and the scores",
+      className: "still",
+    }),
     element("p", { className: "faint" }, provenance(scene)),
   );
   for (const atlas of atlases) {
-    for (const { id, index } of atlas.concepts.filter((concept) => concept.examples)) content.examples[id] = await api.examples(atlas.class, index);
+    for (const { id, index } of atlas.concepts.filter((concept) => concept.examples))
+      content.examples[id] = await api.examples(atlas.class, index);
   }
-  // A data: URL has no folder, so the modules find each other by name.
-  const imports = {};
-  for (const name of MODULES) {
-    imports[name] = await dataUrl(new Blob([(await source(name)).replaceAll('from "./', 'from "')], { type: "text/javascript" }));
-  }
+  const imports = await modulesFrom("saved.js");
   const json = (value) => JSON.stringify(value).replaceAll("<", "\\u003c");
   const page = `<!doctype html>
 <html lang="en">

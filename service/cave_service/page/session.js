@@ -1,65 +1,85 @@
 // Asks the service about a photo. What is shown is always one request's photo, box and answer.
 //
-// A request is { photo, box, target, versus, hide }, where `hide` is a list of steps to undo.
+// A request is { photo, box, target, versus, hide, missRate }, where `hide` is a list of steps to undo.
 
 import * as api from "./api.js";
 import { pictureOf } from "./intake.js";
-import { attempt, progress, say } from "./messages.js";
+import { attempt, isFinal, progress, say } from "./messages.js";
 import { readMaps } from "./photo.js";
 
 const UNFINISHED = "#unfinished";
 
 export class Session {
   shown = null; // { request, options, answer, date }, and later explained, maps, atlases and verified
-  #wanted = null; // the request that has no answer yet
+  #wanted = null; // the last intent, until it has an answer or is refused for good
+  #failed = null; // that intent, while it waits for "Try again"
   #asking = new AbortController();
   #filling = new AbortController();
 
   constructor(onAnswer, onMore) {
-    Object.assign(this, { onAnswer, onMore });
+    this.onAnswer = onAnswer;
+    this.onMore = onMore;
   }
 
-  // Changes the newest request, so that a press does not drop a photo or box that is on its way.
+  open(file) {
+    return this.#ask({ photo: { file }, missRate: (this.#wanted ?? this.shown?.request)?.missRate });
+  }
+
+  // A question suits any photo, so it goes to the one that is on its way.
   change(changes) {
-    const base = this.#wanted ?? this.shown.request;
-    return this.ask({ ...base, ...(typeof changes === "function" ? changes(base) : changes) });
+    return this.#ask({ ...(this.#wanted ?? this.shown.request), ...changes });
   }
 
-  ask(request) {
-    return attempt(() => this.#answer({ box: null, target: null, versus: null, hide: [], ...request }), { kind: "photo" });
+  // A box or a hidden region belongs to the photo on show. `changes` is given the last intent.
+  mark(changes) {
+    const { request } = this.shown;
+    const other = this.#wanted && this.#wanted.photo !== request.photo;
+    if (other && this.#failed !== this.#wanted) return;
+    const base = other ? request : (this.#wanted ?? request);
+    return this.#ask({ ...base, ...changes(base) });
   }
 
   cancel() {
     const [request, filling] = [this.#wanted, this.shown?.filling];
+    this.#wanted = null;
     this.#asking.abort();
     this.#filling.abort();
-    if (request) say("Cancelled.", () => this.ask(request));
+    if (request) say("Cancelled.", () => this.#ask(request));
     if (filling) say("Cancelled before this answer was complete.", () => this.#finish(), UNFINISHED);
+  }
+
+  #ask(changes) {
+    const request = { box: null, target: null, versus: null, hide: [], ...changes };
+    return attempt(() => this.#answer(request), { kind: "photo" });
   }
 
   async #answer(request) {
     this.#asking.abort();
-    const { signal } = (this.#asking = new AbortController());
-    const { photo, box, target, versus, hide } = (this.#wanted = request);
+    this.#asking = new AbortController();
+    [this.#wanted, this.#failed] = [request, null];
+    const { signal } = this.#asking;
+    const { photo, box, target, versus, hide, missRate } = request;
     progress(signal, "Reading the photo…");
-    let options, answer;
     try {
       const model = await api.untilAborted(api.model(), signal);
       if (photo.file.size > model.limits.max_bytes) {
         throw new api.Refusal(`${photo.file.name} is over the service's limit of ${model.limits.max_bytes / 1e6} MB.`, 413);
       }
       const hidden = hide.flatMap((step) => step.items).join(";") || null;
-      options = { box, target, versus, hide: hidden, concepts: model.concepts, pose: true, model: model.version };
-      answer = await api.classify(photo.file, options, signal);
-      // What it has kept of the classes is the old model's.
-      if (answer.model.version !== model.version) throw new api.Refusal("The service has changed its model. Reload this page.", 409);
+      const options = { box, target, versus, hide: hidden, concepts: model.concepts, pose: true, miss_rate: missRate };
+      const answer = await api.classify(photo.file, options, signal);
       photo.image ??= await pictureOf(photo.file, answer.image, signal);
       signal.throwIfAborted();
+      this.#wanted = null;
+      this.shown = { request, options, answer, date: new Date().toISOString() };
+    } catch (error) {
+      signal.throwIfAborted();
+      if (isFinal(error)) this.#wanted = null;
+      else if (error.status !== 401) this.#failed = request;
+      throw error;
     } finally {
       progress(signal);
-      if (this.#wanted === request) this.#wanted = null;
     }
-    this.shown = { request, options, answer, date: new Date().toISOString() };
     this.onAnswer(this.shown);
     this.#finish();
   }
@@ -71,12 +91,14 @@ export class Session {
   // The heatmaps come first, then the objects, and last the effects, which take longest.
   async #fill(shown) {
     this.#filling.abort();
-    const { signal } = (this.#filling = new AbortController());
+    this.#filling = new AbortController();
+    const { signal } = this.#filling;
     const { answer, options, request } = shown;
     const { file } = request.photo;
     const stage = async (words, work) => {
       progress(signal, words);
       Object.assign(shown, await api.untilAborted(work(), signal));
+      signal.throwIfAborted();
       this.onMore(shown);
     };
     shown.filling = signal;
@@ -88,7 +110,7 @@ export class Session {
           return { explained, atlases, maps: await readMaps(explained) };
         });
       }
-      if (!request.photo.objects) {
+      if (!request.photo.objects && !answer.findings) {
         await stage("Looking for objects…", async () => {
           request.photo.objects = (await api.classify(file, { objects: true, concepts: 0 }, signal)).objects;
         });

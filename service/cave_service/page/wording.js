@@ -1,10 +1,11 @@
 // The sentences about an answer that the page and its saved files share.
 
-import { percent } from "./dom.js";
+import { distinct, percent } from "./dom.js";
 
 export const LEGEND =
-  "A score adds up how much better the picture matches one class than any other. Recognition is a separate figure, which decides whether there is a label. " +
-  "An effect is measured: it is how the score changes when that part is greyed out and the photo is read again.";
+  "A score adds up how well the parts match a class. Recognition is a separate figure, which decides whether there is a label. " +
+  "An effect is measured: it is how the score changes when that part is greyed out and the photo is read again. " +
+  "Likeness runs up to 1, for a place that looks exactly like the part.";
 
 export const score = (value) => (value > 0 && value < 0.0005 ? "under 0.001" : value.toFixed(3));
 export const verdictOf = ({ label, confidence }) => (label === null ? "No label" : `${label}, ${percent(confidence)} sure`);
@@ -13,37 +14,63 @@ export function headline({ answer }) {
   return answer.label === null ? ["No label", ""] : [answer.label, `${percent(answer.confidence)} sure`];
 }
 
-// The service's summary says "none of the classes", which is too strong while a closer look may find one.
-export function summaryOf({ answer, box, hide, objects }) {
-  if (answer.label !== null) return answer.summary;
-  const { nearest, score: reached, threshold } = answer.recognition;
+// The service's first sentence says "none of the classes", which is too strong while a closer look may find one.
+export function sentencesOf({ answer, box, hide, objects }) {
+  if (answer.label !== null) return ["", answer.summary];
   // The objects are those of the whole photo, with nothing hidden.
-  const inside = box || hide.length ? [] : [...new Set(objects?.map((each) => each.label))];
-  const gap = score(Math.max(threshold.toFixed(3) - reached.toFixed(3), 1e-9));
-  const how = reached ? `with a recognition of ${score(reached)}, which is ${gap} under the ${score(threshold)} that a label needs` : "but nothing here matched it";
-  const first = inside.length ? `The photo as a whole gets no label, but a closer look finds: ${inside.join(", ")}.` : `Nothing in this ${box ? "box" : "photo"} matches clearly enough.`;
-  return `${first} The nearest class is ${nearest}, ${how}. The yellow box is where it came nearest.`;
+  const inside = box || hide.length ? [] : distinct(objects?.map((each) => each.label));
+  const first = inside.length
+    ? `The whole gets no label, but a closer look finds: ${inside.join(", ")}.`
+    : `Nothing in this ${box ? "box" : "photo"} matches clearly enough.`;
+  return [
+    first,
+    `${answer.summary.slice(answer.summary.indexOf(". ") + 2)} The yellow box is where ${answer.recognition.nearest} came nearest.`,
+  ];
 }
 
-export function provenance({ answer: { model, image }, name, box, hide, date }) {
+export const summaryOf = (scene) => sentencesOf(scene).join(" ").trim();
+export const hiddenNames = (hide) => distinct(hide.map((step) => step.name)).join(", ");
+
+export function questionOf({ answer, target, hide }) {
+  const rival = answer.contrast?.rival ?? (target === answer.label ? null : target);
+  return [rival && `Why not ${rival}?`, hide.length && `What if ${hiddenNames(hide)} were hidden?`].filter(Boolean).join(" ");
+}
+
+// As the service cut it.
+export const boxOf = ({ box, answer: { image } }) =>
+  box?.map((value, at) => Math.max(0, Math.min(value, at % 2 ? image.height : image.width)));
+
+export function provenance(scene) {
+  const {
+    answer: { model, image },
+    name,
+    hide,
+    date,
+  } = scene;
+  const box = boxOf(scene);
   const facts = [
     `File ${name} (SHA-256 ${image.sha256.slice(0, 16)})`,
     box ? `Box ${box.join(", ")}` : "Whole photo",
-    hide.length ? `Hidden: ${hide.map((step) => step.name).join(", ")}` : "",
+    hide.length ? `Hidden: ${hiddenNames(hide)}` : "",
     `Asked ${date.slice(0, 16).replace("T", " ")} UTC`,
     `Model ${model.name} ${model.version} (terms: ${model.terms})`,
   ];
   return `${facts.filter(Boolean).join(". ")}.`;
 }
 
-export function effectOf({ effect }, logit) {
-  if (effect == null || !logit) return "";
-  const share = Math.abs(effect) / logit;
-  return `if hidden, ${share < 0.01 ? "no change" : `${effect > 0 ? "+" : "−"}${Math.round(100 * share)}%`}`;
+export function change(by, score) {
+  if (!score) return by ? "up from nothing" : "no change";
+  const share = Math.round((100 * Math.abs(by)) / score);
+  return share ? `${by > 0 ? "+" : "−"}${share}%` : "no change";
+}
+
+export function effectOf({ effect, hidden }, logit) {
+  if (hidden) return "already hidden";
+  return effect == null || !logit ? "" : `if hidden, ${change(effect, logit)}`;
 }
 
 export function nearness({ similarity, usual }) {
-  return `matches ${similarity.toFixed(2)}${usual == null ? "" : `, usually ${usual.toFixed(2)}`}`;
+  return `likeness ${similarity.toFixed(2)}${usual == null ? "" : `, usually ${usual.toFixed(2)}`}`;
 }
 
 // The classes whose scores are drawn, on one scale. With no label, the best falls as short as its recognition does.

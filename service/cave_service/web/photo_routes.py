@@ -15,6 +15,7 @@ from cave_service.web.work import Work, received, too_many
 
 router = APIRouter(tags=["Photos"])
 LINES = "application/x-ndjson"
+_BLANK = "", "string"
 _PROBLEMS = schemas.problems(400, 401, 408, 409, 413, 415, 422, 503)
 
 
@@ -74,7 +75,7 @@ async def preview(request: Request) -> Response:
 @router.post(
     "/batch",
     response_class=Response,
-    responses={200: {"content": {LINES: schemas.BINARY}}, **_PROBLEMS},
+    responses={200: {"content": {"text/plain": {}, LINES: schemas.BINARY}}, **_PROBLEMS},
     openapi_extra=schemas.batch_operation(ClassifyOptions),
 )
 async def batch(request: Request) -> Response:
@@ -84,6 +85,8 @@ async def batch(request: Request) -> Response:
     most = request.app.state.service.settings.max_photos
     async with received(request, "multipart", "classify", several=True) as body:
         files, fields = await intake.read_form(request.headers, body, most, too_many(most))
+        # The reference's form sends a row that has no file as text.
+        fields = [(name, value) for name, value in fields if name != "file" or value not in _BLANK]
         if not files:
             raise Problem(400, "no_image", f"the form holds no file: {intake.HOW_MANY}")
         options = parse_options(ClassifyOptions, request.query_params.multi_items() + fields)
@@ -94,7 +97,9 @@ async def batch(request: Request) -> Response:
         | ({"error": str(result), "code": result.code} if isinstance(result, Problem) else result)
         for file, result in zip(files, results, strict=True)
     ]
-    return Response("".join(f"{json.dumps(line)}\n" for line in lines), media_type=LINES)
+    # The reference's page asks for text, since it would parse any JSON type as one value.
+    kind = "text/plain" if request.headers.get("accept") == "text/plain" else LINES
+    return Response("".join(f"{json.dumps(line)}\n" for line in lines), media_type=kind)
 
 
 async def _serve(

@@ -6,22 +6,24 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 from scipy.stats import binom
 
-from cave import Model
+from cave import Explanation, Model
+from cave.bundle.manifest import Manifest
 from cave.pictures.encoding import data_uri
 from cave.progress import track
 from cave.terminal import printable
 from cave_training.data.dataset import Dataset, Object, evenly
 from cave_training.data.reader import read_dataset, short_name
+from cave_training.data.sampling import as_read_by
 from cave_training.data.source import Source
 from cave_training.data.training_photos import TrainingPhotos
 from cave_training.errors import DataError
 from cave_training.evaluation.findings import Figure, folds_of, proportion
 from cave_training.evaluation.trial import choose_split, splits_of, unseen
 from cave_training.folders import page_folder
-from cave_training.pages import Result, render
+from cave_training.pages import Result, Shown, render
 
 LEVEL = 0.05  # the chance of calling an equal model worse
 GALLERY = 8  # of each kind of change
@@ -72,6 +74,7 @@ class Comparison(Result):
     classes: dict[str, Tally]
     changed: list[dict[str, Any]]
     notes: list[str]
+    differences: list[str] = Field(default_factory=list)  # between the models themselves
 
     def __str__(self) -> str:
         return "\n".join(map(printable, [*self.notes, self.summary]))
@@ -88,6 +91,8 @@ def compare(
     dataset = read_dataset(data, unposed=False)
     if out:
         page_folder(out, "compare").check(True, dataset.files)
+    if models[1].bundle.manifest.normal:
+        dataset = as_read_by(dataset, models[1].bundle.manifest)
     objects, notes = _objects(models, dataset, split, fitted)
     pairs = []
     for item in track(objects, "Comparing"):
@@ -117,6 +122,7 @@ def compare(
         classes=dict(sorted(classes.items(), key=lambda row: row[1].fixed - row[1].broken)),
         changed=[_row(pair, dataset) for pair in pairs if pair.change],
         notes=notes,
+        differences=_differences(*(model.bundle.manifest for model in models)),
     )
     page = partial(render, "compare.html", found=found)
     return found.with_files(
@@ -168,14 +174,38 @@ def _row(pair: Pair, dataset: Dataset) -> dict[str, Any]:
 
 def _gallery(
     models: Sequence[Model], pairs: Sequence[Pair], dataset: Dataset
-) -> dict[str, list[tuple[dict[str, Any], list[str]]]]:
+) -> dict[str, list[tuple[dict[str, Any], list[Shown]]]]:
     changed = {pair.item: pair for pair in pairs if pair.change}
     gallery = defaultdict(list)
     for kind in "broken", "fixed", "other":
         items = evenly([item for item, pair in changed.items() if pair.change == kind], GALLERY)
         for item in track(items, f"Explaining: {kind}"):
             box = None if item.box == item.scene.whole else item.box
-            sheets = [model.explain(item.scene.path, box=box).picture() for model in models]
-            pictures = [data_uri(sheet, "JPEG") for sheet in sheets]
+            pictures = [_shown(model.explain(item.scene.path, box=box)) for model in models]
             gallery[kind].append((_row(changed[item], dataset), pictures))
     return gallery
+
+
+def _shown(why: Explanation) -> Shown:
+    title = (
+        f"{why.label} ({why.confidence:.0%} sure)"
+        if why.label
+        else f"No label; nearest: {why.target}"
+    )
+    rows = [(each.index, each.colour, each.name, each.share) for each in why.concepts]
+    return Shown(data_uri(why.overlay(), "JPEG"), title, rows)
+
+
+def _differences(old: Manifest, new: Manifest) -> list[str]:
+    if old.version == new.version:
+        return ["They are one version, so they give the same answers."]
+    lines = [edit for edit in new.edits if edit not in old.edits]
+    lines += [f"Only in the old model: {edit}" for edit in old.edits if edit not in new.edits]
+    for side, one, other in ("new", new, old), ("old", old, new):
+        if only := [name for name in one.classes if name not in other.classes]:
+            lines.append(f"Only the {side} model has {', '.join(only)}.")
+    if old.data.get("fingerprint") != new.data.get("fingerprint"):
+        lines.append("They were trained on different photos or labels.")
+    shared = [key for key in old.recipe if key in new.recipe and old.recipe[key] != new.recipe[key]]
+    lines += [f"The recipe's {k} was {old.recipe[k]}, and is {new.recipe[k]}." for k in shared]
+    return lines or ["They have the same recipe and data, and were fitted separately."]

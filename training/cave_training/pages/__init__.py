@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Collection
 from functools import cache
 from pathlib import Path
-from typing import ClassVar, Self
+from typing import ClassVar, NamedTuple, Self
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from pydantic import BaseModel, PrivateAttr
@@ -18,6 +18,14 @@ def render(template: str, **values: object) -> bytes:
     loader = PackageLoader(__package__, ".")
     templates = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
     return templates.get_template(template).render(**values).encode(errors="backslashreplace")
+
+
+class Shown(NamedTuple):
+    """An explanation, for `shown.html`. Only numbers are drawn into its picture."""
+
+    picture: str  # a data: URI
+    title: str
+    rows: list[tuple[int, str, str, float]]  # each concept's number, colour, name and share
 
 
 class Result(BaseModel):

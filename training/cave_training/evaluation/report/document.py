@@ -9,15 +9,13 @@ from typing import Any, Literal
 from pydantic import ValidationError
 
 from cave.errors import OptionError
-from cave.pictures.encoding import data_uri
 from cave.tables import inert
 from cave.terminal import printable
 from cave_training.evaluation.findings import Figure, figure_lines
 from cave_training.evaluation.report.glossary import definitions, meaning, sections
-from cave_training.evaluation.report.mistakes import Mistake
 from cave_training.evaluation.report.plots import HOMES, draw_plots
 from cave_training.folders import read_facts, report_folder
-from cave_training.pages import Result, render
+from cave_training.pages import Result, Shown, render
 
 REPORT_VERSION = 1
 Figures = Mapping[str, Figure]
@@ -50,7 +48,7 @@ def read_report(path: Path) -> Report:
 
 
 def report_files(
-    report: Report, predictions: list[dict[str, Any]] | None, gallery: Sequence[Mistake]
+    report: Report, predictions: list[dict[str, Any]] | None, gallery: Sequence[tuple[str, Shown]]
 ) -> dict[str, bytes]:
     files = {}
     if predictions:
@@ -67,11 +65,8 @@ def report_files(
         sections=sections(report.figures),
         meaning=meaning,
         figure=Figure.model_validate,
-        plots={
-            name: data_uri(plot, "PNG")
-            for name, plot in draw_plots(report.figures, report.details).items()
-        },
-        gallery=[(mistake.caption, data_uri(mistake.picture, "JPEG")) for mistake in gallery],
+        plots=draw_plots(report.figures, report.details),
+        gallery=gallery,
     )
     return {"report.html": page} | files
 

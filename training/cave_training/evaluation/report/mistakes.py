@@ -1,27 +1,23 @@
 """What an auditor reads row by row: every prediction, and the most confident errors."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageDraw
+from PIL import ImageDraw
 
 from cave.engine import Engine
 from cave.options import DEFAULT_CONCEPTS
 from cave.photos.decoding import Photo
+from cave.pictures.encoding import data_uri
 from cave.pictures.overlay import draw_overlay
-from cave.pictures.sheet import Row, enlarged, with_legend
+from cave.pictures.palette import colour
+from cave.pictures.sheet import enlarged
 from cave_training.data.dataset import Dataset
 from cave_training.evaluation.trial import OWN, Scores, Trial
 from cave_training.methods.protocol import BASELINE
+from cave_training.pages import Shown
 
 GALLERY = 12
-
-
-@dataclass(frozen=True)
-class Mistake:
-    caption: str
-    picture: Image.Image
 
 
 def predictions(trial: Trial, scores: Scores, dataset: Dataset) -> list[dict[str, Any]]:
@@ -46,7 +42,7 @@ def predictions(trial: Trial, scores: Scores, dataset: Dataset) -> list[dict[str
 
 def confident_errors(
     trial: Trial, engine: Engine, scores: Scores, dataset: Dataset
-) -> list[Mistake]:
+) -> list[tuple[str, Shown]]:
     """Each is explained for the class that wrongly won."""
     classes, right, confidence = trial.method.classes, scores.right(), scores.confidence
     mistakes = []
@@ -62,13 +58,10 @@ def confident_errors(
             (np.reshape(item.box, (2, 2)) - frame.region[:2]) * overlay.width / frame.region.width
         )
         ImageDraw.Draw(overlay).rectangle(corners.ravel().tolist(), outline="white")
-        rows = [
-            Row(engine.head.name(label, k), parts[k], f"{parts[k] / parts.sum():.0%}", k)
-            for k in top
-        ]
+        name = engine.head.name
+        rows = [(k, colour(k), name(label, k), float(parts[k] / parts.sum())) for k in top]
         title = f"{said} ({confidence[i]:.0%} sure)" if top else "Nothing matched"
-        picture = with_legend(overlay, title, [f"Labelled as {item.label}."], rows, parts.sum())
-        mistakes.append(
-            Mistake(f"{dataset.name_of(item.scene)}, box {','.join(map(str, item.box))}", picture)
-        )
+        place = f"{dataset.name_of(item.scene)}, box {','.join(map(str, item.box))}"
+        shown = Shown(data_uri(overlay, "JPEG"), title, rows)
+        mistakes.append((f"Labelled as {item.label}: {place}", shown))
     return mistakes

@@ -1,6 +1,8 @@
 """The report's plots. Each is drawn only if its figures were measured."""
 
 import io
+import warnings
+from base64 import b64encode
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
@@ -10,7 +12,6 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure as Canvas
 from matplotlib.ticker import PercentFormatter
-from PIL import Image
 
 from cave_training.evaluation.findings import Figure
 from cave_training.evaluation.trial import OWN
@@ -20,6 +21,13 @@ Figures = Mapping[str, Figure]
 Details = Mapping[str, Any]
 BLUE, ORANGE, GREEN, PINK = "#0072b2", "#e69f00", "#009e73", "#cc79a7"
 MOST_LETTERED = 30  # classes in a confusion matrix, beyond which its cells are too small for text
+_STYLE: dict[Any, Any] = {
+    "text.parse_math": False,  # a class's name may have a dollar sign
+    "svg.fonttype": "none",
+    "svg.hashsalt": "cave",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+}
 HOMES = {  # the report's section for each plot
     "Accuracy by condition, with 95% intervals": "Accuracy",
     "Confusion": "Accuracy",
@@ -34,8 +42,9 @@ HOMES = {  # the report's section for each plot
 }
 
 
-def draw_plots(figures: Figures, details: Details) -> dict[str, Image.Image]:
-    pictures: dict[str, Image.Image] = {}
+def draw_plots(figures: Figures, details: Details) -> dict[str, str]:
+    """As data: URIs of SVGs, whose text the browser draws, in any script."""
+    pictures = {}
     plots: dict[str, Callable[[Axes, Figures, Details], None]] = {
         "Accuracy by condition, with 95% intervals": _conditions,
         "Confusion": _confusion,
@@ -48,10 +57,8 @@ def draw_plots(figures: Figures, details: Details) -> dict[str, Image.Image]:
         "Relevance conservation": _conservation,
         "Accuracy by the number of concepts": _sweep,
     }
-    # Class names are text, even with a dollar sign in them.
-    with matplotlib.rc_context(
-        {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}
-    ):
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
         for title, plot in plots.items():
             canvas = Canvas((6.4, 4.8), layout="constrained")
             axes = canvas.subplots()
@@ -59,8 +66,10 @@ def draw_plots(figures: Figures, details: Details) -> dict[str, Image.Image]:
             if axes.has_data():
                 axes.set_title(title)
                 encoded = io.BytesIO()
-                canvas.savefig(encoded, format="png", dpi=130)
-                pictures[title] = Image.open(encoded)
+                canvas.savefig(encoded, format="svg", metadata={"Date": None})
+                pictures[title] = (
+                    f"data:image/svg+xml;base64,{b64encode(encoded.getvalue()).decode()}"
+                )
     return pictures
 
 
