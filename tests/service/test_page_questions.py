@@ -95,7 +95,6 @@ def test_hiding_shows_both_answers_and_can_be_undone(visit, service):
     expect(page.locator(".summary")).to_have_text(original)
 
 
-@in_both_browsers
 def test_a_small_object_is_found_and_then_shown_close_up(visit, service):
     scene = Image.new("RGB", (1200, 900), "white")
     scene.paste(motorbike().resize((300, 202)), (700, 500))

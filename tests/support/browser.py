@@ -69,7 +69,7 @@ def visit(browser):
                 faults.append(message.text)
 
         page.on("console", logged)
-        page.on("pageerror", faults.append)
+        page.on("pageerror", lambda error: faults.append(error))
         own = url, "data:", "blob:"
         page.on("request", lambda r: r.url.startswith(own) or faults.append(r.url))
         page.goto(url)
