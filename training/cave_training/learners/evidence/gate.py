@@ -32,12 +32,13 @@ class Aim(NamedTuple):
     label: float
     summary: float  # how well the gated mean gives the class token, which needs no label
     evenness: float
+    error: float = 0  # of the labels, squared; a few easy photos leave no other loss to learn from
 
 
 def aims(photos: int) -> list[Aim]:
     """The fewer the photos, the more a narrow gate can learn them by heart."""
     return [
-        Aim("labels", 1, 0, max(45 / photos, 0.06)),
+        Aim("labels", 1, 0, max(45 / photos, 0.06), max(600 / photos - 4, 0)),
         Aim("summary", 0.5, 5, 0.06 * max(300 / photos, 1) ** 0.5),
     ]
 
@@ -135,9 +136,11 @@ class _Loss:
         gates, aim, classes = gates[self.rows], self.aim, len(self.balance)
         found = held_out_predictions(pooled[self.rows], self.targets, self.blocks)
         logits = found[:, :classes] * sharpness.exp()
+        errors = (found - self.targets).square()
         return (
             aim.label * functional.cross_entropy(logits, self.labels, self.balance)
-            + aim.summary * (found - self.targets)[:, classes:].square().sum(dim=1).mean()
+            + aim.error * errors[:, :classes].sum(dim=1).mean()
+            + aim.summary * errors[:, classes:].sum(dim=1).mean()
             + aim.evenness * (gates * logs[self.rows]).sum(dim=1).mean()
             + (gates * self.amiss).sum()
         )
