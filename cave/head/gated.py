@@ -57,7 +57,7 @@ class GatedHead(Head):
     @one_blas_thread
     def match(self, features: Floats, counted: Bools, hidden: Hidden = np.False_) -> GatedMatch:
         cells, shape = unit(features.reshape(len(features), -1).T), counted.shape
-        distinct, columns = self._distinct
+        distinct, columns = self.distinct
         cosines = cells @ distinct.T
         cosines[:, ~distinct.any(axis=1)] = -2
         barred = cosines[:, columns[self.owners == BACKGROUND]].max(axis=1, initial=-2)
@@ -113,7 +113,8 @@ class GatedHead(Head):
     def without(self, label: int) -> "GatedHead":
         """Its readout stays as a stranger's, so that its objects do not go to the next best."""
         order = [*np.delete(np.arange(len(self.weights["bias"])), label), label]
-        moved = {name: self.weights[name][order] for name in ("readout", "bias", "means")}
+        by_class = self.weights.keys() & {"readout", "bias", "means", "masses"}
+        moved = {name: self.weights[name][order] for name in by_class}
         owners = self.owners[kept := self.owners != label]
         return replace(
             self,
@@ -124,7 +125,7 @@ class GatedHead(Head):
         )
 
     @cached_property
-    def _distinct(self) -> tuple[Floats, Ints]:
+    def distinct(self) -> tuple[Floats, Ints]:
         """Classes share parts, so each is matched once, and ties between them are exact."""
         firsts: dict[bytes, int] = {}
         same = [firsts.setdefault(row.tobytes(), n) for n, row in enumerate(self.vectors)]

@@ -17,6 +17,7 @@ from cave.options import ClassifyOptions, ExplainOptions
 from cave.outputs.guard import check_file
 from cave.photos.box import parse_box
 from cave.schema import adapter, with_fields
+from cave.standalone import export as standalone
 from cave.terminal import new_app, printable, run_app
 from cave_service.bulk.answering import Task
 from cave_service.bulk.jobs import find_photos, plan_pictures
@@ -136,6 +137,18 @@ def pack(
     bundle = Bundle(locate(model))
     writing.pack(bundle, folder, force)
     print(printable(f"Packed {bundle.manifest.name} {bundle.manifest.version} into {folder}"))
+
+
+@app.command()
+def export(
+    model: Annotated[str, Argument(help="A bundle's folder, or a name in the model store.")],
+    file: Annotated[Path, Argument(metavar="FILE.onnx")],
+    force: Annotated[bool, Option("--force", help="Replace an earlier export.")] = False,
+) -> None:
+    """Write a model as one standard ONNX file, for a phone, a browser or Triton."""
+    bundle = Bundle(locate(model))
+    standalone.export(bundle, file, force)
+    print(printable(f"Exported {bundle.manifest.name} {bundle.manifest.version} to {file}"))
 
 
 def _run(task: Task, paths: list[Path], table: Path | None, out: Path | None, ray: int) -> int:

@@ -18,6 +18,7 @@ from cave_training.data.defects import as_whole_photos
 from cave_training.evaluation.decisions import share_of_things
 from cave_training.evaluation.findings import proportion
 from tests.support.engines import write_shallow_dinov2
+from tests.support.exported import assert_agrees
 from tests.support.photos import encode
 from tests.support.servers import serving
 
@@ -188,3 +189,12 @@ def test_the_report_has_the_decisions_and_the_findings_on_masks(plates, work, tm
         edit(plates, tmp_path / "edited", off="hole/0")
     with pytest.raises(cave.OptionError, match="no class 'ok', only good, hole, scratch"):
         train(work / "data", tmp_path / "bad", normal="ok")
+
+
+@pytest.mark.slow
+def test_its_export_reads_any_number_of_tiles(plates, tmp_path):
+    photos = [plate(kind, 905)[0] for kind in ("good", "hole", "scratch")]
+    large = photos[0].resize((500, 330))
+    large.paste(photos[1], (200, 100))
+    assert plates.engine.passes(large.size) > 4
+    assert_agrees(plates, tmp_path / "plates.onnx", [*photos, large])

@@ -1,0 +1,1 @@
+"""A whole model as one ONNX file, of standard operators only."""

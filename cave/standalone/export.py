@@ -1,0 +1,131 @@
+"""From a framed photo's bytes to the answer, with the names that read it in the metadata."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from onnx import ModelProto, TensorProto, helper
+
+from cave.bundle.network import StoredNetwork
+from cave.bundle.reading import Bundle
+from cave.errors import OptionError
+from cave.extractor.network import IMAGE, IMAGENET_DEVIATION, IMAGENET_MEAN
+from cave.graph.builder import Graph
+from cave.outputs.guard import check_file, write_file
+from cave.outputs.seal import BLANK
+from cave.photos.framing import Framing
+from cave.photos.tiling import TiledFraming
+from cave.standalone.graph import Standard
+from cave.standalone.heads import paid_by
+
+EXPORT_VERSION = 1
+LARGEST = 2e9  # bytes; protobuf holds no more
+
+
+def export(bundle: Bundle, path: Path, force: bool = False) -> None:
+    if path.suffix.lower() != ".onnx":
+        raise OptionError(f"the file's name must end with .onnx, and {path} does not")
+    check_file(path, force)
+    write_file(path, as_onnx(bundle).SerializeToString(), force)
+
+
+def as_onnx(bundle: Bundle) -> ModelProto:
+    head, framing, add = bundle.head, bundle.manifest.framing, Standard()
+    stride, stages = (
+        bundle.start(device="cpu").extractor.stride,
+        StoredNetwork.of(bundle).read().stages(),
+    )
+    if sum(each.nbytes for stage in stages for each in stage.weights.values()) > LARGEST:
+        raise OptionError("this backbone is too large for one ONNX file, which holds 2 GB")
+    pixels = add.floats(IMAGE)
+    scaled = add("Div", add("Sub", pixels, 255 * IMAGENET_MEAN), 255 * IMAGENET_DEVIATION)
+    if tiled := isinstance(framing, TiledFraming):
+        features = _tile_by_tile(add, stages, scaled, framing, stride)
+    else:
+        features = add.features(stages, add("Transpose", scaled, perm=(0, 3, 1, 2)))
+        features = add("Transpose", features, perm=(0, 2, 3, 1))
+    cells = add.reshape(features, -1, head.vectors.shape[1])
+    cells = add("Div", cells, add("Max", add("ReduceL2", cells, np.array([1])), 1e-12))
+    paid = paid_by(add, head, cells, _counted(add, pixels, framing, stride))
+
+    classes, concepts = len(head.classes), head.most_concepts
+    logits = add("Identity", add.total(paid.payments, 0), output="logits")
+    lifted = add("Log", add("Add", logits, head.calibration.floor))
+    add("Softmax", add("Mul", lifted, head.calibration.power), output="probabilities")
+    divided = add("Mul", add.reshape(paid.payments, -1, classes, 1), paid.winners)
+    add("Identity", add.total(divided, 0), output="contributions")
+    grid = add("Concat", add("Shape", features, end=3), np.array([classes]), axis=0)
+    add("Transpose", add("Reshape", paid.payments, grid), perm=(0, 3, 1, 2), output="evidence")
+    add("Reshape", paid.recognition, np.array([1]), output="recognition")
+
+    canvas = ["height", "width"] if tiled else [framing.height, framing.width]
+    shapes: dict[str, list[int | str]] = {
+        "probabilities": [1, classes],
+        "logits": [1, classes],
+        "contributions": [1, classes, concepts],
+        "evidence": [1, classes, "rows", "columns"],
+        "recognition": [1],
+    }
+    model = add.whole(
+        [helper.make_tensor_value_info(IMAGE, TensorProto.UINT8, [1, *canvas, 3])],
+        [helper.make_tensor_value_info(k, TensorProto.FLOAT, v) for k, v in shapes.items()],
+    )
+    helper.set_model_props(model, _metadata(bundle))
+    return model
+
+
+def _metadata(bundle: Bundle) -> dict[str, str]:
+    manifest = bundle.manifest
+    facts = {
+        "version": EXPORT_VERSION,
+        "model": {"name": manifest.name, "version": manifest.version, "terms": manifest.terms},
+        "classes": manifest.classes,
+        "concepts": [page.names for page in bundle.atlas],
+        "parts": [[facts.group for facts in page.concepts] for page in bundle.atlas],
+        "framing": manifest.framing.model_dump(),
+        "threshold": manifest.calibration.threshold,
+    }
+    return {k: json.dumps(v, ensure_ascii=False) for k, v in facts.items()} | {"seal": BLANK}
+
+
+def _counted(add: Standard, pixels: str, framing: Framing, stride: int) -> str:
+    """(cells, 1): all but those on the bands of padding at the canvas's sides."""
+    painted = add.most(add("Abs", add("Sub", pixels, np.array(framing.padding, float))))
+    lines = []
+    for axis in 1, 2:
+        line, along = add.most(painted, 3 - axis), np.array(axis)
+        inside = add("Min", *(add("CumSum", line, along, reverse=way) for way in (0, 1)))
+        centres = add("Slice", inside, *np.array([[stride // 2], [2**30], [axis], [stride]]))
+        lines.append(add("GreaterOrEqual", centres, add("Min", add.most(centres, axis), 1.0)))
+    return add.reshape(add("And", *lines), -1, 1)
+
+
+def _tile_by_tile(
+    add: Standard, stages: Sequence[Graph], canvas: str, framing: TiledFraming, stride: int
+) -> str:
+    """As `TiledFraming.tiles` and `.stitched`, for a canvas (1, H, W, 3) of any number of tiles."""
+    tiles, counts, owned = canvas, list[str](), list[str]()
+    for axis, tile in (2, framing.width), (1, framing.height):
+        length, step = add("Gather", add("Shape", canvas), np.array(axis)), tile - framing.overlap
+        starts = add("Range", np.array(0), add("Sub", length, np.array(tile - 1)), np.array(step))
+        tiles = add(
+            "Gather", tiles, add("Add", add.reshape(starts, -1, 1), np.arange(tile)), axis=axis
+        )
+        counts.insert(0, add("Shape", starts))
+        cells = add("Range", np.array(0), add("Div", length, np.array(stride)), np.array(1))
+        past = add("Sub", cells, np.array(framing.overlap // 2 // stride))
+        number = add("Div", past, np.array(step // stride))  # it rounds towards zero
+        last = add("Sub", counts[0], np.array(1))
+        number = add("Where", add("Less", number, last), number, last)
+        owned.insert(0, add("Add", cells, add("Mul", number, np.array(framing.overlap // stride))))
+    tiles = add("Transpose", tiles, perm=(0, 1, 3, 5, 2, 4))
+    features = add.features(stages, add.reshape(tiles, -1, 3, framing.height, framing.width))
+    channels = add("Shape", features, start=1, end=2)
+    features = add(
+        "Reshape", features, add("Concat", *counts, add("Shape", features, start=1), axis=0)
+    )
+    rows = add("Mul", counts[0], np.array(framing.height // stride))
+    whole = add("Concat", np.array([1]), rows, np.array([-1]), channels, axis=0)
+    features = add("Reshape", add("Transpose", features, perm=(0, 3, 1, 4, 2)), whole)
+    return add("Gather", add("Gather", features, owned[0], axis=1), owned[1], axis=2)
