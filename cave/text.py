@@ -39,7 +39,7 @@ def parse_toml(text: str) -> dict[str, Any]:
 def version_fault(found: object, newest: int) -> str:
     """Why a file of this version cannot be read, if it cannot. People also write "1" and 1.0."""
     text = str(found).strip().removesuffix(".0")
-    if text == str(newest):
+    if text in map(str, range(1, newest + 1)):
         return ""
     if text.isdecimal() and float(text) > newest:
         return f"has version {quoted(text)}, and this release reads {newest}: upgrade cave-xai"

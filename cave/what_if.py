@@ -98,15 +98,18 @@ class WhatIf:
         return match.won_by(label) & np.isin(match.of(label).concepts, own)
 
     def _add(self, name: str, target: int) -> str:
-        named = [
-            (label, index)
-            for label, page in enumerate(self._atlas)
-            for index in range(len(page.concepts))
-            if _key(name) in _keys(page, index)[: None if label == target else 2]
-        ]
-        if not named:
+        # A name that the owner has replaced still works.
+        for pages in self._atlas, [page.as_trained for page in self._atlas]:
+            if named := [
+                (label, index)
+                for label, page in enumerate(pages)
+                for index in range(len(page.concepts))
+                if _key(name) in _keys(page, index)[: None if label == target else 2]
+            ]:
+                break
+        else:
             page = self._atlas[target]
-            parts = dict.fromkeys(facts.part or facts.name for facts in page.concepts)
+            parts = dict.fromkeys(facts.group for facts in page.concepts)
             raise OptionError(
                 f"hide: {page.name} has no part {quoted(name)}, only {', '.join(parts)}. "
                 "For another class's part, set target"
@@ -132,7 +135,7 @@ def part_id(page: ClassAtlas, index: int) -> str:
 def _keys(page: ClassAtlas, index: int) -> list[str]:
     """The two that name the class come first."""
     facts = page.concepts[index]
-    part = facts.part or facts.name
+    part = facts.group
     names = (
         f"{page.name}/{index}",
         part_id(page, index),

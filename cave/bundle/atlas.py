@@ -1,7 +1,6 @@
 """One class's page of the atlas: its mesh, and where each concept's relevance lands on it."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
@@ -36,6 +35,11 @@ class ConceptFacts(BaseModel):
     off: bool = False  # its owner has made it background
     usual: float | None = None  # its mean best cosine, in the training objects in which it wins
 
+    @property
+    def group(self) -> str:
+        """Its part. One with no part is a group of its own."""
+        return self.part or self.name
+
 
 class MeasuredOn(BaseModel):
     model_config = ConfigDict(frozen=True)
@@ -60,6 +64,7 @@ class ClassAtlas:
     measured_on: MeasuredOn
     patches: Floats | None = None  # D, n, C: each example patch's unit feature, or zeros
     picture: bytes | None = field(default=None, repr=False)  # a PNG of its mesh, for a notebook
+    trained: "ClassAtlas | None" = field(default=None, repr=False)  # if its owner renamed any
 
     def _repr_png_(self) -> bytes | None:
         return self.picture
@@ -77,15 +82,9 @@ class ClassAtlas:
     def plurals(self) -> dict[str, str]:
         return {facts.part: facts.plural for facts in self.concepts if facts.part and facts.plural}
 
-    def with_names(self, names: Sequence[str]) -> "ClassAtlas":
-        pairs = zip(self.concepts, names, strict=True)
-        concepts = [
-            facts.model_copy(
-                update={"name": name, "named_by": "owner"} if name != facts.name else {}
-            )
-            for facts, name in pairs
-        ]
-        return replace(self, concepts=concepts)
+    @property
+    def as_trained(self) -> "ClassAtlas":
+        return self.trained or self
 
     @cached_property
     def values(self) -> Floats:

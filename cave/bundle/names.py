@@ -1,39 +1,76 @@
-"""`names.toml`, in which a bundle's owner renames concepts. It has no checksum."""
+"""`names.toml`, in which a bundle's owner renames parts and concepts. It has no checksum."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from cave.bundle.atlas import ClassAtlas, ConceptFacts
 from cave.errors import BundleError, quoted
 from cave.outputs.seal import BLANK, sealed
 from cave.text import decode, parse_toml, version_fault
 
-NAMES, NAMES_VERSION, LONGEST = "names.toml", 1, 80
-Names = Mapping[str, Sequence[str]]  # each class's, by the concept's index
+NAMES, NAMES_VERSION, LONGEST = "names.toml", 2, 80
+PARTS = "parts"
 
 _HEADER = f"""\
-# To rename a concept, delete the # before its line, change the name, and load the model again.
-# GET /concepts/CLASS says what each of the names below rests on.
+# To rename a part in every class, or one concept, delete the # before its line, change the name,
+# and load the model again. GET /concepts/CLASS says what each of the names below rests on.
 version = {NAMES_VERSION}  # {BLANK}
 """
 
 
-def template(names: Names) -> bytes:
-    blocks = (
-        "".join(f"# {_text(f'{label}/{i}')} = {_text(name)}\n" for i, name in enumerate(own))
-        for label, own in names.items()
-    )
-    return sealed("\n".join([_HEADER, *blocks]).encode())
+@dataclass(frozen=True)
+class Renames:
+    """The owner's names. Keys are in lower case, and a concept's name outranks its part's."""
+
+    parts: dict[str, str] = field(default_factory=dict)  # by the name that training gave
+    concepts: dict[str, str] = field(default_factory=dict)  # by id
+
+    def __bool__(self) -> bool:
+        return bool(self.parts or self.concepts)
+
+    def applied(self, page: ClassAtlas) -> ClassAtlas:
+        page = page.as_trained
+        concepts = [self._named(page, index) for index in range(len(page.concepts))]
+        return page if concepts == page.concepts else replace(page, concepts=concepts, trained=page)
+
+    def within(self, pages: Sequence[ClassAtlas]) -> "Renames":
+        """Without those of what the `pages` lack."""
+        parts = {part.casefold() for part in _parts(pages)}
+        ids = {key.casefold() for page in pages for key in _ids(page)}
+        return Renames(
+            {key: name for key, name in self.parts.items() if key in parts},
+            {key: name for key, name in self.concepts.items() if key in ids},
+        )
+
+    def file(self, pages: Sequence[ClassAtlas]) -> bytes:
+        """A commented line for all that can be named, and then the owner's entries."""
+        pages = [page.as_trained for page in pages]
+        blocks = [_lines({part: part for part in _parts(pages)}, f"# {PARTS}.")]
+        blocks += [_lines(dict(zip(_ids(p), p.names, strict=True)), "# ") for p in pages]
+        own = _lines(self.parts, f"{PARTS}.") + _lines(self.concepts, "")
+        return sealed("\n".join([_HEADER, *blocks]).encode()) + f"\n{own}".encode() * bool(own)
+
+    def _named(self, page: ClassAtlas, index: int) -> ConceptFacts:
+        facts, old = page.concepts[index], page.concepts[index].group
+        name = part = self.concepts.get(f"{page.name}/{index}".casefold())
+        if name in (None, facts.name):
+            if (part := self.parts.get(old.casefold(), old)) == old:
+                return facts
+            if facts.name.startswith(f"{old} ("):  # "part 3 (red)" becomes "red wing"
+                colour = facts.name.removeprefix(old).strip(" ()")
+                name = part if colour in part.casefold() else f"{colour} {part}"
+            else:
+                name = facts.name.replace(old, part) if old in facts.name else part
+        changes = {"name": name, "part": part, "plural": None, "named_by": "owner"}
+        return facts.model_copy(update=changes)
 
 
-def with_renames(names: Names, renames: Mapping[str, object]) -> bytes:
-    """The template, and then the owner's entries."""
-    lines = (f"{_text(key)} = {_text(str(name))}\n" for key, name in renames.items())
-    return template(names) + (f"\n{''.join(lines)}".encode() if renames else b"")
-
-
-def _text(value: str) -> str:
-    return json.dumps(value, ensure_ascii=False)
+def tidied(name: object) -> str:
+    """With single spaces. It is empty if `name` will not do."""
+    text = " ".join(name.split()) if isinstance(name, str) else ""
+    return text if len(text) <= LONGEST and not any(c < " " or c == "\x7f" for c in text) else ""
 
 
 def read_names_file(folder: Path) -> bytes | None:
@@ -45,8 +82,8 @@ def read_names_file(folder: Path) -> bytes | None:
         raise BundleError(f"cannot read {folder / NAMES}: {error.strerror}") from None
 
 
-def read_renames(folder: Path) -> dict[str, object]:
-    """The owner's entries, by concept id."""
+def read_renames(folder: Path, pages: Sequence[ClassAtlas] = ()) -> Renames:
+    """If there are `pages`, every entry must name something in them."""
     path, raw = folder / NAMES, read_names_file(folder) or b""
     try:
         entries = parse_toml(decode(raw))
@@ -56,30 +93,34 @@ def read_renames(folder: Path) -> dict[str, object]:
         raise BundleError(f'{path}: {error}; each line reads "car/7" = "grille"') from None
     if fault := version_fault(entries.pop("version", NAMES_VERSION), NAMES_VERSION):
         raise BundleError(f"{path} {fault}")
-    return entries
-
-
-def renamed(folder: Path, names: Names) -> dict[str, list[str]]:
-    """`names` with the owner's changes."""
-    path, result = folder / NAMES, {label: list(own) for label, own in names.items()}
-    ids = {f"{c}/{i}".casefold(): (c, i) for c, own in names.items() for i in range(len(own))}
-    changed = []
-    for key, name in read_renames(folder).items():
-        if key.casefold() not in ids:
-            raise BundleError(
-                f"{path}: there is no concept {quoted(key)}; "
-                f"ids run from {quoted(next(iter(ids)))} to {quoted(next(reversed(ids)))}"
-            )
-        if not (isinstance(name, str) and 0 < len(name := " ".join(name.split())) <= LONGEST):
+    if not isinstance(parts := entries.pop(PARTS, {}), dict):
+        raise BundleError(f'{path}: a part\'s line reads {PARTS}."part 3" = "wing"')
+    for key, name in (parts | entries).items():
+        if not tidied(name):
             raise BundleError(f"{path}: {quoted(key)} needs a name of 1 to {LONGEST} characters")
-        label, index = ids[key.casefold()]
-        result[label][index] = name
-        changed.append((label, name))
-    for label, name in changed:
-        twins = [i for i, other in enumerate(result[label]) if other.casefold() == name.casefold()]
-        if len(twins) > 1:
-            raise BundleError(
-                f"{path}: concepts {twins[0]} and {twins[1]} of {quoted(label)} are both named "
-                f"{quoted(name)}: rename one"
-            )
-    return result
+    found = Renames(*({k.casefold(): tidied(v) for k, v in e.items()} for e in (parts, entries)))
+    known = found.within(pages) if pages else found
+    for key in found.parts.keys() - known.parts.keys():
+        raise BundleError(f"{path}: training named no part {quoted(key)}")
+    for key in found.concepts.keys() - known.concepts.keys():
+        raise BundleError(
+            f"{path}: there is no concept {quoted(key)}; "
+            f"ids run from {quoted(_ids(pages[0])[0])} to {quoted(_ids(pages[-1])[-1])}"
+        )
+    return found
+
+
+def _ids(page: ClassAtlas) -> list[str]:
+    return [f"{page.name}/{index}" for index in range(len(page.concepts))]
+
+
+def _parts(pages: Sequence[ClassAtlas]) -> list[str]:
+    return list(dict.fromkeys(facts.group for page in pages for facts in page.as_trained.concepts))
+
+
+def _lines(entries: dict[str, str], prefix: str) -> str:
+    return "".join(f"{prefix}{_text(key)} = {_text(name)}\n" for key, name in entries.items())
+
+
+def _text(value: str) -> str:
+    return json.dumps(value, ensure_ascii=False)

@@ -15,7 +15,7 @@ from cave.arrays import Weights
 from cave.bundle import manifest as names
 from cave.bundle.atlas import ClassAtlas
 from cave.bundle.manifest import Files, damaged
-from cave.bundle.names import renamed
+from cave.bundle.names import Renames, read_renames
 from cave.bundle.network import StoredNetwork
 from cave.bundle.store import locate
 from cave.compat import still_current
@@ -108,7 +108,8 @@ class Atlas(list[ClassAtlas]):
         }
         self.version = files.manifest.atlas_version  # of all that decides a render
         self._drawn_by: int | None = files.manifest.renderer
-        self._rename(renamed(files.folder, {page.name: page.names for page in self}))
+        self.renames = read_renames(files.folder, self)
+        self._rename(self.renames)
 
     def refresh(self) -> None:
         """Draw again any stored render that this release, or the user's font, would change."""
@@ -121,13 +122,12 @@ class Atlas(list[ClassAtlas]):
                 self.renders |= {(label, c): view.png(c) for c in stale}
         self._drawn_by = None
 
-    def _rename(self, wanted: dict[str, list[str]]) -> None:
+    def _rename(self, renames: Renames) -> None:
         """Renders have names on them, so those are drawn again."""
         for label, page in enumerate(self):
-            new = wanted[page.name]
-            if changed := [index for index, name in enumerate(page.names) if name != new[index]]:
-                self[label] = page.with_names(new)
-                view = MeshView(self[label])
+            self[label] = new = renames.applied(page)
+            if changed := [n for n, facts in enumerate(page.concepts) if facts != new.concepts[n]]:
+                view = MeshView(new)
                 self.renders |= {(label, c): view.png(c) for c in (None, *changed)}
-                identity = repr((self.version, label, new)).encode()
+                identity = repr((self.version, label, new.names)).encode()
                 self.version = hashlib.sha256(identity).hexdigest()[:16]

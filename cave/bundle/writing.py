@@ -96,12 +96,20 @@ def write_bundle(
         raise BundleError(str(error)) from None
 
 
-def rewrite(bundle: Bundle, folder: Path, added: Mapping[str, bytes], force: bool = False) -> None:
+def rewrite(
+    bundle: Bundle,
+    folder: Path,
+    added: Mapping[str, bytes],
+    force: bool = False,
+    names_file: bytes | None = None,
+) -> None:
     """Copy a bundle to `folder`, with some files added or replaced."""
     files = {name: bundle.read(name) for name in bundle.manifest.files} | dict(added)
     path = bundle.folder / names.CARD
     card = path.read_bytes() if path.exists() else b""
-    write_bundle(folder, bundle.manifest, files, card, force, read_names_file(bundle.folder))
+    write_bundle(
+        folder, bundle.manifest, files, card, force, names_file or read_names_file(bundle.folder)
+    )
 
 
 def pack(bundle: Bundle, folder: Path, force: bool = False) -> None:

@@ -5,7 +5,7 @@ import pytest
 from skimage.color import deltaE_ciede2000, rgb2lab
 
 import cave
-from cave.bundle.names import template
+from cave.bundle.names import Renames
 from cave.bundle.writing import check_target, pack
 from cave.pictures.palette import rgb
 from tests.support.photos import TINY, blobs
@@ -43,9 +43,10 @@ def test_a_renamed_render_is_a_hit_with_a_new_tag(folder, client):
         ('"spoon/4" = "bowl"', "no concept 'spoon/4'"),
         ('"spoon/1" = ""', "needs a name"),
         ('"spoon/1" = 3', "needs a name"),
-        ('"spoon/1" = "a"\n"spoon/2" = "A"', "both named"),
+        ('parts.nose = "a"', "no part 'nose'"),
+        ('parts = "a"', "line reads"),
         ("spoon/1 = bowl", "line 1"),
-        ("version = 2", "upgrade"),
+        ("version = 3", "upgrade"),
     ],
 )
 def test_a_mistake_names_the_file_and_the_cause(folder, text, words):
@@ -55,7 +56,7 @@ def test_a_mistake_names_the_file_and_the_cause(folder, text, words):
 
 
 def test_names_are_packed_and_never_overwritten(folder, tmp_path, tiny):
-    blank = template({page.name: page.names for page in tiny.bundle.atlas})
+    blank = Renames().file(tiny.bundle.atlas)
     (folder / "names.toml").write_bytes(blank)
     check_target(folder, force=True)
     (folder / "names.toml").write_bytes(blank.replace(b'# "spoon/0" = "', b'"spoon/0" = "my '))
@@ -95,3 +96,27 @@ def test_a_class_with_a_slash_has_its_routes(folder, tiny):
 def test_a_version_as_people_write_it(folder, version):
     (folder / "names.toml").write_text(f'version = {version}\n"spoon/0" = "bowl"')
     assert cave.load(folder).atlas("spoon").names[0] == "bowl"
+
+
+def test_a_released_file_reaches_the_sentence_and_names_may_repeat(folder, tiny):
+    before = tiny.classify(blobs(0))
+    first, second = before.concepts[:2]
+    text = f'version = 1\n"{first.id}" = "red shoulder"\n"{second.id}" = "red shoulder"'
+    (folder / "names.toml").write_text(text)
+    model = cave.load(folder)
+    after = model.classify(blobs(0), target=before.target)
+    assert after.parts[0].name == "red shoulder" and "red shoulder (" in after.summary
+    assert after.parts[0].contribution == pytest.approx(first.contribution + second.contribution)
+
+
+def test_a_part_is_named_in_every_class_and_its_old_name_still_hides_it(folder, tiny):
+    before = tiny.classify(blobs(0))
+    old = before.parts[0]
+    (folder / "names.toml").write_text(f'parts."{old.name.upper()}" = "rim"')
+    model = cave.load(folder)
+    for page, trained in zip(model.bundle.atlas, tiny.bundle.atlas, strict=True):
+        for now, was in zip(page.concepts, trained.concepts, strict=True):
+            assert (now.part == "rim") == (was.group == old.name) == ("rim" in now.name.split())
+    wanted = tiny.classify(blobs(0), hide=[old.id]).logits
+    for name in old.id, model.classify(blobs(0)).parts[0].id:
+        assert model.classify(blobs(0), hide=[name]).logits == wanted != before.logits

@@ -18,7 +18,7 @@ import numpy as np
 from cave_training.discovery import runner, storage
 
 import cave
-from cave.bundle.names import template
+from cave.bundle.names import Renames
 from cave.terminal import progress_bars
 from cave_training.data.source import Source
 from cave_training.evaluation.options import Options
@@ -68,7 +68,7 @@ def main(folder):
     write_json(
         folder / "recipes.json", {key: load_recipe(s).model_dump() for key, s in sources.items()}
     )
-    names = template({page.name: page.names for page in tiny.bundle.atlas}).decode()
+    names = Renames().file(tiny.bundle.atlas).decode()
     (folder / "names.toml").write_text(
         names.replace('# "Kettle/1" = "part 1"', '"Kettle/1" = "Tülle"'), "utf-8"
     )

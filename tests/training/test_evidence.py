@@ -17,7 +17,9 @@ from cave_training.export.quality import behind_linear, weaknesses
 from cave_training.learners.base import Validation
 from cave_training.learners.evidence import gate, readout
 from cave_training.learners.evidence.folds import folds_of, groups_of
+from cave_training.stages import concepts
 from tests.support.engines import write_shallow_dinov2
+from tests.support.exported import assert_agrees
 from tests.support.photos import motorbike
 from tests.support.servers import command
 from tests.support.shapes import COLOURS, ODD, drawn, lay_out
@@ -155,3 +157,54 @@ def test_a_few_photos_train_with_a_warning(work, tmp_path, classes, photos):
     assert done.returncode == 0, done.stderr
     assert "too small to measure" in done.stdout and "Serve it with" not in done.stdout
     assert cave.load(tmp_path / "few").classify(drawn("red", 0)).target == "red"
+
+
+def test_taught_photos_count_as_weighted_rows_of_the_regression():
+    labels = np.repeat([0, 1, 2, 1, 0], [10, 10, 10, 2, 1])
+    pooled = np.random.default_rng(0).normal(size=(33, 6)).astype(np.float32) + labels[:, None]
+    weights = np.append(np.full(30, 0.1), [0.3, 0.05, 0.7])
+    moments = readout.Moments.of(pooled[:30], labels[:30], 3)
+    found = moments.with_photos(pooled[30:], labels[30:], weights[30:]).solved(np.full(6, 0.4))
+    variance = np.cov(pooled.T, aweights=weights, bias=True).trace() / 6
+    ridge = Ridge(0.4 * variance).fit(pooled, np.eye(3)[labels], weights / weights.sum())
+    assert np.allclose(found["readout"], readout.SCALE * ridge.coef_, atol=1e-4)
+
+
+@pytest.mark.slow
+def test_one_corrected_photo_is_right_afterwards_and_the_rest_stay(discs, model, tmp_path):
+    (folder := tmp_path / "corrected" / "Yellow").mkdir(parents=True)
+    (photo := drawn("pink", 950)).save(folder / "1.png")
+    assert discs.classify(photo).label != "yellow"
+    taught = edit(discs, tmp_path / "taught", teach=folder.parent)
+    assert taught.classify(photo).label == "yellow"
+    assert all(taught.classify(drawn(c, n)).label == c for c in NAMES for n in range(960, 964))
+    assert "taught 1 corrected photo of yellow." in (tmp_path / "taught/MODEL_CARD.md").read_text()
+    folder.rename(folder.with_name("spoon"))
+    with pytest.raises(cave.CaveError, match=r"no class 'spoon'.*--add"):
+        edit(discs, tmp_path / "other", teach=folder.parent)
+    with pytest.raises(cave.OptionError, match="train again"):
+        edit(model, tmp_path / "other", teach=folder.parent)
+
+
+@pytest.mark.slow
+def test_a_name_keeps_the_version_and_follows_its_part(discs, work, tmp_path):
+    photo = drawn("red", 901)
+    part = discs.classify(photo).parts[0].name
+    named = edit(discs, tmp_path / "named", name=f"{part}=a=b")
+    named = edit(named, tmp_path / "again", name={"A=B": "rim", "yellow/0": "spot"})
+    assert named.version == discs.version
+    assert named.bundle.manifest.figures == discs.bundle.manifest.figures
+    assert "mostly for its rim (" in named.classify(photo).summary
+    assert named.atlas("yellow").names[0] == "spot"
+    with pytest.raises(cave.OptionError, match=r"no part or concept 'beak'.*rim"):
+        edit(named, tmp_path / "other", name="beak=bill")
+    fresh = concepts(named, work / "data", tmp_path / "fresh")
+    assert "rim" in [each.name for each in fresh.classify(photo).parts]
+
+
+@pytest.mark.slow
+def test_its_export_agrees_even_with_a_concept_off_and_a_class_dropped(discs, tmp_path):
+    first = discs.classify(drawn("red", 903)).concepts[0].id
+    edited = edit(discs, tmp_path / "edited", off=first, drop="yellow")
+    photos = [*(drawn(name, 903) for name in COLOURS), drawn("red", 904).resize((300, 80))]
+    assert_agrees(edited, tmp_path / "edited.onnx", photos)

@@ -1,5 +1,6 @@
 """The public calls. Each imports torch only once it runs, so that a mistake is told at once."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
@@ -136,19 +137,29 @@ def edit(
         Option(metavar="CLASS_FOLDER", help="Learn a class from the ten or more photos in it."),
     ] = (),
     drop: Annotated[Several[str], Option(metavar="CLASS", help="Remove this class.")] = (),
+    name: Annotated[
+        Mapping[str, str] | Several[str],
+        args.Typed(list[str] | None),
+        Option(metavar="PART_OR_CONCEPT=TEXT", help="Name a part in every class, or one concept."),
+    ] = (),
+    teach: Annotated[
+        Path | None, Option(metavar="DATA", help="Learn from these corrected photos, however few.")
+    ] = None,
     data: Annotated[Source | None, Option(help="Calibrate and measure again on this.")] = None,
     force: args.Force = False,
 ) -> Model:
-    """Switch concepts off, or add and drop classes, into a new bundle. Each may be given again."""
-    if not (off or add or drop or data):
-        raise OptionError("there is nothing to change: give --off, --add, --drop or --data")
+    """Name parts, correct mistakes, switch concepts off, or add and drop classes, in a copy."""
+    if not (off or add or drop or name or teach or data):
+        raise OptionError(
+            "there is nothing to change: give --name, --teach, --off, --add, --drop or --data"
+        )
     bundle = bundle_of(model)
     if out.resolve().is_relative_to(bundle.folder.resolve()):
         raise OptionError("an edit never changes the old model: give --out another folder")
     check_target(out, force)
     from cave_training.editing.edit import edit
 
-    edit(bundle, out, off, add, drop, data, force)
+    edit(bundle, out, off, add, drop, data, force, name, teach)
     return load(out)
 
 

@@ -69,4 +69,4 @@ def rebuild(
         return repaint(bundle, learner, data, out, force, names_file)
     head = learner.extract_concepts(bundle, data)
     fitted = Fitted(StoredNetwork.of(bundle), head, bundle.baseline(), bundle.volumes)
-    assemble(fitted, learner, data, out, force, seen, bundle.manifest)
+    assemble(fitted, learner, data, out, force, seen, bundle)

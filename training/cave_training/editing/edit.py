@@ -1,19 +1,19 @@
 """`cave-train edit`: change a model's concepts and classes, into a new bundle."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from cave.bundle import manifest as names
 from cave.bundle.manifest import FORMAT, Manifest
-from cave.bundle.names import with_renames
 from cave.bundle.reading import Bundle
 from cave.bundle.writing import (
     atlas_files,
     head_files,
     known_files,
     own_notes,
+    rewrite,
     sealed_card,
     tensor_file,
     write_bundle,
@@ -28,11 +28,13 @@ from cave_training.data.source import Source
 from cave_training.data.training_photos import TrainingPhotos
 from cave_training.editing.adding import read_new_class, with_class
 from cave_training.editing.edited_model import EditedModel
+from cave_training.editing.teaching import with_lessons
 from cave_training.errors import DataError
 from cave_training.export.atlas.painting import PaintedAtlas
 from cave_training.export.calibration import DOUBT, calibrate
 from cave_training.export.card import card_figures, write_card
 from cave_training.export.quality import behind_linear
+from cave_training.export.renaming import split
 from cave_training.learners.registry import learner_of
 from cave_training.methods.cave import Cave
 
@@ -47,8 +49,16 @@ def edit(
     drop: Sequence[str] = (),
     data: Source | None = None,
     force: bool = False,
+    name: Mapping[str, str] | Sequence[str] = (),
+    teach: Path | None = None,
 ) -> None:
     old, edited = bundle.manifest, EditedModel.of(bundle)
+    for key in name:
+        pair = (key, name[key]) if isinstance(name, Mapping) else None
+        edited = edited.named(*pair or split(edited.renames, edited.pages, key))
+    changed = bool(off or add or drop or teach)
+    if not (changed or data):  # no answer changes, so the version and the figures stay
+        return rewrite(bundle, out, {}, force, edited.renames.file(edited.pages))
     learner = learner_of(old)
     for concept in off:
         edited = edited.switched_off(concept)
@@ -58,11 +68,13 @@ def edit(
     for label in dropped:
         edited = edited.without(old.classes[label])
     new_classes = [read_new_class(folder) for folder in add]
-    dataset = read_dataset(data) if data else None
+    lessons, dataset = (read_dataset(each) if each else None for each in (teach, data))
     edited = replace(edited, seen=TrainingPhotos.by(bundle, dataset))
     for photos in new_classes:
         edited = with_class(edited, photos, learner)
-    if off or add or drop:  # the scores were another model's
+    if lessons:
+        edited = with_lessons(edited, lessons, learner)
+    if changed:  # the scores were another model's
         edited = replace(edited, head=replace(edited.head, conformal=None))
 
     facts = old.data | {"objects": {e.page.name: e.counts for e in edited.entries}}
@@ -71,7 +83,14 @@ def edit(
     if data and dataset:
         edited, found = _measured(edited, old, dataset, data, facts, learner.validates)
         changes |= found
-    manifest = old.model_copy(
+    write_edited(bundle, edited, changes, out, force)
+
+
+def write_edited(
+    bundle: Bundle, edited: EditedModel, changes: dict[str, Any], out: Path, force: bool
+) -> None:
+    """`changes` are to the manifest of `bundle`, from which `edited` was made."""
+    manifest = bundle.manifest.model_copy(
         update=changes
         | {
             "format": FORMAT,
@@ -82,10 +101,12 @@ def edit(
             "renderer": RENDERER_VERSION,
         }
     )
-    card = sealed_card(write_card(manifest, learner.describe())) + (own_notes(bundle.folder) or b"")
-    own = with_renames({e.page.name: e.page.names for e in edited.entries}, edited.renames)
-    known = known_files(edited.network.start(old.framing, edited.head, device="cpu"))
-    write_bundle(out, manifest, _files(edited) | known, card, force, own)
+    card = sealed_card(write_card(manifest, learner_of(manifest).describe()))
+    card += own_notes(bundle.folder) or b""
+    known = known_files(edited.network.start(manifest.framing, edited.head, device="cpu"))
+    write_bundle(
+        out, manifest, _files(edited) | known, card, force, edited.renames.file(edited.pages)
+    )
 
 
 def _measured(

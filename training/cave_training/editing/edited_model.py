@@ -8,7 +8,7 @@ import numpy as np
 from cave.arrays import Weights
 from cave.bundle import manifest as names
 from cave.bundle.atlas import ClassAtlas
-from cave.bundle.names import read_renames
+from cave.bundle.names import Renames
 from cave.bundle.network import StoredNetwork
 from cave.bundle.reading import Bundle
 from cave.compat import still_current
@@ -18,6 +18,7 @@ from cave.head.matching import Head
 from cave.pictures.render import MeshView
 from cave_training.data.training_photos import TrainingPhotos
 from cave_training.export.assembly import by_part
+from cave_training.export.renaming import with_name
 
 
 class ClassEntry(NamedTuple):
@@ -34,7 +35,7 @@ class EditedModel:
     network: StoredNetwork
     head: Head
     entries: list[ClassEntry]
-    renames: dict[str, object]  # the owner's names, by concept id
+    renames: Renames
     baseline: Weights | None
     seen: TrainingPhotos | None
     edits: list[str]
@@ -42,9 +43,16 @@ class EditedModel:
     @classmethod
     def of(cls, bundle: Bundle) -> "EditedModel":
         entries = [_entry(bundle, label) for label in range(len(bundle.atlas))]
-        head, renames = by_part(bundle), read_renames(bundle.folder)
+        head, renames = by_part(bundle), bundle.atlas.renames
         rest = bundle.baseline(), TrainingPhotos.by(bundle), bundle.manifest.edits
         return cls(StoredNetwork.of(bundle), head, entries, renames, *rest)
+
+    @property
+    def pages(self) -> list[ClassAtlas]:
+        return [entry.page for entry in self.entries]
+
+    def named(self, key: str, text: str) -> "EditedModel":
+        return replace(self, renames=with_name(self.renames, self.pages, key, text))
 
     def label_of(self, name: str) -> int:
         classes = self.head.classes
@@ -77,8 +85,7 @@ class EditedModel:
         page = replace(page, concepts=concepts, relevance=relevance)
         entries = list(self.entries)
         entries[label] = entry._replace(page=page, pictures=entry.pictures | _drawn(page, index))
-        own = {key.casefold(): text for key, text in self.renames.items()}
-        called = own.get(f"{page.name}/{index}".casefold(), concepts[index].name)
+        called = self.renames.applied(page).names[index]
         edit = f"The concept {page.name}/{index} ({called}) was switched off."
         return replace(self, head=head, entries=entries, edits=[*self.edits, edit])
 
@@ -89,11 +96,7 @@ class EditedModel:
             self,
             head=replace(head.without(label), names=[head.names[n] for n in others.tolist()]),
             entries=[self.entries[n] for n in others],
-            renames={
-                key: text
-                for key, text in self.renames.items()
-                if key.rpartition("/")[0].casefold() != name.casefold()
-            },
+            renames=self.renames.within([self.pages[n] for n in others]),
             baseline=self.baseline and {k: values[others] for k, values in self.baseline.items()},
             edits=[*self.edits, f"The class {name} was dropped."],
         )

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from cave.bundle.manifest import BACKBONE, BASELINE, Manifest
-from cave.bundle.names import template
+from cave.bundle.names import Renames
 from cave.bundle.reading import Bundle
 from cave.bundle.writing import head_files, known_files, tensor_file, write_bundle
 from cave.engine import Engine, Recall
@@ -26,6 +26,7 @@ from cave_training.export.atlas.survey import survey
 from cave_training.export.calibration import calibrate, calibrate_on_folds
 from cave_training.export.card import card_figures, write_card
 from cave_training.export.quality import behind_linear, fold_figures, weaknesses
+from cave_training.export.renaming import carried
 from cave_training.learners.base import Fitted, Learner
 from cave_training.methods.cave import Cave
 from cave_training.recipes import Recipe
@@ -38,9 +39,9 @@ def assemble(
     out: Path,
     force: bool,
     seen: TrainingPhotos | None = None,
-    earlier: Manifest | None = None,
+    earlier: Bundle | None = None,
 ) -> None:
-    """`seen` and `earlier` are of the bundle that the network comes from, if it does."""
+    """`earlier` is the bundle that the network comes from, if it does, and `seen` is its."""
     dataset, recipe, network = data.dataset, learner.recipe, fitted.network
     # From here on the model is the one that will be served, rounded weights and all.
     engine = network.start(recipe.framing, fitted.head, threads=torch.get_num_threads())
@@ -51,8 +52,9 @@ def assemble(
         folds["figures"] = {name: f.model_dump() for name, f in fold_figures(found).items()}
         folds["facts"] = {FOLDS: found.settings | {"weaknesses": weaknesses(found, head.classes)}}
     elif earlier and learner.validates:  # its concepts only divide the logits
-        head, folds = replace(head, calibration=earlier.calibration), _folds_of(earlier)
-        basis = {"threshold_basis": earlier.threshold_basis, "usual": earlier.usual}
+        old = earlier.manifest
+        head, folds = replace(head, calibration=old.calibration), _folds_of(old)
+        basis = {"threshold_basis": old.threshold_basis, "usual": old.usual}
     else:
         head, basis = calibrate(replace(engine, head=head), dataset, recipe.doubt)
 
@@ -74,7 +76,8 @@ def assemble(
         **described,
     )
     card = write_card(manifest, learner.describe())
-    write_bundle(out, manifest, files | pages, card, force, _names_file(atlas))
+    renames = carried(earlier, head, atlas.classes) if earlier else Renames()
+    write_bundle(out, manifest, files | pages, card, force, renames.file(atlas.classes))
 
 
 def repaint(
@@ -93,12 +96,14 @@ def repaint(
     kept = {n: bundle.read(n) for n in bundle.manifest.files if not n.startswith("atlas/")}
     manifest = bundle.manifest.model_copy(update=described)
     card = write_card(manifest, learner.describe())
-    write_bundle(out, manifest, kept | pages, card, force, names_file or _names_file(atlas))
+    write_bundle(
+        out, manifest, kept | pages, card, force, names_file or Renames().file(atlas.classes)
+    )
 
 
 def by_part(bundle: Bundle) -> Head:
     """Its head, with each concept called by its part, as a learner gives it."""
-    names = [[facts.part or facts.name for facts in page.concepts] for page in bundle.atlas]
+    names = [[facts.group for facts in page.as_trained.concepts] for page in bundle.atlas]
     return replace(bundle.head, names=names)
 
 
@@ -148,10 +153,6 @@ def _describe(
         "warnings": behind_linear(figures) + facts.get(FOLDS, {}).get("weaknesses", []),
         "renderer": RENDERER_VERSION,
     }
-
-
-def _names_file(atlas: PaintedAtlas) -> bytes:
-    return template({page.name: page.names for page in atlas.classes})
 
 
 def _counts(dataset: Dataset) -> dict[str, Any]:

@@ -82,6 +82,13 @@ class Learner(ABC, Generic[Own]):
         """With one more class at the end, learnt from its `photos` without the others'."""
         raise OptionError(f"the {self.recipe.fit} learner cannot add a class: train a new model")
 
+    def teach(self, model: Fitted, photos: Dataset, usual: int) -> Fitted:
+        """Corrected by `photos` of its classes. A class had a `usual` number to learn from."""
+        raise OptionError(
+            f"the {self.recipe.fit} learner cannot be taught single photos, as the evidence "
+            "learner can: add them to the data, and train again"
+        )
+
     def extract_concepts(self, model: Bundle, data: TrainingSet) -> Head:
         """Afresh, by this recipe, from what the model holds."""
         raise OptionError(f"the {self.recipe.fit} learner fixes its concepts: train a new model")

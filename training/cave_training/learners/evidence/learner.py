@@ -36,6 +36,7 @@ from cave_training.learners.evidence.parts import (
     with_own,
 )
 from cave_training.learners.evidence.readout import Moments
+from cave_training.learners.evidence.teaching import Lesson, taught
 from cave_training.learners.evidence.views import Viewer
 from cave_training.learners.kinds import kinds_of
 from cave_training.recipes import Count, Recipe, Settings
@@ -106,7 +107,7 @@ class Evidence(Learner[EvidenceRecipe]):
             [random.choice(cells, DRAWN, p=gate) for gate, cells in zip(gates, every, strict=True)]
         )
         known = kinds_of(drawn * local, NEW_KINDS, seed)
-        moments = Moments(weights["means"], weights["scatter"]).with_class(len(head.rows), pooled)
+        moments = Moments.kept_in(weights).with_class(len(head.rows), pooled)
         weights |= moments.solved(weights["penalties"])
         weights["known"] = np.vstack([weights["known"], known])
 
@@ -118,6 +119,17 @@ class Evidence(Learner[EvidenceRecipe]):
         used = used_by(parts, cells, self.recipe.concepts)
         head = replace(head, weights=weights, names=[*head.names, [parts.names[n] for n in used]])
         return replace(model, head=head.with_class(photos.classes[0], parts.vectors[used]))
+
+    def teach(self, model: Fitted, photos: Dataset, usual: int) -> Fitted:
+        head = model.head
+        assert isinstance(head, GatedHead)
+        engine = model.network.start(self.recipe.framing, head)
+        readings = (
+            (engine.read(Photo(item.scene.path), item.box, traceable=False), item.label)
+            for item in track(photos.objects, "Reading the corrected photos")
+        )
+        lessons = [Lesson.of(r.features, r.match, head.classes.index(c)) for r, c in readings]
+        return replace(model, head=taught(head, lessons, usual))
 
     def extract_concepts(self, model: Bundle, data: TrainingSet) -> Head:
         """The parts only divide a logit, so no answer changes."""

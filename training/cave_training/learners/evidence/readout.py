@@ -1,6 +1,7 @@
 """The readout: ridge regression from a photo's gated mean feature, with classes weighted evenly.
 
-It depends only on each class's mean and on their scatter, so a class can be added later.
+It depends only on each class's mean and on their scatter, so classes and photos can be
+added later.
 """
 
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ SCALE = 0.25  # a cell can score several times its photo's mean, and must stay u
 class Moments:
     means: Floats  # classes, C
     scatter: Floats  # C, C: the sum of each class's mean outer product
+    masses: Floats  # classes: the weight of each one's photos, which is 1 until it is taught
 
     @classmethod
     def of(cls, pooled: Floats, labels: Ints, classes: int) -> "Moments":
@@ -24,26 +26,44 @@ class Moments:
         members = labels == np.arange(classes)[:, None]
         weights = (members / members.sum(axis=1, keepdims=True).clip(min=1)).astype(np.float32)
         rooted = pooled * weights.sum(axis=0)[:, None] ** 0.5
-        return cls(weights @ pooled, rooted.T @ rooted)
+        return cls(weights @ pooled, rooted.T @ rooted, np.ones(classes, np.float32))
+
+    @classmethod
+    def kept_in(cls, weights: Weights) -> "Moments":
+        masses = weights.get("masses", np.ones_like(weights["bias"]))
+        return cls(weights["means"], weights["scatter"], masses)
 
     def with_class(self, place: int, pooled: Floats) -> "Moments":
         new = Moments.of(pooled, np.zeros(len(pooled), int), 1)
-        return Moments(np.insert(self.means, place, new.means, axis=0), self.scatter + new.scatter)
+        means = np.insert(self.means, place, new.means, axis=0)
+        return Moments(means, self.scatter + new.scatter, np.insert(self.masses, place, 1))
+
+    def with_photos(self, pooled: Floats, labels: Ints, weights: Floats) -> "Moments":
+        """Each counts for its weight, where all of a class's training photos count for 1."""
+        members = ((labels == np.arange(len(self.means))[:, None]) * weights).astype(np.float32)
+        masses, rooted = (
+            self.masses + members.sum(axis=1),
+            pooled * members.sum(axis=0)[:, None] ** 0.5,
+        )
+        means = (self.masses[:, None] * self.means + members @ pooled) / masses[:, None]
+        return Moments(means, self.scatter + rooted.T @ rooted, masses)
 
     def solved(self, penalties: Floats) -> Weights:
         """A channel whose penalty is 0 is not read. Each is a share of the mean variance."""
         weight, bias = np.zeros_like(self.means), np.zeros(len(self.means), np.float32)
         seen, read = self.means.any(axis=1), penalties > 0
-        if (count := int(seen.sum())) < 2:  # nothing to tell apart, so it scores likeness
+        if seen.sum() < 2:  # nothing to tell apart, so it scores likeness
             weight = self.means * read
         else:
             means = self.means[np.ix_(seen, read)]
-            centre = means.mean(axis=0)
+            count = self.masses[seen].sum()
+            shares = self.masses[seen] / count
+            centre = shares @ means
             spread = self.scatter[np.ix_(read, read)] / count - np.outer(centre, centre)
-            variance = np.trace(self.scatter) / count - (self.means[seen].mean(axis=0) ** 2).sum()
+            variance = np.trace(self.scatter) / count - ((shares @ self.means[seen]) ** 2).sum()
             usual = max(variance, 1e-2) / len(read)
             spread[np.diag_indices_from(spread)] += penalties[read] * usual
-            own = solve(spread, (means - centre).T / count, assume_a="pos", check_finite=False).T
+            own = solve(spread, (means - centre).T * shares, assume_a="pos", check_finite=False).T
             weight[np.ix_(seen, read)], bias[seen] = own, -own @ centre
-        kept = {"means": self.means, "scatter": self.scatter, "penalties": penalties}
+        kept = vars(self) | {"penalties": penalties}
         return {"readout": SCALE * weight, "bias": SCALE * bias, **kept}
