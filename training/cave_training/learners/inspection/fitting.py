@@ -144,7 +144,7 @@ class Fitting:
         return kept, np.array(familiarity)
 
     def _calibration(self, tested: Sequence[Floats], weights: Sequence[Weights]) -> Weights:
-        """Normal and all the rest count as equally common, and so does each kind of defect."""
+        """Every class counts as equally common. Otherwise normal would outvote each kind alone."""
         if not self.bad.any():
             return {"odds": np.array([1.0, 0]), "sharpness": np.ones(1)}
         signs = [signs_of(own, c.astype("f")) for own, c in zip(weights, tested, strict=True)]
@@ -152,6 +152,7 @@ class Fitting:
         line = LogisticRegression(class_weight="balanced").fit(scores[:, None], self.bad)
         slope = max(line.coef_.item(), 0.05)
         offset = line.intercept_.item() + (line.coef_.item() - slope) * scores.mean()
+        offset += np.log(len(self.classes) - 1)
         rows = np.flatnonzero(self.bad)
         balance = 1 / np.bincount(self.kinds)[self.kinds[rows]]
 
