@@ -26,6 +26,7 @@ BASELINE = "baseline.safetensors"  # only with a frozen backbone
 PHOTOS = "photos.safetensors"  # the hashes of the photos that it was made from
 SCORES = "scores.safetensors"  # of the photos that calibrated it, for decisions
 KNOWN = "known.safetensors"  # an input and its right answer, by which a device is checked
+DECISIONS = "decisions.json"  # those that were made in the studio
 CARD = "MODEL_CARD.md"
 
 Poses = Literal["labelled", "estimated", "none"]  # where training's viewpoints came from

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -128,7 +128,7 @@ class Head:
         vectors = np.vstack([self.vectors, concepts])
         return replace(self, classes=[*self.classes, name], vectors=vectors, owners=owners)
 
-    def switched_off(self, label: int, concept: int) -> "Head":
+    def switched_off(self, label: int, concept: int) -> Self:
         """It becomes background. If it were only deleted, its siblings would take its cells."""
         row = self.rows[label][concept]
         vectors = np.vstack([self.vectors, self.vectors[row]])

@@ -179,8 +179,8 @@ def test_one_corrected_photo_is_right_afterwards_and_the_rest_stay(discs, model,
     assert taught.classify(photo).label == "yellow"
     assert all(taught.classify(drawn(c, n)).label == c for c in NAMES for n in range(960, 964))
     assert "taught 1 corrected photo of yellow." in (tmp_path / "taught/MODEL_CARD.md").read_text()
-    folder.rename(folder.with_name("spoon"))
-    with pytest.raises(cave.CaveError, match=r"no class 'spoon'.*--add"):
+    folder.rename(folder.with_name("car"))
+    with pytest.raises(cave.CaveError, match=r"no class 'car'.*--add"):
         edit(discs, tmp_path / "other", teach=folder.parent)
     with pytest.raises(cave.OptionError, match="train again"):
         edit(model, tmp_path / "other", teach=folder.parent)

@@ -6,12 +6,14 @@ from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
+from pydantic import Field
 from typer import Argument, Option
 
 from cave import Model, OptionError, load
 from cave.bundle.manifest import Poses
 from cave.bundle.reading import Bundle, locate
 from cave.bundle.writing import check_target
+from cave.progress import say
 from cave_training import arguments as args
 from cave_training.arguments import AnyModel, Several, call
 from cave_training.data.geometry.poses import DEFAULT_ESTIMATOR
@@ -19,6 +21,7 @@ from cave_training.data.source import Source
 from cave_training.evaluation.options import Options
 from cave_training.folders import page_folder, report_folder
 from cave_training.recipes import parse_overrides
+from cave_training.studio.decisions import Decisions
 
 if TYPE_CHECKING:
     from cave_training.editing.audit import Audit
@@ -57,19 +60,35 @@ class FitOptions:
 
 @call()
 def train(
-    data: Data, out: args.NewBundle, *, options: FitOptions, force: args.Force = False
+    data: Data,
+    out: args.NewBundle,
+    *,
+    options: FitOptions,
+    decisions: Annotated[
+        Path | None, Option(metavar="FILE", help="Then make the studio's decisions again.")
+    ] = None,
+    force: args.Force = False,
 ) -> Model | None:
     """Train a model and write its bundle. Run it again to resume after an interruption.
 
     It returns the model, loaded. Under torchrun, all processes but the first return None.
     """
     check_target(out, force)
-    if done := options.fit(data):
-        from cave_training.export.assembly import assemble
+    found = Decisions.read(decisions) if decisions else None
+    if not (done := options.fit(data)):
+        return None
+    from cave_training.export.assembly import assemble
 
-        fitted, learner, training = done
-        assemble(fitted, learner, training, out, force)
-    return load(out) if done else None
+    fitted, learner, training = done
+    assemble(fitted, learner, training, out, force)
+    if found:
+        from cave_training.studio.saving import save
+        from cave_training.studio.session import Session
+
+        session = Session(load(out), data, options.work)
+        session.replay(found)
+        save(session, out, force=True)
+    return load(out)
 
 
 @call()
@@ -161,6 +180,30 @@ def edit(
 
     edit(bundle, out, off, add, drop, data, force, name, teach)
     return load(out)
+
+
+@call()
+def studio(
+    model: args.ModelName,
+    data: Data,
+    *,
+    port: Annotated[int, Field(ge=0, lt=2**16), Option(help="On this machine only.")] = 8001,
+    work: args.Work = None,
+) -> None:
+    """Serve a page on which to review a model, name its parts, correct it and save it."""
+    from cave_training.studio import web
+    from cave_training.studio.review import Review
+    from cave_training.studio.session import Session
+
+    loaded = model if isinstance(model, Model) else load(model)
+    folder = loaded.bundle.folder.resolve()
+    with web.listen(port) as listener:
+        session = Session(loaded, data, work)
+        session.keep_in(folder.with_name(f"{folder.name}.decisions.json"))
+        app = web.new_app(Review(session), lambda: _beside(folder))
+        port = listener.getsockname()[1]
+        say(f"The studio is at http://{web.HOST}:{port}/ until you press Ctrl+C.")
+        web.serve(app, listener)
 
 
 @call("background")

@@ -108,6 +108,7 @@ _add("evaluate", api.evaluate, _page("report.html"))
 _add("table", stages.table)
 _add("audit", api.audit, _page("audit.html"))
 _add("edit", api.edit, _edited)
+_add("studio", api.studio)
 _add("compare", api.compare, _page("compare.html"), failure=2)
 
 

@@ -66,11 +66,11 @@ export class PhotoView {
     this.canvas.onpointerdown = (event) => {
       // A finger scrolls, unless a tool has been picked.
       if (event.button || !this.scene || (event.pointerType === "touch" && !this.tool)) return;
-      this.#stroke = [this.#point(event)];
+      this.#stroke = [this.point(event)];
       this.canvas.setPointerCapture(event.pointerId);
     };
     this.canvas.onpointermove = (event) => {
-      this.#stroke?.push(this.#point(event));
+      this.#stroke?.push(this.point(event));
       if (this.#stroke) this.draw();
     };
     this.canvas.onpointerup = () => {
@@ -251,7 +251,7 @@ export class PhotoView {
     return Math.min(this.canvas.clientWidth / this.canvas.width, this.canvas.clientHeight / this.canvas.height);
   }
 
-  #point({ clientX, clientY }) {
+  point({ clientX, clientY }) {
     const { left, top, width, height } = this.canvas.getBoundingClientRect();
     return [clientX - left - width / 2, clientY - top - height / 2].map((offset, axis) => {
       const value = Math.round(offset / this.#zoom() / this.scale + (this.window[axis] + this.window[axis + 2]) / 2);

@@ -109,6 +109,10 @@ class PatchNetwork(TorchNetwork):
         """There is a ReLU between each two. The first may read the class token, after the taps."""
 
     @abstractmethod
+    def decoder_layers(self) -> list[Layer]:
+        """As `set_decoder` was given them."""
+
+    @abstractmethod
     def decode_patches(self, tokens: Floats) -> Floats:
         """The features (n, C) of patches (n, channels), before cells are blended from them."""
 

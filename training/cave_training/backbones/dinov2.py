@@ -148,6 +148,10 @@ class Dinov2Network(PatchNetwork):
             values = {"weight": weight[..., None, None], "bias": bias}
             module.load_state_dict({name: torch.tensor(v) for name, v in values.items()})
 
+    def decoder_layers(self) -> list[Layer]:
+        states = (module.state_dict() for module in self.decoder.layers[::2])
+        return [(s["weight"][..., 0, 0].cpu().numpy(), s["bias"].cpu().numpy()) for s in states]
+
     @torch.no_grad()
     def decode_patches(self, tokens: Floats) -> Floats:
         return self.decoder.layers(torch.from_numpy(tokens).T[None, ..., None])[0, ..., 0].T.numpy()

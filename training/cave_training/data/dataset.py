@@ -111,6 +111,11 @@ class Dataset:
         return dict(found)
 
     @property
+    def crowded(self) -> frozenset[str]:
+        """The hashes of photos with several objects."""
+        return frozenset(own[0].scene.sha256 for own in self.by_photo.values() if own[1:])
+
+    @property
     def scenes(self) -> list[Scene]:
         return [*dict.fromkeys(item.scene for item in self.objects), *self.backgrounds]
 

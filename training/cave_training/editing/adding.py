@@ -20,6 +20,7 @@ from cave_training.data.training_photos import TrainingPhotos
 from cave_training.data.training_set import TrainingSet
 from cave_training.editing.edited_model import ClassEntry, EditedModel, pictures_of
 from cave_training.errors import DataError
+from cave_training.export.atlas.examples import Examples
 from cave_training.export.atlas.painting import page_files, paint_atlas
 from cave_training.export.atlas.parts import parts_atlas
 from cave_training.export.atlas.survey import survey
@@ -56,11 +57,8 @@ def with_class(edited: EditedModel, dataset: Dataset, learner: Learner[Any]) -> 
         ranking = survey(engine, data, learner)
         atlas = paint_atlas(replace(engine, head=ranking.head), data, ranking, TRAIN)
         head.vectors[head.rows[label]], examples = ranking.head.concepts(0), ranking.examples
-    files = page_files(0, atlas.classes[0], examples[0], learner.recipe.examples)
-    stored = (files[atlas_file(0, each)] for each in ("mesh.safetensors", "concepts.json"))
-
     counts = {TRAIN: count, HELD_OUT: 0, VAL: 0}
-    entry = ClassEntry(ClassAtlas.decode(name, *stored), pictures_of(files, 0), None, counts)
+    entry = entry_of(atlas.classes[0], examples[0], learner.recipe.examples, counts)
     more = head.vectors.shape[1] - edited.head.vectors.shape[1]
     return replace(
         edited,
@@ -71,6 +69,14 @@ def with_class(edited: EditedModel, dataset: Dataset, learner: Learner[Any]) -> 
         seen=edited.seen and edited.seen | TrainingPhotos.of(dataset),
         edits=[*edited.edits, f"The class {name} was added, from {count} photos, with no 3D."],
     )
+
+
+def entry_of(
+    page: ClassAtlas, examples: list[Examples], most: int, counts: dict[str, int]
+) -> ClassEntry:
+    files = page_files(0, page, examples, most)
+    stored = (files[atlas_file(0, each)] for each in ("mesh.safetensors", "concepts.json"))
+    return ClassEntry(ClassAtlas.decode(page.name, *stored), pictures_of(files, 0), None, counts)
 
 
 def _widened(entry: ClassEntry, more: int) -> ClassEntry:

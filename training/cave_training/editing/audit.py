@@ -89,7 +89,7 @@ def audit(bundle: Bundle, data: Source, out: Path | None, command: list[str]) ->
         studied = {item for item in known if item.scene.split in (TRAIN, HELD_OUT)}
     seen = observe(bundle.start(), list(dataset.objects), studied)
 
-    concepts = _concepts(bundle, seen, dataset)
+    concepts = rated_concepts(bundle, seen, dataset)
     suspects = sorted((c for c in concepts if c["reason"]), key=lambda c: -c["suspicion"])
     suspects = suspects[:MOST_SUSPECTS]
     doubts, twins = doubtful_labels(seen), near_duplicates(seen)
@@ -122,7 +122,7 @@ def audit(bundle: Bundle, data: Source, out: Path | None, command: list[str]) ->
     return Audit.model_validate(found).with_files(lambda: {"audit.html": page}, dataset.files)
 
 
-def _concepts(bundle: Bundle, seen: Observations, dataset: Dataset) -> list[dict[str, Any]]:
+def rated_concepts(bundle: Bundle, seen: Observations, dataset: Dataset) -> list[dict[str, Any]]:
     alike = [likeness(h) for own in seen.usages for h in own if len(h.places) >= LEAST_PHOTOS]
     usual, spread = np.median(alike or 0), median_abs_deviation(alike or [0], scale="normal")
     rows = []

@@ -76,21 +76,26 @@ def edit(
         edited = with_lessons(edited, lessons, learner)
     if changed:  # the scores were another model's
         edited = replace(edited, head=replace(edited.head, conformal=None))
+    finish(bundle, edited, data, dataset, out, force)
 
+
+def finish(
+    bundle: Bundle,
+    edited: EditedModel,
+    data: Source | None,
+    dataset: Dataset | None,
+    out: Path,
+    force: bool,
+) -> None:
+    """Write what was made of `bundle`, measured on the `dataset` if there is one."""
+    old, learner = bundle.manifest, learner_of(bundle.manifest)
     facts = old.data | {"objects": {e.page.name: e.counts for e in edited.entries}}
     changes: dict[str, Any] = {"figures": {}, "warnings": [], "usual": None, "data": facts}
     changes["threshold_basis"] = INHERITED
     if data and dataset:
         edited, found = _measured(edited, old, dataset, data, facts, learner.validates)
         changes |= found
-    write_edited(bundle, edited, changes, out, force)
-
-
-def write_edited(
-    bundle: Bundle, edited: EditedModel, changes: dict[str, Any], out: Path, force: bool
-) -> None:
-    """`changes` are to the manifest of `bundle`, from which `edited` was made."""
-    manifest = bundle.manifest.model_copy(
+    manifest = old.model_copy(
         update=changes
         | {
             "format": FORMAT,
@@ -101,7 +106,7 @@ def write_edited(
             "renderer": RENDERER_VERSION,
         }
     )
-    card = sealed_card(write_card(manifest, learner_of(manifest).describe()))
+    card = sealed_card(write_card(manifest, learner.describe()))
     card += own_notes(bundle.folder) or b""
     known = known_files(edited.network.start(manifest.framing, edited.head, device="cpu"))
     write_bundle(
@@ -160,7 +165,7 @@ def _measured(
 
 def _files(edited: EditedModel) -> dict[str, bytes]:
     pages, pictures, *_ = zip(*edited.entries, strict=True)
-    files = edited.network.files | (edited.seen.files() if edited.seen else {})
+    files = edited.network.files | edited.notes | (edited.seen.files() if edited.seen else {})
     files |= head_files(edited.head, {e.page.name: e.volume for e in edited.entries if e.volume})
     if edited.baseline:
         files[names.BASELINE] = tensor_file(edited.baseline)

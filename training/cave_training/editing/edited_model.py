@@ -39,13 +39,15 @@ class EditedModel:
     baseline: Weights | None
     seen: TrainingPhotos | None
     edits: list[str]
+    notes: dict[str, bytes]  # files that decide nothing, and are only kept
 
     @classmethod
     def of(cls, bundle: Bundle) -> "EditedModel":
         entries = [_entry(bundle, label) for label in range(len(bundle.atlas))]
         head, renames = by_part(bundle), bundle.atlas.renames
         rest = bundle.baseline(), TrainingPhotos.by(bundle), bundle.manifest.edits
-        return cls(StoredNetwork.of(bundle), head, entries, renames, *rest)
+        notes = {name: bundle.read(name) for name in {names.DECISIONS} & set(bundle.manifest.files)}
+        return cls(StoredNetwork.of(bundle), head, entries, renames, *rest, notes)
 
     @property
     def pages(self) -> list[ClassAtlas]:

@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 from cave.arrays import Floats, unit
-from cave.engine import Engine, Reading
+from cave.engine import Engine, Reading, Recall
 from cave.photos.decoding import Photo
 from cave.progress import track
 from cave_training.data.dataset import Object
@@ -51,12 +51,14 @@ class Observations:
     corners: list[Floats] = field(default_factory=list)
 
 
-def observe(engine: Engine, objects: list[Object], studied: set[Object]) -> Observations:
+def observe(
+    engine: Engine, objects: list[Object], studied: set[Object], recall: Recall | None = None
+) -> Observations:
     head = engine.head
     seen = Observations([[Usage() for _ in rows] for rows in head.rows], objects)
     surroundings, each = Surroundings(), -(-MOST_CELLS // max(len(studied), 1))
     for item in track(objects, "Reading the photos"):
-        reading = engine.read(Photo(item.scene.path), item.box)
+        reading = engine.read(Photo(item.scene.path), item.box, not recall, recall)
         logits, counted = reading.match.logits, reading.grid.counted
         top = int(logits.argmax())
         seen.best.append(head.classes[top] if logits.any() else "")

@@ -54,12 +54,16 @@ class Examples:
             mean = reading.image[:, top : top + side, left : left + side].mean(axis=(1, 2))
             self.colours[item.scene] = mean * IMAGENET_DEVIATION + IMAGENET_MEAN
 
+    def spot(self, scene: Scene) -> list[float]:
+        """Its best place, in the photo's pixels."""
+        _, box, spot = self.places[scene]
+        return list((box[:2] + np.multiply(spot, box.width / EXAMPLE_SIDE)).tolist())
+
     def patches(self, most: int, side: int) -> list[Image.Image]:
         """Closer than those in a strip, so that the concept's own part fills them."""
         found = []
         for scene in self.best(most):
-            _, box, spot = self.places[scene]
-            centre = box[:2] + np.multiply(spot, box.width / EXAMPLE_SIDE)
+            box, centre = self.places[scene][1], np.array(self.spot(scene))
             corners = centre + np.array([[-1], [1]]) * max(CLOSE * box.width / 2, 2)
             close = Box(*corners.astype(int).ravel().tolist()).clip(scene.size)
             found.append(Photo(scene.path).crop(close, (side, side)))

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise, starmap
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from torch.nn import functional
 from cave.arrays import Floats
 from cave.extractor.network import IMAGENET_DEVIATION, IMAGENET_MEAN
 from cave.extractor.transformer import RAISED
+from cave_training.backbones.base import Layer
 from cave_training.backbones.features import FeatureReader
 from cave_training.data.dataset import Object
 from cave_training.learners.decoders import Layers, colour_waves, linear, main_directions
@@ -86,6 +88,20 @@ class Decoder:
                 linear(np.eye(len(mean)) * CONTEXT / spread, mean),
             )
         )
+
+    @classmethod
+    def of(cls, layers: Sequence[Layer]) -> "Decoder":
+        """From the served one, in which the four lie side by side."""
+        (hidden, lift), (output, bias) = layers
+        width = hidden.shape[1] // 4
+        straight = [min(TEXTURES, width - 2), width - 2, width]
+        units, channels = (
+            list(starmap(slice, pairwise(np.cumsum([0, len(b) - sum(straight), *straight]))))
+            for b in (lift, bias)
+        )
+        inputs = np.hsplit(hidden, 4)
+        parts = zip(inputs, units, channels, strict=True)
+        return cls(tuple(((x[u], lift[u]), (output[c, u], bias[c])) for x, u, c in parts))
 
     @cached_property
     def channels(self) -> Channels:

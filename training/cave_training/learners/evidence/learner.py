@@ -70,8 +70,9 @@ class Evidence(Learner[EvidenceRecipe]):
             raise RecipeError("the evidence recipe needs a DINOv2 backbone: use --recipe quick")
         network.backbone.taps = [1, *network.backbone.taps]
         features = FeatureReader(network, FeatureCache(self.work, recipe.cache_gb))
-        crowded = frozenset(own[0].scene.sha256 for own in dataset.by_photo.values() if own[1:])
-        viewer = Viewer(framing, network.backbone.patch, recipe.seed, recipe.views.flip, crowded)
+        viewer = Viewer(
+            framing, network.backbone.patch, recipe.seed, recipe.views.flip, dataset.crowded
+        )
         fitting = Fitting(TokenReader(features, viewer), dataset, recipe.epochs, recipe.seed)
         found, decoder = fitting.run(), fitting.decoder
         network.set_decoder(side_by_side(*decoder.parts))

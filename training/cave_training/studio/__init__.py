@@ -1,0 +1,1 @@
+"""The studio: a page on which a model's owner reviews it, names its parts and corrects it."""

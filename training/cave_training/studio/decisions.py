@@ -1,0 +1,117 @@
+"""What the owner decided, as a plain file. By naming photos and places, it outlasts a model."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from cave.errors import describe
+from cave.text import decode
+from cave_training.errors import DataError
+
+
+class _Entry(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class Shot(_Entry):
+    """A photo is found by its hash, and then by its path."""
+
+    path: str
+    sha256: str
+    box: tuple[int, int, int, int]
+
+
+class Place(_Entry):
+    photo: Shot
+    x: int
+    y: int
+
+
+class Name(_Entry):
+    do: Literal["name"]
+    part: str
+    text: str
+    seen: tuple[Place, ...] = ()  # by which another model's part is known for this one
+
+
+class Off(_Entry):
+    do: Literal["off"]
+    part: str
+    only: str | None = None  # a class
+    seen: tuple[Place, ...] = ()
+
+
+class Point(Place):
+    do: Literal["point"]
+    text: str
+
+
+class Avoid(Place):
+    do: Literal["avoid"]
+
+
+class Label(_Entry):
+    do: Literal["label"]
+    photo: Shot
+    label: str
+
+
+class Exclude(_Entry):
+    do: Literal["exclude"]
+    photo: Shot
+
+
+class Dismiss(_Entry):
+    do: Literal["dismiss"]
+    finding: str
+
+
+class Inbox(_Entry):
+    do: Literal["inbox"]
+    folder: str
+
+
+Decision = Annotated[
+    Name | Off | Point | Avoid | Label | Exclude | Dismiss | Inbox, Field(discriminator="do")
+]
+
+
+class Decisions(_Entry):
+    version: Literal[1] = 1
+    model: str  # the version of the one that they were made on
+    decisions: tuple[Decision, ...] = ()
+
+    @classmethod
+    def read(cls, path: Path) -> "Decisions":
+        try:
+            return cls.model_validate_json(decode(path.read_bytes()))
+        except ValidationError as error:
+            raise DataError(f"{path} is not a file of decisions: {describe(error)}") from None
+        except UnicodeError as error:
+            raise DataError(f"{path}: {error}") from None
+
+    def encode(self) -> bytes:
+        """One decision on each line, so that a person can delete one."""
+        lines = ",\n".join(each.model_dump_json() for each in self.decisions)
+        start = self.model_dump_json(exclude={"decisions"}).removesuffix("}")
+        return f'{start},"decisions":[\n{lines}\n]}}\n'.encode()
+
+
+def in_words(decision: Decision) -> str:
+    match decision:
+        case Name(part=part, text=text):
+            return f"“{part}” was named “{text}”."
+        case Off(part=part, only=only):
+            return f"“{part}” was switched off in {only or 'every class'}."
+        case Point(photo=photo, text=text):
+            return f"The part “{text}” was pointed out in {Path(photo.path).name}."
+        case Avoid(photo=photo, x=x, y=y):
+            return f"What is at x {x}, y {y} in {Path(photo.path).name} is never looked at."
+        case Label(photo=photo, label=label):
+            return f"{Path(photo.path).name} was labelled {label}."
+        case Exclude(photo=photo):
+            return f"{Path(photo.path).name} was left out."
+        case Inbox(folder=folder):
+            return f"The new photos in {Path(folder).name} were read."
+    return "A finding was dismissed."

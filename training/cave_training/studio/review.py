@@ -1,0 +1,118 @@
+"""All that the page shows of a session."""
+
+from typing import Any
+
+import numpy as np
+
+from cave_training.evaluation.findings import FOLDS, proportion
+from cave_training.learners.evidence.validation import linear_by_fold
+from cave_training.studio.decisions import Place, in_words
+from cave_training.studio.findings import Finding, findings_of
+from cave_training.studio.session import Session
+
+SPOTS, OFFERED = 10, 30  # examples of a part, and new photos
+
+
+class Review:
+    def __init__(self, session: Session) -> None:
+        self.session, shelf, first = session, session.shelf, session.first
+        rows = np.flatnonzero(first.scored)
+        known = shelf.summaries[rows], first.labels[rows], shelf.folds[rows]
+        self._linear = np.full(shelf.trained, -1)
+        self._linear[rows] = linear_by_fold(*known, len(session.model.classes))
+        self._findings = findings_of(session.model.bundle, session.pointer, first)
+
+    def state(self) -> dict[str, Any]:
+        session, refit = self.session, self.session.refit
+        manifest, rows = session.model.bundle.manifest, np.flatnonzero(refit.scored)
+        linear = self._linear[rows] == refit.labels[rows]
+        plan, inbox = session.plan, np.array(session.plan.inbox, int)
+        waiting = inbox[~np.isin(inbox, [*plan.labels, *plan.excluded])]
+        chances = refit.head.calibration.probabilities(refit.logits[waiting])
+        return {
+            "model": manifest.name,
+            "classes": manifest.classes,
+            "accuracy": proportion(refit.right[rows]).model_dump(),
+            "linear": proportion(linear).model_dump() if self._linear.max() >= 0 else None,
+            "trained": manifest.figures.get(f"accuracy.{FOLDS}"),
+            "answers": np.stack(
+                [rows, refit.labels[rows], refit.logits[rows].argmax(axis=1)], 1
+            ).tolist(),
+            "change": self._change(),
+            "parts": self._parts(),
+            "findings": [self._worded(each) for each in self._findings if self._is_open(each)],
+            "waiting": len(waiting),
+            "inbox": [
+                {"photo": int(waiting[n]), "chances": chances[n].round(4).tolist()}
+                for n in np.argsort(chances.max(axis=1), kind="stable")[:OFFERED]
+            ],
+            "steps": list(map(in_words, session.steps)),
+        }
+
+    def places_of(self, part: str, only: str | None = None) -> tuple[Place, ...]:
+        shelf, spots = self.session.shelf, self._spots(part, only)[1]
+        return tuple(Place(photo=shelf.shot(n), x=x, y=y) for n, x, y in spots)
+
+    def _change(self) -> dict[str, Any] | None:
+        if not (before := self.session.before):
+            return None
+        now, rows = self.session.refit, slice(self.session.shelf.trained)
+        both = before.scored[rows] & now.scored[rows]
+        was, is_ = before.right[rows], now.right[rows]
+        return {
+            "better": np.flatnonzero(both & is_ & ~was).tolist(),
+            "worse": np.flatnonzero(both & was & ~is_).tolist(),
+            "before": float(was.sum() / before.scored.sum()),
+        }
+
+    def _parts(self) -> list[dict[str, Any]]:
+        plan, found = self.session.plan, []
+        for part, concepts in plan.parts.items():
+            share, spots = self._spots(part)
+            classes = [plan.head.classes[label] for label, _ in concepts]
+            facts = {"name": plan.called(part), "classes": classes, "share": share, "spots": spots}
+            found.append({"part": part, **facts})
+        return found
+
+    def _spots(
+        self, part: str, only: str | None = None
+    ) -> tuple[float, list[tuple[int, int, int]]]:
+        """The part's share of the gate, and its strongest places, from each class in turn."""
+        shelf, refit, head = self.session.shelf, self.session.refit, self.session.refit.head
+        if not (concepts := self.session.plan.parts.get(part)):
+            return 0, []
+        columns, rows = head.distinct[1], np.flatnonzero(refit.scored)
+        own = [columns[head.rows[label][index]] for label, index in concepts]
+        views = shelf.plain[rows]
+        gates = refit.seen.gates[views].numpy() * np.isin(columns[refit.seen.nearest[views]], own)
+        best, shares = gates.argmax(axis=1), gates.sum(axis=1)
+        vector = head.concepts(concepts[0][0])[concepts[0][1]]
+        wanted = [label for label, _ in concepts if only in (None, head.classes[label])]
+        strengths = shelf.views.cells[views, best].float().numpy() @ vector * shares**0.25
+        order = np.argsort(-strengths)
+        order = order[(shares[order] > 0) & np.isin(refit.labels[rows[order]], wanted)][
+            : 30 * SPOTS
+        ]
+        labels = refit.labels[rows[order]]
+        turns = np.tril(labels[:, None] == labels).sum(axis=1)
+        chosen = order[np.argsort(turns, kind="stable")[:SPOTS]]
+        places = shelf.views.places[views[chosen], best[chosen]].round().int().tolist()
+        return float(shares.mean()), [
+            (int(n), x, y) for n, (x, y) in zip(rows[chosen], places, strict=True)
+        ]
+
+    def _is_open(self, finding: Finding) -> bool:
+        plan = self.session.plan
+        if finding["key"] in plan.dismissed:
+            return False
+        if finding["kind"] == "suspect":
+            return plan.head.classes.index(finding["label"]) in dict(plan.parts[finding["part"]])
+        settled = plan.excluded | (plan.labels.keys() if finding["kind"] == "label" else set())
+        return not settled & {finding["photo"], finding.get("other")}
+
+    def _worded(self, finding: Finding) -> Finding:
+        shelf = self.session.shelf
+        if finding["kind"] == "suspect":
+            return finding | {"name": self.session.plan.called(finding["part"])}
+        numbers = [finding[key] for key in ("photo", "other") if key in finding]
+        return finding | {"files": [(shelf.shot(n).path, shelf.objects[n].label) for n in numbers]}

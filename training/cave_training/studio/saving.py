@@ -1,0 +1,63 @@
+"""Write what a session has made as a new bundle."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from cave.bundle.manifest import DECISIONS
+from cave.bundle.writing import check_target, rewrite
+from cave.progress import track
+from cave_training.data.dataset import TRAIN, VAL, Dataset
+from cave_training.data.training_photos import TrainingPhotos
+from cave_training.editing.adding import entry_of
+from cave_training.editing.edit import finish
+from cave_training.editing.edited_model import EditedModel
+from cave_training.export.atlas.parts import parts_atlas
+from cave_training.learners.registry import learner_of
+from cave_training.studio.decisions import Decisions, Label, in_words
+from cave_training.studio.session import REFITTING, Session
+
+
+def save(session: Session, out: Path, force: bool = False) -> None:
+    check_target(out, force)
+    bundle, plan, head = session.model.bundle, session.plan, session.refit.head
+    every = Decisions(model=session.model.version, decisions=(*session.earlier, *session.steps))
+    files = {DECISIONS: every.encode()}
+    if not (changes := [each for each in session.steps if isinstance(each, REFITTING)]):
+        return rewrite(bundle, out, files, force, plan.renames.file(plan.pages))
+
+    edited, photos = EditedModel.of(bundle), _fitted(session)
+    atlas, examples = parts_atlas(
+        replace(session.model.engine, head=head), photos, session.shelf.recall
+    )
+    most, entries = learner_of(bundle.manifest).recipe.examples, []
+    for label, page in enumerate(track(atlas.classes, "Rendering")):
+        counts = edited.entries[label].counts | {TRAIN: int(np.sum(session.refit.labels == label))}
+        entries.append(entry_of(page, examples[label], most, counts))
+    lines = [in_words(each) for each in changes if not isinstance(each, Label)]
+    if labelled := len({each.photo for each in changes if isinstance(each, Label)}):
+        lines.append(f"It was taught {labelled} corrected photo{'s' * (labelled > 1)}.")
+    right = f"{session.refit.right.sum()} of {session.refit.scored.sum()}"
+    lines.append(f"It was fitted again in the studio, whose folds got {right} right.")
+    edited = replace(
+        edited,
+        head=head,
+        entries=entries,
+        renames=plan.renames,
+        seen=TrainingPhotos.of(photos) | edited.seen,
+        edits=[*edited.edits, *lines],
+        notes=files,
+    )
+    measured = session.shelf.dataset if session.shelf.dataset.objects_in(VAL) else None
+    finish(bundle, edited, session.data, measured, out, force)
+
+
+def _fitted(session: Session) -> Dataset:
+    """The objects that the readout was solved from, with the owner's labels."""
+    classes, pairs = (
+        session.plan.head.classes,
+        zip(session.shelf.objects, session.refit.labels, strict=False),
+    )
+    objects = tuple(replace(o, label=classes[n]) for o, n in pairs if 0 <= n < len(classes))
+    return replace(session.shelf.dataset, objects=objects)

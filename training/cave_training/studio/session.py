@@ -1,0 +1,110 @@
+"""A model, its data and the decisions about them, of which each is on disk before it counts."""
+
+import copy
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+
+from cave import CaveError, Explanation, Model, OptionError
+from cave.bundle.manifest import DECISIONS
+from cave.graph.threads import one_blas_thread
+from cave.head.gated import GatedHead
+from cave.outputs.staging import check_writable, put_files
+from cave.progress import say
+from cave_training.data.reader import read_dataset
+from cave_training.data.source import Source
+from cave_training.export.assembly import by_part
+from cave_training.studio import decisions as kinds
+from cave_training.studio.decisions import Decision, Decisions, in_words
+from cave_training.studio.plan import Plan
+from cave_training.studio.pointing import Pointer
+from cave_training.studio.refitting import Refit, Refitter
+from cave_training.studio.shelf import Shelf
+
+OF_PHOTOS = kinds.Label, kinds.Exclude, kinds.Inbox, kinds.Dismiss  # no head keeps these
+REFITTING = kinds.Off, kinds.Point, kinds.Avoid, kinds.Label, kinds.Exclude
+
+
+class Session:
+    @one_blas_thread
+    def __init__(self, model: Model, data: Source, work: Path | None) -> None:
+        self.model, self.data, bundle = model, data, model.bundle
+        self.shelf = Shelf(bundle, read_dataset(data), work)
+        self.pointer = Pointer(self.shelf, model.engine)
+        self._refitter = Refitter(self.pointer)
+        self.journal: Path | None = None
+        head, pages = by_part(bundle), [page.as_trained for page in bundle.atlas]
+        assert isinstance(head, GatedHead)
+        self.steps: list[Decision] = []
+        self._plans = [Plan(head, pages, bundle.atlas.renames)]
+        self.earlier: tuple[Decision, ...] = ()  # those that made this model
+        if DECISIONS in bundle.manifest.files:
+            self.earlier = Decisions.read(bundle.folder / DECISIONS).decisions
+            self._replay(each for each in self.earlier if isinstance(each, OF_PHOTOS))
+            self.steps, self._plans = [], [self.plan]
+        self.refit = self.first = self._refitter.fit(self.plan)
+        self.before: Refit | None = None  # the last change
+
+    @property
+    def plan(self) -> Plan:
+        return self._plans[-1]
+
+    def keep_in(self, journal: Path) -> None:
+        """Go on from the decisions in that file, and add each new one to it."""
+        check_writable(journal)
+        if journal.exists():
+            self.replay(found := Decisions.read(journal))
+            if len(self.steps) < len(found.decisions):
+                raise OptionError(
+                    f"not all of {journal} still holds, as said above: put back what is missing, "
+                    "delete those lines, or move the file to start afresh"
+                )
+            say(f"Going on from the {len(self.steps)} decisions in {journal}.")
+        self.journal = journal
+
+    @one_blas_thread
+    def replay(self, found: Decisions) -> None:
+        self._replay(found.decisions, translate=found.model != self.model.version)
+        self.refit = self._refitter.fit(self.plan)
+
+    @one_blas_thread
+    def decide(self, decision: Decision) -> None:
+        plan = self.plan.after(decision, self.pointer)
+        self._become([*self.steps, decision], [*self._plans, plan], decision)
+
+    @one_blas_thread
+    def undo(self) -> None:
+        if not self.steps:
+            raise OptionError("there is nothing to undo")
+        self._become(self.steps[:-1], self._plans[:-1], self.steps[-1])
+
+    def explain(self, number: int) -> Explanation:
+        """A training photo is explained by the fit that left it out, as it was scored."""
+        head, shelf = self.refit.head, self.shelf
+        if number < shelf.trained:
+            head = replace(head, weights=self.refit.by_fold[shelf.folds[number]])
+        model, item = copy.copy(self.model), shelf.objects[number]
+        model.engine, model.bundle = replace(model.engine, head=head), copy.copy(model.bundle)
+        model.bundle.atlas = copy.copy(model.bundle.atlas)
+        model.bundle.atlas[:] = map(self.plan.renames.applied, self.plan.pages)
+        model.concepts_per_class = head.most_concepts
+        box = None if item.box == item.scene.whole else item.box
+        return model.explain(item.scene.path, box=box, concepts=head.most_concepts)
+
+    def _replay(self, decisions: Iterable[Decision], translate: bool = False) -> None:
+        for decision in decisions:
+            try:
+                own = self.plan.translated(decision, self.pointer) if translate else decision
+                self._plans.append(self.plan.after(own, self.pointer))
+                self.steps.append(own)
+            except CaveError as error:
+                say(f"Left out, since {error}: {in_words(decision)}")
+
+    def _become(self, steps: list[Decision], plans: list[Plan], change: Decision) -> None:
+        refits = isinstance(change, (*REFITTING, kinds.Inbox))
+        refit = self._refitter.fit(plans[-1]) if refits else self.refit
+        if self.journal:
+            kept = Decisions(model=self.model.version, decisions=tuple(steps))
+            put_files({self.journal: kept.encode()})
+        self.before = self.refit if isinstance(change, REFITTING) else None
+        self.steps, self._plans, self.refit = steps, plans, refit
