@@ -7,6 +7,7 @@ from asyncio import shield
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from fractions import Fraction
 from typing import TypeVar
 
 from cave_service.metrics import Metrics
@@ -25,25 +26,26 @@ class Lane:
         self._metrics = metrics
         self._slots = asyncio.Semaphore(workers)
         self._pool = ThreadPoolExecutor(workers, f"cave-{name}")
-        self._admitted = 0  # running and waiting
+        self._admitted = Fraction()  # running and waiting
         self._typical = 0.5  # seconds a job, as a moving average
-        metrics.queue_depth.labels(name).set_function(lambda: max(self._admitted - workers, 0))
+        metrics.queue_depth.labels(name).set_function(
+            lambda: max(float(self._admitted) - workers, 0)
+        )
 
     async def run(
         self, job: Callable[[], T], gone: Callable[[], Awaitable[None]] | None = None, cost: int = 1
     ) -> T:
         """Run `job` in a thread when its turn comes. It is dropped if `gone` returns first.
 
-        It takes the places of `cost` ordinary jobs, but an idle lane admits any.
+        It takes the places of `cost` ordinary jobs, but never more than half of them all.
         """
-        self._admit(cost)
-        return await self._run_admitted(job, gone or asyncio.Event().wait, cost)
+        return await self._run_admitted(job, gone or asyncio.Event().wait, self._admit(cost))
 
     async def run_all(
         self, jobs: Sequence[Callable[[], T]], gone: Callable[[], Awaitable[None]], cost: int
     ) -> list[T | Problem]:
         """They are admitted together, but each queues afresh, so other requests go in between."""
-        self._admit(cost * len(jobs))
+        each = self._admit(cost * len(jobs)) / len(jobs)
         waiting, results = deque(enumerate(jobs)), dict[int, T | Problem]()
         hung_up = asyncio.ensure_future(gone())
 
@@ -51,7 +53,7 @@ class Lane:
             while waiting and not hung_up.done():
                 number, job = waiting.popleft()
                 try:
-                    results[number] = await self._run_admitted(job, lambda: shield(hung_up), cost)
+                    results[number] = await self._run_admitted(job, lambda: shield(hung_up), each)
                 except Problem as problem:
                     results[number] = problem
 
@@ -61,20 +63,22 @@ class Lane:
                 raise client_gone()
         finally:
             hung_up.cancel()
-            self._admitted -= cost * len(waiting)
+            self._admitted -= each * len(waiting)
             waiting.clear()
         return [results[number] for number in range(len(jobs))]
 
     def close(self) -> None:
         self._pool.shutdown(wait=False)
 
-    def _admit(self, cost: int) -> None:
-        if self._admitted and self._admitted + cost > self._workers + self._length:
+    def _admit(self, cost: int) -> Fraction:
+        places = self._workers + self._length
+        if self._admitted + (taken := Fraction(min(cost, max(places // 2, 1)))) > places:
             raise self._busy("queue_full", f"the {self.name} queue is full")
-        self._admitted += cost
+        self._admitted += taken
+        return taken
 
     async def _run_admitted(
-        self, job: Callable[[], T], gone: Callable[[], Awaitable[object]], cost: int
+        self, job: Callable[[], T], gone: Callable[[], Awaitable[object]], cost: Fraction
     ) -> T:
         try:
             with self._metrics.timed(self.name, "queue"):

@@ -19,6 +19,7 @@ from cave_service.web.body import UploadBudget
 
 Models = Model | Sequence[Model]
 PROBE_SECONDS = 1.0
+PASSES_EACH = 4  # for each place in the queue, in the lanes that count passes
 
 
 class Service:
@@ -109,13 +110,15 @@ class Service:
 
     def _open_lanes(self, batch: int) -> None:
         settings = self.settings
+        # Twice a batch, so that the next one is decoded while this one runs.
+        classifiers = settings.classify_workers or (2 * batch if batch > 1 else 1)
         workers = {
-            # Twice a batch, so that the next one is decoded while this one runs.
-            "classify": settings.classify_workers or (2 * batch if batch > 1 else 1),
+            "classify": classifiers,
+            "heavy": classifiers,  # several photos or passes, which no plain request waits behind
             "explain": settings.explain_workers,
             "large": 1,  # such photos take turns, and must not hold the others' workers meanwhile
             "mesh": 1,
         }
         for name, count in workers.items():
-            limits = settings.queue_length, settings.queue_seconds
-            self.lanes[name] = Lane(name, count, *limits, self.metrics)
+            length = settings.queue_length * (PASSES_EACH if name in ("heavy", "large") else 1)
+            self.lanes[name] = Lane(name, count, length, settings.queue_seconds, self.metrics)

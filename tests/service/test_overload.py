@@ -169,15 +169,29 @@ def test_memory_is_flat_over_500_explanations(tmp_path):
     assert sizes[1] - sizes[0] < 10e6  # one explanation's maps alone are 0.5 MB
 
 
-def test_verify_takes_a_place_for_its_passes_and_leaves_the_quick_lane_free(tiny, gate, pool, png):
-    with serving(tiny, explain_workers=1, queue_length=2) as client:
-        assert client.post("/classify?verify=true", content=png).status_code == 200  # when idle
-        held = pool.submit(client.post, "/explain", content=png)
+@pytest.mark.parametrize(
+    "route",
+    [
+        "/classify?objects=true",
+        "/classify?verify=true",
+        "/classify?hide=0,0,50,50",
+        "/batch?hide=0,0,50,50",
+        "/explain?exact=true",
+    ],
+)
+def test_no_plain_request_waits_behind_a_costly_one(tiny, monkeypatch, pool, png, route):
+    gate = Gate(real := tiny._classify)
+    monkeypatch.setattr(
+        tiny, "_classify", lambda photo, *a, **k: (real if photo == png else gate)(photo, *a, **k)
+    )
+    files = [("file", encode(blobs(1)))] * (32 if "batch" in route else 1)
+    with serving(tiny, queue_seconds=30) as client:
+        held = [pool.submit(client.post, route, files=files) for _ in range(2)]
         wait_for(lambda: gate.entered)
-        assert_problem(client.post("/classify?verify=true", content=png), 503, "queue is full")
-        assert client.post("/classify", content=png).status_code == 200
+        for plain in "/classify", "/explain":
+            assert client.post(plain, content=png, timeout=10).status_code == 200
         gate.open.set()
-        assert held.result().status_code == 200
+        assert [each.result().status_code for each in held] == [200, 200]
 
 
 def test_a_batch_counts_as_its_photos_and_lets_others_in_between(tiny, monkeypatch, pool, png):
@@ -185,13 +199,14 @@ def test_a_batch_counts_as_its_photos_and_lets_others_in_between(tiny, monkeypat
     monkeypatch.setattr(
         tiny, "classify", lambda *a, **k: order.append(k["concepts"]) or gate(*a, **k)
     )
-    depth = 'cave_queue_depth{lane="classify"}'
-    with serving(tiny, queue_length=4) as client:
+    depth = 'cave_queue_depth{lane="heavy"}'
+    with serving(tiny, queue_length=2) as client:
         many = pool.submit(client.post, "/batch", files=[("file", png)] * 4)
         wait_for(lambda: metric(client, depth) == 3)
-        assert_problem(client.post("/batch", files=[("file", png)] * 2), 503, "queue is full")
-        single = pool.submit(client.post, "/classify?concepts=1", content=png)
-        wait_for(lambda: metric(client, depth) == 4)
+        single = pool.submit(client.post, "/classify?concepts=1&hide=0,0,20,20", content=png)
+        wait_for(lambda: metric(client, depth) == 5)
+        assert_problem(client.post("/batch", files=[("file", png)] * 4), 503, "queue is full")
+        assert_problem(client.post("/classify?objects=true", content=png), 503, "queue is full")
         gate.open.set()
         assert many.result().status_code == single.result().status_code == 200
         assert order == [None, 1, None, None, None] and metric(client, depth) == 0

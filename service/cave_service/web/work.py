@@ -15,6 +15,7 @@ from fastapi import Request
 from cave import CaveError, Classification, DeviceError, Explanation, Model
 from cave import options as library
 from cave.model import LARGE
+from cave.objects import MOST_REGIONS
 from cave.photos.decoding import stored_size
 from cave.schema import names_in
 from cave_service.admission import Lane
@@ -26,7 +27,7 @@ from cave_service.web.options import PhotoOptions
 
 T = TypeVar("T")
 FEW_TILES = 4  # a photo that takes more waits with the large ones
-PASSES_TO_EXPLAIN = 3  # about; `verify` takes a pass for each concept, and one for each part
+PASSES_TO_EXPLAIN = 3  # about, as forward passes
 
 
 @contextlib.asynccontextmanager
@@ -54,7 +55,7 @@ class Work:
     model: Model
     options: Any
     lane: str
-    cost: int  # for each photo
+    extra: int  # passes that its options add, for each photo
 
     @classmethod
     async def plan(cls, request: Request, options: PhotoOptions) -> "Work":
@@ -63,14 +64,10 @@ class Work:
 
     @classmethod
     def on(cls, request: Request, model: Model, options: PhotoOptions) -> "Work":
-        lane, cost = "explain" if isinstance(options, library.ExplainOptions) else "classify", 1
-        if isinstance(options, library.ClassifyOptions):
-            checked = model.check(options)
-            cost += bool(checked.hide and lane == "classify")
-            if options.verify:  # too long for the quick lane
-                lane, cost = "explain", 1 + math.ceil(2 * checked.listed / PASSES_TO_EXPLAIN)
+        lane = "explain" if isinstance(options, library.ExplainOptions) else "classify"
+        extra = _extra_passes(model, options) if isinstance(options, library.ClassifyOptions) else 0
         request.scope["cave.answer"] = {"model": model.name, "version": model.version}
-        return cls(request, request.app.state.service, model, options, lane, cost)
+        return cls(request, request.app.state.service, model, options, lane, extra)
 
     async def run(self, job: Callable[[bytes], T], image: bytes) -> T:
         lane, cost = await self._place([image])
@@ -129,7 +126,22 @@ class Work:
         reads = isinstance(self.options, library.ClassifyOptions)
         passes = max(map(self.model.engine.passes, sizes)) if reads else 1
         large = max(map(math.prod, sizes)) > LARGE or passes > FEW_TILES
-        return self.service.lanes["large" if large else self.lane], self.cost * passes
+        lanes = self.service.lanes
+        if not (large or self.extra or len(images) > 1):
+            return lanes[self.lane], passes
+        usual = PASSES_TO_EXPLAIN if self.lane == "explain" else 1
+        return lanes["large" if large else "heavy"], (usual + self.extra) * passes
+
+
+def _extra_passes(model: Model, options: library.ClassifyOptions) -> int:
+    """At most. `verify` takes one for each concept and each part."""
+    checked = model.check(options)
+    extra = bool(checked.hide) + 2 * checked.listed * options.verify
+    extra += 3 * MOST_REGIONS * options.objects
+    if isinstance(options, library.ExplainOptions):
+        maps = checked.listed * options.exact + 2 * (options.versus is not None)
+        extra += (PASSES_TO_EXPLAIN - 1) * maps
+    return extra
 
 
 def too_many(most: int) -> Problem:
