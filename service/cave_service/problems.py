@@ -51,9 +51,10 @@ class Problem(errors.CaveError):
             "code": self.code,
             "detail": str(self)[:MAX_DETAIL],
         }
-        if path.startswith(("/v1/", "/v2")):  # where those protocols' clients look
-            body["error"] = body["detail"]
-        return Response(json.dumps(body), self.status, self.headers, PROBLEM_JSON)
+        kind = PROBLEM_JSON
+        if path.startswith(("/v1/", "/v2")):  # their clients read only that field, of that type
+            body["error"], kind = body["detail"], "application/json"
+        return Response(json.dumps(body), self.status, self.headers, kind)
 
 
 def client_gone() -> Problem:

@@ -2,6 +2,8 @@
 
 import base64
 import json
+import os
+import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -12,7 +14,7 @@ from tritonclient.utils import InferenceServerException
 
 import cave
 from cave.errors import UnsupportedFormatError
-from tests.support.photos import blobs, encode
+from tests.support.photos import ROOT, blobs, encode
 from tests.support.servers import assert_problem, free_port, metric, serving, wait_for
 
 PHOTOS = [encode(blobs(seed)) for seed in range(3)]
@@ -171,3 +173,26 @@ def test_kserve_predicts_and_explains_under_the_same_keys(tiny):
         explanations = client.post("/v1/models/tiny:explain", json=body).json()["explanations"]
     assert predictions == [tiny.classify(PHOTOS[0], concepts=2).to_dict()] * 2
     assert explanations == [tiny.explain(PHOTOS[0], concepts=2).to_dict()] * 2
+
+
+@pytest.mark.slow
+def test_kserves_own_client_reads_the_probes_the_keys_and_the_errors(client):
+    if not (python := os.environ.get("CAVE_TEST_KSERVE")):
+        pytest.skip("set CAVE_TEST_KSERVE to a Python that has kserve")
+    words = python, ROOT / "tests/support/kserve_scenario.py", str(client.base_url)
+    done = subprocess.run(words, input=PHOTOS[0], capture_output=True)
+    assert done.returncode == 0, done.stderr.decode()
+    assert done.stdout.count(b"photo 1: ") == 2
+    assert client.get("/v2/models").json() == {"models": ["tiny"]}
+    assert client.get("/").text.startswith("<!doctype html>")
+
+
+def test_a_socks_proxy_does_not_stop_a_host_that_is_excused_from_it(client, monkeypatch):
+    monkeypatch.setenv("ALL_PROXY", f"socks5://127.0.0.1:{client.base_url.port}")
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    assert cave.connect(str(client.base_url)).name == "tiny"
+
+
+def test_json_takes_as_many_hidden_boxes_as_a_query_does(client):
+    body = {"image": base64.b64encode(PHOTOS[0]).decode(), "hide": [[0, 0, 20, 20]] * 500}
+    assert client.post("/classify", json=body).json()["hidden"]

@@ -145,7 +145,8 @@ def assert_one_line_error(result, *words):
 
 def assert_problem(reply, status, *words):
     assert reply.status_code == status, reply.text
-    assert reply.headers["content-type"] == "application/problem+json"
+    kind = "json" if reply.url.path.startswith(("/v1/", "/v2")) else "problem+json"
+    assert reply.headers["content-type"] == f"application/{kind}"
     body = reply.json()
     assert body["status"] == status and body["title"] and body["code"]
     assert all(word in body["detail"] for word in words), body["detail"]

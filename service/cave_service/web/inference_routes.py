@@ -52,6 +52,7 @@ async def server() -> Any:
 
 
 @router.get("/v1/models")
+@router.get("/v2/models")
 async def models(request: Request) -> Any:
     service: Service = request.app.state.service
     await service.served(None)
@@ -134,7 +135,7 @@ async def _for_instances(
 ) -> Response:
     _refuse_compression(request)
     async with received(request, "json", lane, several=True) as body:
-        images, parameters = await asyncio.to_thread(_read_instances, body.getvalue())
+        images, keys, parameters = await asyncio.to_thread(_read_instances, body.getvalue())
         body.close()
         work = await _plan(request, kind, parameters)
         # All the answers are held until the last is made, and each may be 100 MB of exact maps.
@@ -143,22 +144,27 @@ async def _for_instances(
         if getattr(work.options, "format", "json") != "json":
             raise cave.OptionError("this protocol answers in JSON: for format=png, use /explain")
         answers = await _all(work, lambda image: json.dumps(job(work, image)), images)
+    for number, own in keys.items():
+        answers[number] = f'{{"key": {json.dumps(own)}, {answers[number][1:]}'
     return Response(f'{{"{key}": [{", ".join(answers)}]}}', media_type="application/json")
 
 
-def _read_instances(body: bytes) -> tuple[list[bytes], dict[str, Any]]:
-    content, images = intake.read_json(body, how=_INSTANCES), []
+def _read_instances(body: bytes) -> tuple[list[bytes], dict[int, Any], dict[str, Any]]:
+    """The photos, the keys of those that have one, and the parameters."""
+    content, images, keys = intake.read_json(body, how=_INSTANCES), [], {}
     instances, parameters = content.get("instances"), content.get("parameters") or {}
     if not (instances and isinstance(instances, list) and isinstance(parameters, dict)):
         raise Problem(400, "no_image", f"the JSON has no list of instances: {_INSTANCES}")
-    for instance in instances:
+    for number, instance in enumerate(instances):
+        if isinstance(instance, dict) and len(instance) > 1 and "key" in instance:
+            keys[number] = instance.pop("key")
         while isinstance(instance, dict) and len(instance) == 1:  # {"image": {"b64": ...}} too
             (instance,) = instance.values()
         if not isinstance(instance, str):
             detail = f"an instance holds only a photo: {_INSTANCES}, with options in `parameters`"
             raise Problem(400, "no_image", detail)
         images.append(intake.from_base64(instance))
-    return images, parameters
+    return images, keys, parameters
 
 
 async def _model(request: Request) -> cave.Model:

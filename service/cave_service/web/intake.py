@@ -12,6 +12,7 @@ from starlette.datastructures import Headers, UploadFile
 from starlette.formparsers import MultiPartException, MultiPartParser
 
 from cave.errors import OptionError, quoted
+from cave.options import MOST_HIDDEN
 from cave.photos.decoding import FORMATS
 from cave_service.problems import Problem
 
@@ -19,7 +20,7 @@ Kind = Literal["multipart", "json", "raw"]
 Pairs = list[tuple[str, Any]]
 
 _ENVELOPE = 100_000  # bytes allowed for boundaries, names and options
-_MOST_JSON_VALUES = 1000
+_MOST_JSON_VALUES = 1000 + 5 * MOST_HIDDEN  # a box is a bracket and four numbers
 HOW_MANY = "send the photos as multipart files (curl -F file=@a.jpg -F file=@b.jpg)"
 _HOW = (
     "send a photo as a multipart file (curl -F file=@car.jpg), as the raw body, "

@@ -2,7 +2,10 @@
 
 from pathlib import Path
 
-from fastapi import APIRouter, HTTPException, Response
+from fastapi import APIRouter, HTTPException, Request, Response
+from fastapi.responses import JSONResponse
+
+from cave_service.web.operation_routes import healthz
 
 router = APIRouter(include_in_schema=False)
 
@@ -20,7 +23,12 @@ _HEADERS = {
 
 
 @router.get("/")
-async def home() -> Response:
+async def home(request: Request) -> Response:
+    """KServe's client probes this path, and can be told from `curl` only by its library."""
+    accept, agent = (request.headers.get(name, "") for name in ("accept", "user-agent"))
+    if accept == "application/json" or (agent.startswith("python-httpx/") and accept == "*/*"):
+        await healthz(request)
+        return JSONResponse({"status": "alive"}, headers=_HEADERS)
     return await file("index.html")
 
 
