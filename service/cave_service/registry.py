@@ -8,6 +8,8 @@ from operator import attrgetter
 from pathlib import Path
 
 from cave import CaveError, Model
+from cave.bundle.manifest import Files
+from cave.bundle.names import read_renames
 from cave.compat import predecessors
 from cave.errors import quoted
 from cave.graph.sessions import release_memory
@@ -42,6 +44,7 @@ class ModelRegistry:
         self._loading: dict[Path, asyncio.Task[Loaded]] = {}
         self._on_demand: list[Loaded] = []
         self._stamps: list[Stamp] = []
+        self._once_named: dict[str, int] = {}  # the places of models that have been replaced
         self._asked = asyncio.Event()
 
     @property
@@ -49,7 +52,7 @@ class ModelRegistry:
         return self.named + self._on_demand
 
     async def fill(self, models: Sequence[Model]) -> None:
-        self._stamps = [_stamp(model.bundle.folder) for model in models]
+        self._stamps = [_stamp_as_loaded(model) for model in models]
         named = [await self._prepare(model) for model in models]
         for model in models:
             self.earlier |= predecessors(model.version)
@@ -63,6 +66,8 @@ class ModelRegistry:
         for key in _KEYS:
             if found := next((each for each in self.named if key(each) == wanted), None):
                 return found
+        if wanted in self._once_named:
+            return self.named[self._once_named[wanted]]
         if not (folder := self.earlier.get(wanted)):
             known = [key(each) for each in self.named for key in reversed(_KEYS)]
             listed = ", ".join(dict.fromkeys([*known, *self.earlier]))
@@ -102,6 +107,7 @@ class ModelRegistry:
         try:
             # As a path, so that a missing folder is never taken for a built-in model's name.
             model = await asyncio.to_thread(self._settings.load_model, True, str(folder.absolute()))
+            self._once_named[self.named[place].model.name] = place
             self.named[place] = await self._prepare(model)
         except Exception as error:  # whatever is wrong with it, the old one serves on
             self._metrics.reloads.labels("failed").inc()
@@ -115,12 +121,13 @@ class ModelRegistry:
     async def _load_earlier(self, folder: Path) -> Loaded:
         try:
             model = await asyncio.to_thread(load_earlier, self._settings, folder)
-        except CaveError as error:
+            loaded = await self._prepare(model)
+        except Exception as error:
             del self._loading[folder]  # so that the next request tries again
             log.error("Cannot load %s: %s", folder.name, error)
             detail = f"{folder.name} could not be loaded, and the service's log says why"
             raise Problem(503, "not_ready", f"{detail}: try again later") from None
-        self._on_demand.append(loaded := await self._prepare(model))
+        self._on_demand.append(loaded)
         self._metrics.describe([each.model for each in self.loaded])
         log.info("Loaded", extra={"fields": _fields(model)})
         return loaded
@@ -134,6 +141,17 @@ def _stamp(folder: Path) -> Stamp:
             facts = path.stat()
             stamp.append((facts.st_ino, facts.st_size, facts.st_ctime_ns))
     return stamp
+
+
+def _stamp_as_loaded(model: Model) -> Stamp:
+    """It matches nothing, if the bundle has changed since it was read."""
+    bundle = model.bundle
+    stamp = _stamp(bundle.folder)
+    with contextlib.suppress(CaveError):
+        now = Files(bundle.folder).manifest, read_renames(bundle.folder)
+        if now == (bundle.manifest, bundle.atlas.renames):
+            return stamp
+    return []
 
 
 def _fields(model: Model) -> dict[str, str]:

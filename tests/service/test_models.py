@@ -1,5 +1,6 @@
 """Several models in one service, replacing them, and the checks of the device."""
 
+import copy
 import shutil
 import signal
 import sys
@@ -236,3 +237,21 @@ def test_at_the_shutdown_limit_a_request_gets_503_and_the_process_ends(tmp_path,
         client.process.terminate()
         assert_problem(stuck.result(), 503, "stopped before")
         assert client.process.wait(15) == 0
+
+
+def test_a_bundle_that_was_replaced_while_it_loaded_is_reloaded_under_both_names(
+    other, tmp_path, png
+):
+    folder = shutil.copytree(TINY, tmp_path / "current")
+    stale = cave.load(folder)
+    renamed = copy.copy(other.bundle)
+    renamed.manifest = renamed.manifest.model_copy(update={"name": "mended"})
+    rewrite(renamed, folder, {}, force=True)
+    with serving(stale, watch_seconds=0.05) as client:
+        wait_for(lambda: version(client, png) == other.version)
+        assert (
+            version(client, png, model="tiny")
+            == version(client, png, model="mended")
+            == other.version
+        )
+        assert client.get("/v2/models/tiny/ready").status_code == 200
