@@ -1,8 +1,8 @@
 """Frozen backbone weights, which a bundle may name on the Hugging Face hub instead of holding."""
 
-import contextlib
 import hashlib
 from pathlib import Path
+from urllib.request import getproxies
 
 from pydantic import BaseModel, ConfigDict
 
@@ -40,19 +40,41 @@ class HubWeights(BaseModel):
 
 
 def download(repository: str, file: str, revision: str | None = None) -> Path:
-    from huggingface_hub import hf_hub_download  # slow to import, and a packed bundle needs none
+    import huggingface_hub as hub  # slow to import, and a packed bundle needs none
 
     revision = revision or REVISIONS.get(repository)
-    with contextlib.suppress(OSError, ValueError):
-        return Path(hf_hub_download(repository, file, revision=revision, local_files_only=True))
     try:
-        return Path(hf_hub_download(repository, file, revision=revision))
+        # Unlike a download that is told to stay local, this sends nothing.
+        cached = hub.try_to_load_from_cache(repository, file, revision=revision)
+        return Path(
+            cached
+            if isinstance(cached, str)
+            else hub.hf_hub_download(repository, file, revision=revision)
+        )
     except Exception as error:  # the hub's client lets its transport's errors through
         raise BundleError(
             f"cannot download the backbone {repository} from huggingface.co "
-            f"({type(error).__name__}): check the name and the network, or use a copy made by "
+            f"({type(error).__name__}): {_remedy(error)}, or use a copy made by "
             "`cave pack` on a machine that can reach it"
         ) from error
+
+
+def _remedy(error: BaseException) -> str:
+    status = getattr(getattr(error, "response", None), "status_code", None)
+    if status == 429:
+        return "it is limiting this address's requests, so wait, or set HF_TOKEN"
+    if type(error).__name__ == "GatedRepoError" or status == 403:
+        return "accept the repository's terms on its page, and set HF_TOKEN"
+    if status in (401, 404):
+        return "check the name, and set HF_TOKEN if the repository is private"
+    if error.__cause__:
+        return _remedy(error.__cause__)
+    proxies = sorted(f"{kind.upper()}_PROXY" for kind in getproxies().keys() & {"all", "https"})
+    return (
+        f"check the proxy in {' and '.join(proxies)}"
+        if proxies
+        else "check the name and the network"
+    )
 
 
 def sha256(path: Path) -> str:
