@@ -42,11 +42,11 @@ class Replica:
 def build(scale: Scale) -> Any:
     """Settings are read here, once, so that no node can run without the API keys."""
     settings = read_settings()
-    # Ray hides the GPUs from a replica that reserved none, but not the other replicas' cores.
+    # Ray lets a replica use cores and GPUs that it did not reserve.
     shared = {"threads": settings.threads or max(1, round(scale.cpus))}
-    device = {"device": "cuda"} if scale.gpus and settings.device == "auto" else {}
+    device = {"device": "cuda" if scale.gpus else "cpu"} if settings.device == "auto" else {}
     classifiers = settings.classify_workers or 2 * (settings.batch or GPU_BATCH)
-    places = 4 * settings.queue_length + classifiers + settings.explain_workers
+    places = 11 * settings.queue_length + 2 * classifiers + settings.explain_workers
     deployment = serve.deployment(
         serve.ingress()(Replica),
         name="cave",

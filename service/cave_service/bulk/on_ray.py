@@ -51,7 +51,8 @@ def on_ray(task: Task, jobs: list[Job], workers: int) -> Iterator[Outcome]:
 
     items = [{"n": n, "job": pickle.dumps(job)} for n, job in enumerate(jobs)]
     blocks = min(len(jobs), max(2 * workers, len(jobs) // CHUNK))
-    settings = task.settings.model_copy(update={"threads": cores})
+    device = "cuda" if needs["GPU"] else "cpu"  # a worker sees the GPUs that it did not reserve
+    settings = task.settings.model_copy(update={"threads": cores, "device": device})
     results = ray.data.from_items(items, override_num_blocks=blocks).map_batches(
         Worker,
         fn_constructor_args=(replace(task, settings=settings), Path.cwd()),
