@@ -16,7 +16,7 @@ def put_files(files: Mapping[Path, bytes], tag: str = "", durable: bool = True) 
     partials = {path: path.with_name(f".{path.name}{tag}.partial") for path in targets}
     with contextlib.ExitStack() as undo:
         for path, content in targets.items():
-            undo.enter_context(_writing(path))
+            undo.enter_context(writing(path))
             undo.callback(partials[path].unlink, missing_ok=True)
             _write(partials[path], content, durable)
         for path, partial in partials.items():
@@ -34,7 +34,7 @@ def put_folder(folder: Path, files: Mapping[str, bytes]) -> None:
         for leftover in new, old:
             shutil.rmtree(leftover, ignore_errors=True)
 
-    with _writing(folder):
+    with writing(folder):
         tidy()  # after a run that was killed
         try:
             for name, content in files.items():
@@ -57,7 +57,7 @@ def check_writable(path: Path) -> None:
 
 
 @contextlib.contextmanager
-def _writing(path: Path) -> Iterator[None]:
+def writing(path: Path) -> Iterator[None]:
     """Makes the folders above `path`, and removes them again if they stay empty."""
     missing = [parent for parent in path.parents if not parent.exists()]
     try:

@@ -83,3 +83,8 @@ def test_a_bad_list_is_refused_with_its_cause(tmp_path, text, cause):
     (tmp_path / "list.csv").write_text(text)
     with pytest.raises(cave.OptionError, match=cause):
         read_list(tmp_path / "list.csv")
+
+
+def test_a_list_may_have_a_line_break_in_a_quoted_name(tmp_path):
+    (tmp_path / "list.csv").write_text('image\n"a\nb.png"\nc.png\n')
+    assert [photo.name for _, photo, _ in read_list(tmp_path / "list.csv")] == ["a\nb.png", "c.png"]

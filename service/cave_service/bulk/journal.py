@@ -5,6 +5,7 @@ import hashlib
 import json
 from pathlib import Path
 
+from cave.outputs.staging import writing
 from cave_service.bulk.answering import Outcome
 from cave_service.bulk.jobs import Job
 
@@ -33,8 +34,7 @@ class Journal:
             return Outcome(*json.loads(file.readline().partition(b" ")[2]))
 
     def add(self, job: Job, outcome: Outcome) -> None:
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        with self.path.open("ab") as file:
+        with writing(self.path), self.path.open("ab") as file:
             # The mark ends any line that was cut short, so that it cannot pass for a whole one.
             file.write(b"?\n%s %s\n" % (self._key(job), json.dumps(outcome).encode()))
 

@@ -53,14 +53,22 @@ def _rows(path: Path) -> tuple[list[str], list[tuple[int, list[str]]]]:
             continue
         for at, (_, header) in enumerate(filled[:20]):  # a title may come first
             if find_column(header, IMAGE) is not None:
-                _check_quotes(path, filled[at:])
+                _check_quotes(path, text, delimiter)
                 return header, filled[at + 1 :]
     first = quoted(text.lstrip().partition("\n")[0])
     raise OptionError(f"{path} needs a column named image, and it starts with {first}")
 
 
-def _check_quotes(path: Path, rows: list[tuple[int, list[str]]]) -> None:
-    for line, cells in rows:
-        swallowed = " ".join(cell.partition("\n")[2] for cell in cells).lower()
-        if any(suffix in swallowed for suffix in PHOTO_SUFFIXES):
-            raise OptionError(f'{path}: a quote (") above line {line} is not closed')
+def _check_quotes(path: Path, text: str, delimiter: str) -> None:
+    """A quote that is left open swallows the rows after it."""
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, strict=True)
+    try:
+        for _ in reader:
+            pass
+    except csv.Error:
+        loose = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter)
+        for cells in loose:
+            swallowed = " ".join(cell.partition("\n")[2] for cell in cells).lower()
+            if any(suffix in swallowed for suffix in PHOTO_SUFFIXES):
+                line = loose.line_num
+                raise OptionError(f'{path}: a quote (") above line {line} is not closed') from None

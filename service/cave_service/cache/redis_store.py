@@ -109,7 +109,8 @@ class RedisStore:
         # A key of the wrong type is one bad value, which the next `put` replaces.
         if self.healthy and not (isinstance(error, ResponseError) and "WRONGTYPE" in str(error)):
             self.healthy = False
-            log.warning("Redis failed (%r); renders come from memory until it is back", error)
+            cause = f"{type(error).__name__}: {error}".removesuffix(": ")
+            log.warning("Redis failed (%s); renders come from memory until it is back", cause)
 
 
 def _seal(key: str, value: bytes) -> bytes:

@@ -11,7 +11,7 @@ export function showQuality({ accuracy, linear, trained, classes, answers }) {
   $("#accuracy").replaceChildren(`${exactly(accuracy.value)} right `, element("small", {}, beside));
   $("#method").textContent =
     `Each of ${answers.length} photos is answered by a fit that left it out, and the 95% interval is ${exactly(accuracy.low)} to ` +
-    `${exactly(accuracy.high)}. Where to look was learnt from them all, so this figure runs a little high.` +
+    `${exactly(accuracy.high)}. Where to look was learnt from them all, so this figure may run a little high.` +
     (trained ? ` Training's stricter test gave ${exactly(trained.value)}.` : "");
 
   const cells = Map.groupBy(answers, ([, truth, answer]) => `${truth} ${answer}`);
