@@ -6,9 +6,12 @@ import timeit
 from functools import partial
 
 import cave
+from cave.arrays import Floats
 from cave.graph import gpu
 from cave.graph.sessions import RUNTIME
 from cave.known_answer import ALLOWED
+from cave.photos.box import Box
+from cave.photos.decoding import Photo
 from cave.terminal import printable
 from cave_service.settings import Settings
 
@@ -36,9 +39,16 @@ def examine(settings: Settings) -> None:
             _say("Answers", "finite and repeatable; this bundle has no known answer to compare")
         assert model.bundle.known
         photo = model.bundle.known["canvas"]
-        for call in model.classify, model.explain:
+        for title, call in ("Classify", model.classify), ("Explain", partial(_explain, model)):
             times = timeit.repeat(partial(call, photo), number=1, repeat=ROUNDS)
-            _say(call.__name__.capitalize(), f"{1000 * statistics.median(times):,.0f} ms")
+            _say(title, f"{1000 * statistics.median(times):,.0f} ms")
+
+
+def _explain(model: cave.Model, canvas: Floats) -> None:
+    """No concept matches a drawn canvas, so `explain` would have nothing to trace."""
+    photo = Photo(canvas)
+    reading = model.engine.read(photo, Box(0, 0, *photo.size))
+    model.engine.trace(reading, reading.grid.counted / reading.grid.counted.sum())
 
 
 def _say(title: str, text: str) -> None:
