@@ -57,6 +57,8 @@ def test_an_example_runs(address, tmp_path, kind, code):
         lay_out(tmp_path / "tests", name, [100 + number])
     for name in "car.jpg", "bus.jpg", "new.jpg":
         (tmp_path / name).write_bytes(encode(motorbike(), "JPEG"))
+    if "model.onnx" in code:
+        run("sh", "cave export pascal12 model.onnx", tmp_path)
     run(kind, code.replace("localhost:8000", address), tmp_path)
 
 

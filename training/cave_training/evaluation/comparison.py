@@ -74,7 +74,8 @@ class Comparison(Result):
     classes: dict[str, Tally]
     changed: list[dict[str, Any]]
     notes: list[str]
-    differences: list[str] = Field(default_factory=list)  # between the models themselves
+    # Between the models themselves. A file without any is as the first release wrote it.
+    differences: list[str] = Field(default_factory=list, exclude_if=lambda lines: not lines)
 
     def __str__(self) -> str:
         return "\n".join(map(printable, [*self.notes, self.summary]))
