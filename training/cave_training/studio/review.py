@@ -10,7 +10,7 @@ from cave_training.studio.decisions import Place, in_words
 from cave_training.studio.findings import Finding, findings_of
 from cave_training.studio.session import Session
 
-SPOTS, OFFERED = 10, 30  # examples of a part, and new photos
+SPOTS, OFFERED = 8, 30  # examples of a part, and new photos
 
 
 class Review:

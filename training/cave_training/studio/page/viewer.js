@@ -36,7 +36,7 @@ function choose(point) {
 }
 
 async function open(number, x, y) {
-  const turn = ++asked;
+  const [turn, again] = [++asked, number === photo];
   $("#viewer").inert = true;
   try {
     const [{ answer, file, label, box }, image] = await Promise.all([ask(`photos/${number}/explanation`), loadImage(`photos/${number}`)]);
@@ -55,7 +55,7 @@ async function open(number, x, y) {
     view.maps = maps;
     spotlight.onChange();
     choose(x === undefined ? null : [Math.round(x), Math.round(y)]);
-    $("#viewer").scrollIntoView({ block: "nearest" });
+    if (!again) $("#photo").scrollIntoView({ block: "nearest" });
   } catch (error) {
     complain(error);
   } finally {
