@@ -4,7 +4,11 @@ import errno
 import os
 from pathlib import Path
 
-_LITTER = ("__MACOSX", "Thumbs.db", "desktop.ini")
+_LITTER = (
+    *("__MACOSX", "Thumbs.db", "desktop.ini", "$RECYCLE.BIN", "System Volume Information"),
+    *("@eaDir", "#recycle", "#snapshot", "@Recycle", "@Recently-Snapshot", "@__thumb"),  # a NAS's
+    "lost+found",
+)
 
 
 def visible(folder: Path) -> list[Path]:

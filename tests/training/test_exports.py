@@ -127,8 +127,11 @@ def test_label_studios_boxes_are_read_from_their_cell(tmp_path):
 
 def test_a_repeated_object_and_one_with_two_classes_are_noted(tmp_path):
     path = table(tmp_path, "image,class", "{},{}")
-    said = notes(write(path, path.read_text() + "p0.jpg,vélo\np1.jpg,vélo\n"))
-    assert "1 rows repeat an earlier one" in said and "1 boxes or photos have two classes" in said
+    assert "1 rows repeat" in notes(write(path, path.read_text() + "p0.jpg,vélo\n"))
+    with pytest.raises(DataError, match="line 9: the photo is also 'tv/monitor'"):
+        notes(write(path, path.read_text() + "p1.jpg,vélo\n"))
+    boxed = "image,class,x0,y0,x1,y1\np0.jpg,a,1,1,30,30\np0.jpg,b,1,1,30,30\n"
+    assert "1 boxes have two classes" in notes(write(path, boxed))
 
 
 def test_what_only_looks_like_those_faults_is_read(tmp_path):

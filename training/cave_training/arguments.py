@@ -68,7 +68,7 @@ Seed = Annotated[int, Field(ge=0, lt=2**32)]
 AnyModel = Annotated[str | Path | Model, PlainValidator(_model), Typed(str)]
 
 ModelName = Annotated[AnyModel, Argument(help="A bundle's folder, or a name in the model store.")]
-DATA = Argument(help="A label file (CSV, COCO JSON or YOLO's YAML), or a data set's folder.")
+DATA = Argument(help="A file of labels, or a data set's folder, zip or tar.")
 NewBundle = Annotated[Path, Option(help="The folder of the new bundle.")]
 RecipeName = Annotated[
     str | Path | None,

@@ -47,8 +47,8 @@ def check(
     chosen = load_recipe(recipe or DEFAULT, set)
     dataset, problems = inspect_dataset(data)
     check_file(out, inputs=dataset.files)
-    problems += checking.mask_problems(dataset)
-    print(f"Read as {dataset.layout}.")
+    problems += checking.mask_problems(dataset) + checking.untrained(dataset)
+    print(*map(printable, checking.reading(dataset)), sep="\n")
     rows = checking.census(dataset)
     widest = max(len(row[0]) for row in rows)
     for name, *counts in rows:
@@ -60,7 +60,7 @@ def check(
     for note in dataset.notes:
         print(printable(note))
     if dataset.objects_in("train") and not dataset.objects_in("val"):
-        print("No val split: run will set some photos of each class aside for it.")
+        print("No val split: run will cross-validate, or set some photos of each class aside.")
     if dataset.objects_in("train") and (wanted := needing(dataset, "labelled")):
         names = ", ".join(sorted({item.label for item in wanted}))
         print(printable(f"No viewpoints for {names}: run will estimate them, or add --poses none."))

@@ -1,10 +1,12 @@
 """`cave-train check`: what was read, all that is wrong with it, and the volumes on its photos."""
 
+import os
 from dataclasses import replace
 
 import numpy as np
 from PIL import Image, ImageDraw
 
+from cave.errors import quoted
 from cave.geometry.volume import Volume
 from cave.photos.decoding import Photo
 from cave.photos.framing import Framing
@@ -12,6 +14,7 @@ from cave.pictures.lettering import FAINT_INK, write
 from cave_training.data.dataset import TEST, TRAIN, VAL, Dataset, Object, evenly
 from cave_training.data.geometry.volumes import Shapes, class_volume, place_cameras
 from cave_training.data.masks import read_masks
+from cave_training.data.table import flag
 from cave_training.errors import DataError
 
 TILE, COLUMNS, MOST_CLASSES, HEADING = 200, 6, 40, 24
@@ -30,6 +33,34 @@ def census(dataset: Dataset) -> list[list[str]]:
         counts += [sum(o.box != o.scene.whole for o in own), sum(o.pose is not None for o in own)]
         rows.append([name, *map(str, counts)])
     return [*rows, ["(background)", *(str(len(dataset.backgrounds_in(s))) for s in splits), "", ""]]
+
+
+def reading(dataset: Dataset) -> list[str]:
+    """What was taken for the photos, the classes, the splits and the masks."""
+    scenes, labels = dataset.scenes, f"the {dataset.layout} labels"
+    home = os.path.commonpath([scene.path.parent for scene in scenes] or [dataset.root])
+    divided = {scene.split for scene in scenes} - {TRAIN}
+    masked = sum(bool(item.masks or item.polygons) for item in dataset.objects)
+    return [
+        f"Read as {dataset.layout}.",
+        f"Photos: {len(scenes):,}, under {home}.",
+        f"Classes: {len(dataset.classes):,}, from {dataset.origins.get('classes', labels)}.",
+        f"Splits: from {dataset.origins.get('splits', labels)}."
+        if divided
+        else "Splits: none, so every photo is for training.",
+        f"Masks: for {masked:,} of the objects." if masked else "Masks: none.",
+    ]
+
+
+def untrained(dataset: Dataset) -> list[str]:
+    """Data with no training photo at all is for measuring."""
+    taught = {item.label for item in dataset.objects_in(TRAIN)}
+    return [
+        f"the class {quoted(name)} has nothing in the train split: move some of its photos there, "
+        f"or leave it out with {flag('relabel', f'{name}=')}"
+        for name in dataset.classes
+        if taught and name not in taught
+    ]
 
 
 def mask_problems(dataset: Dataset) -> list[str]:

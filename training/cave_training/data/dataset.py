@@ -4,7 +4,7 @@ import hashlib
 import os
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -93,6 +93,7 @@ class Dataset:
     layout: str = "CSV"
     notes: tuple[str, ...] = ()  # what reading left out or assumed
     files: frozenset[Path] = frozenset()  # all that was read, which no command may write over
+    origins: dict[str, str] = field(default_factory=dict, compare=False)  # of classes and splits
     order: tuple[str, ...] = ()  # of the classes, if they are a model's
 
     @property

@@ -14,6 +14,7 @@ from cave.geometry.camera import Camera, Pose
 from cave.photos.box import Box, parse_box
 from cave.photos.decoding import Photo
 from cave.photos.walking import real
+from cave_training.data.class_names import choose
 from cave_training.data.dataset import SPLIT_NAMES, TEST, TRAIN, VAL, Dataset, Object, Scene
 from cave_training.data.formats import list_rows
 from cave_training.data.formats.backgrounds import background_rows
@@ -24,14 +25,14 @@ from cave_training.data.formats.sheets import column_name
 from cave_training.data.formats.tree import Tree
 from cave_training.data.groups import group_reader
 from cave_training.data.source import Source
-from cave_training.data.table import Problem, Row, summarise
+from cave_training.data.table import Doubt, Problem, Row, flag, summarise
 from cave_training.errors import DataError
 
 T = TypeVar("T")
 
 TAG_COLUMNS = ("level", "occlusion_level", "nuisance", "occluded", "truncated")
 MASK_COLUMNS = ("mask", "parts", "occluder_mask")
-_RADIANS = "as if all were radians: give degrees"  # no one row is at fault, so none can be skipped
+_RADIANS = "as if all were radians: give degrees"
 _TURNED = (
     ". The labelling tool ignored the photo's EXIF orientation, so the boxes are for the photo on "
     "its side: export with that orientation applied, or remove it from the photos"
@@ -45,7 +46,7 @@ def read_dataset(data: Path | Source, unposed: bool = True) -> Dataset:
     """A bad row stops it, unless the source says to skip those; then the notes list them."""
     source = data if isinstance(data, Source) else Source(data)
     dataset, problems = inspect_dataset(source, unposed)
-    skippable = dataset.objects and not any(p.endswith(_RADIANS) for p in problems)
+    skippable = dataset.objects and not any(isinstance(p, Doubt) for p in problems)
     causes = summarise(problems)
     if problems and not (source.skip_bad and skippable):
         more = f"; and {len(causes) - 5} more" if len(causes) > 5 else ""
@@ -56,7 +57,7 @@ def read_dataset(data: Path | Source, unposed: bool = True) -> Dataset:
 
 def inspect_dataset(source: Source, unposed: bool = True) -> tuple[Dataset, list[str]]:
     """All that is good, and a line for each thing that is not."""
-    listing = list_rows(source)
+    choose(listing := list_rows(source), source)
     rows = listing.objects
     reader = _Reader(listing, group_reader(source.group, rows))
     if source.subset:
@@ -90,7 +91,9 @@ def inspect_dataset(source: Source, unposed: bool = True) -> tuple[Dataset, list
     files = {*listing.files, *reader.paths, *(row.file for row in listing.rows)}
     files |= {part.mask for item in objects for part in item.parts if part.mask}
     notes = (*listing.notes(column_name(source.group or "")), *doubts)
-    return replace(found, notes=notes, files=frozenset(files)), listing.problems
+    return replace(
+        found, notes=notes, files=frozenset(files), origins=listing.origins
+    ), listing.problems
 
 
 def read_class(folder: Path) -> Dataset:
@@ -147,7 +150,10 @@ class _Reader:
         path = self._path(row)
         split = SPLIT_NAMES.get(row.cells.get("split", TRAIN).lower())
         if split is None:
-            raise row.error(f"split is {quoted(row.text('split'))}, not train, val or test")
+            raise row.error(
+                f"split is {quoted(row.text('split'))}, not train, val or test: "
+                f"say which it is, as in {flag('splits', row.text('split') + '=val')}"
+            )
         if path not in self._scenes:
             photo = Photo(path)
             photo.crop(Box(0, 0, *photo.size), (16, 16))  # find damage now, not an hour in
@@ -222,8 +228,12 @@ class _Reader:
         twin = self._seen.setdefault((scene.sha256, box), item)
         if twin.label != label and box == scene.whole and twin.scene.path != scene.path:
             raise row.error(f"this photo is also {_described(twin)}: keep one")
+        if twin.label != label and not row.text("x0"):
+            raise row.error(
+                f"the photo is also {quoted(twin.label)}: keep one class, or give each a box"
+            )
         if twin is not item and twin.label != label:
-            self._note("boxes or photos have two classes, and count for both", scene.path.name)
+            self._note("boxes have two classes, and count for both", scene.path.name)
         elif twin is not item and twin.key == item.key and row.file == self._first[twin.key]:
             self._note("rows repeat an earlier one, and count again", scene.path.name)
         self._shown[scene.sha256] = item
@@ -240,7 +250,7 @@ class _Reader:
                 text = row.problem(f"the largest azimuth is {row.text('azimuth')}, {_RADIANS}")
                 if len(self._azimuths) < 10:
                     return (f"Check {text}.",)
-                self.problems.append(text)
+                self.problems.append(Doubt(text))
         return ()
 
     def ignored(self, row: Row) -> tuple[Path, Box]:

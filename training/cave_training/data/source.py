@@ -6,9 +6,10 @@ from typing import Annotated, Literal
 
 from typer import Option
 
+from cave.errors import OptionError, quoted
 from cave_training.arguments import Flag, Several
 
-Layout = Literal["coco", "yolo", "voc", "csv", "folders", "leaves"]
+Layout = Literal["coco", "yolo", "voc", "csv", "cvat", "labelme", "folders", "leaves"]
 
 
 @dataclass(frozen=True)
@@ -39,12 +40,47 @@ class Source:
             "expression for the part of the file's name that they share.",
         ),
     ] = None
+    column: Annotated[
+        Several[str],
+        Option(metavar="ROLE=NAME", help="A table's column for image, class, split, x0 and so on."),
+    ] = ()
+    relabel: Annotated[
+        Several[str],
+        Option(metavar="OLD=NEW", help="Rename or confirm a class. With no NEW, leave it out."),
+    ] = ()
+    splits: Annotated[
+        Several[str],
+        Option(
+            metavar="NAME=SPLIT", help="What a top folder or a split column's value stands for."
+        ),
+    ] = ()
+    class_from: Annotated[
+        str | None,
+        Option(
+            metavar="PATTERN", help="A regular expression for the class in a photo's file name."
+        ),
+    ] = None
+    ignore: Annotated[
+        Several[str],
+        Option(
+            metavar="PATTERN", help="Leave out the files and folders whose names or paths match."
+        ),
+    ] = ()
     scoring: bool = False  # whether those with no split are to be scored, and not learnt from
 
     def flags(self) -> list[str]:
         """For a command that we suggest, so that it reads the same rows."""
         words = ["--skip-bad"] if self.skip_bad else []
-        for name in "layout", "subset", "group":
+        for name in "layout", "subset", "group", "class_from":
             if value := getattr(self, name):
-                words += [f"--{name}", value]
+                words += [f"--{name.replace('_', '-')}", value]
+        for name in "column", "relabel", "splits", "ignore":
+            words += [f"--{name}={value}" for value in getattr(self, name)]
         return words
+
+    def pairs(self, name: Literal["column", "relabel", "splits"]) -> dict[str, str]:
+        """Keys are in lower case."""
+        for entry in (each for each in getattr(self, name) if "=" not in each):
+            raise OptionError(f"--{name} needs an equals sign, and {quoted(entry)} has none")
+        halves = (entry.split("=", 1) for entry in getattr(self, name))
+        return {key.strip().casefold(): value.strip() for key, value in halves}

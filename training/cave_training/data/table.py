@@ -2,6 +2,7 @@
 
 import math
 import re
+import shlex
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -36,6 +37,15 @@ class Problem(str):
     @classmethod
     def of(cls, error: Exception) -> str:
         return error.args[0] if isinstance(error, DataError) else str(error)
+
+
+class Doubt(str):
+    """A problem that no row has: the data can be read in two ways, so the user must choose."""
+
+
+def flag(name: str, value: object) -> str:
+    """As it can be pasted into a shell."""
+    return f"--{name} {shlex.quote(str(value))}"
 
 
 def summarise(problems: Iterable[str]) -> list[str]:

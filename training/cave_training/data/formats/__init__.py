@@ -1,27 +1,32 @@
 """Recognise a data set by its layout, and list its rows."""
 
-from collections.abc import Collection
+from functools import partial
 from pathlib import Path
 
 from cave.errors import quoted
 from cave.outputs.seal import is_ours
 from cave.photos.walking import real
 from cave_training.data.formats import (
+    archives,
     coco,
     csv_files,
+    cub,
+    cvat,
     folders,
     imagenet3d,
+    labelme,
     ood_cv,
     pascal,
+    unread,
     voc,
     yolo,
 )
-from cave_training.data.formats.listing import Listing
+from cave_training.data.formats.listing import Listing, split_of_folder
 from cave_training.data.formats.locating import locate_photos
 from cave_training.data.formats.tree import Tree, inward
 from cave_training.data.formats.yolo_config import NAME_LISTS, YAML
 from cave_training.data.source import Source
-from cave_training.data.table import Problem
+from cave_training.data.table import Doubt, Problem, flag
 from cave_training.errors import DataError
 
 # A reader returns None for what is not its layout.
@@ -32,35 +37,64 @@ _PUBLISHED = (
     imagenet3d.read,
     ood_cv.read,
     ood_cv.read_challenge,
+    cub.read,
 )
-_EXPORTS = {"coco": coco, "yolo": yolo, "voc": voc, "csv": csv_files}
-_BY_SUFFIX = {".json": "coco", ".xml": "voc"} | dict.fromkeys(YAML, "yolo")
-_LABEL_SUFFIXES = ".csv", ".tsv", ".json", ".jsonl", ".xml", ".xlsx", ".xls", ".mat", *YAML
+_FILES = {"coco": coco, "yolo": yolo, "voc": voc, "cvat": cvat, "labelme": labelme}
+_EXPORTS = *_FILES, "csv"
 
 
 def list_rows(source: Source) -> Listing:
     if not (path := source.path).exists():
         raise DataError(f"there is no file or folder {path}")
-    if not path.is_dir():
-        kind = (
-            "yolo" if path.name in NAME_LISTS[:-1] else _BY_SUFFIX.get(path.suffix.lower(), "csv")
-        )
-        if (kind := source.layout or kind) not in _EXPORTS:
-            raise DataError(f"--layout {kind} needs a folder, and {path} is a file")
-        return _located(_EXPORTS[kind].read_file(path))
-    for root in inward(real(path)):
+    if archives.is_archive(path):
+        path = archives.unpacked(path)
+    tree = Tree(real(path if path.is_dir() else path.parent), source.ignore)
+    listing = _from_folder(tree, source) if path.is_dir() else _from_file(path, source)
+    ignored = set(tree.ignored)
+    for rows in (listing.objects, listing.extra, listing.backgrounds) if source.ignore else ():
+        photos = [each.file.absolute().parent / each.text("image") for each in rows]
+        ignored.update(filter(tree.ignores, photos))
+        rows[:] = [each for each, photo in zip(rows, photos, strict=True) if photo not in ignored]
+    for file in sorted(ignored):
+        listing.note("files were left out by --ignore", file.name)
+    return listing
+
+
+def _from_file(path: Path, source: Source) -> Listing:
+    if remedy := unread.remedy(path):
+        raise DataError(f"{path}: {remedy}")
+    if (kind := source.layout or _kind_of(path)) not in _EXPORTS:
+        raise DataError(f"--layout {kind} needs a folder, and {path} is a file")
+    if kind == "csv":
+        return _located(csv_files.read_file(path, source.pairs("column")))
+    return _located(_FILES[kind].read_file(path))
+
+
+def _kind_of(path: Path) -> str:
+    if (suffix := path.suffix.lower()) in YAML or path.name in NAME_LISTS[:-1]:
+        return "yolo"
+    if suffix == ".json":
+        return "labelme" if labelme.is_labelme(path) else "coco"
+    return "csv" if suffix != ".xml" else "cvat" if cvat.is_cvat(path) else "voc"
+
+
+def _from_folder(tree: Tree, source: Source) -> Listing:
+    for root in () if source.class_from else inward(tree.root):
         if source.layout in (None, "csv") and (root / csv_files.OBJECTS).is_file():
-            return _located(csv_files.read_file(root / csv_files.OBJECTS))
+            return _from_file(root / csv_files.OBJECTS, source)
         for read in () if source.layout else _PUBLISHED:
             if listing := read(root, source):
                 return listing
-    tree = Tree(real(path))
-    if not (listing := _from_labels(tree, source) or _from_folders(tree, source)):
+    listing = folders.read_names(tree, source) if source.class_from else None
+    if not (listing := listing or _from_labels(tree, source) or _from_folders(tree, source)):
         wanted = f"in the layout {source.layout}" if source.layout else "a layout that is known"
         raise DataError(
-            f"{path} is not {wanted}: give labels as CSV, COCO, YOLO or Pascal VOC, a folder with "
-            f"a folder of photos for each class, or a data set from docs/data.md{_unread(tree)}"
+            f"{source.path} is not {wanted}: give labels as CSV, COCO, YOLO or Pascal VOC, a "
+            "folder with a folder of photos for each class, or a data set from docs/data.md"
+            f"{unread.why_not(tree)}"
         )
+    if not source.layout:
+        listing.problems += unread.doubts(tree, listing)
     for link in tree.walked[1]:
         listing.note("links that loop were left out", link.relative_to(tree.root))
     _add_masks(listing, tree)
@@ -74,20 +108,22 @@ def _add_masks(listing: Listing, tree: Tree) -> None:
     for mask in tree.masks.stray:
         listing.note("masks have no photo, and were left out", mask.relative_to(tree.root))
     for mask, photos in tree.masks.unclear.items():
-        both = " or ".join(_names(tree, photos[:2]))
+        both = " or ".join(unread.names(tree, photos[:2]))
         cause = f"it may be the mask of {both}: put it in a folder named after its class"
         listing.problems.append(Problem.at(mask, "", cause))
 
 
 def _from_labels(tree: Tree, source: Source) -> Listing | None:
-    for kind, layout in _EXPORTS.items():
-        if source.layout in (None, kind) and (listing := layout.read(tree)):
+    readers = {kind: layout.read for kind, layout in _FILES.items()}
+    readers["csv"] = partial(csv_files.read, given=source.pairs("column"))
+    for kind, read in readers.items():
+        if source.layout in (None, kind) and (listing := read(tree)):
             locate_photos(listing, tree)
             listed = {real(Path(each.text("image"))) for each in listing.rows}
             rest = [photo for photo in tree.photos if real(photo) not in listed]
             # A few stray labels do not outweigh whole folders of classes.
             if not source.layout and kind != "coco" and len(rest) > len(listed):
-                classes = folders.read(tree)
+                classes = folders.read(tree, source)
                 if classes and _has_plain_classes(classes):
                     classes.remarks.append(
                         f"There are {listing.layout} labels too, for under half of the photos. "
@@ -99,29 +135,54 @@ def _from_labels(tree: Tree, source: Source) -> Listing | None:
                     "photos have no label that was read, and were left out",
                     photo.relative_to(tree.root),
                 )
-            if unread := _names(tree, _label_files(tree, set(listing.files))):
-                listing.remark("These files may hold labels, and were not read", unread)
+            if left := unread.names(tree, unread.label_files(tree, set(listing.files))):
+                listing.remark("These files may hold labels, and were not read", left)
+            if not source.layout:
+                listing.problems += _against_folders(listing, tree, kind)
             return listing
     return None
 
 
 def _from_folders(tree: Tree, source: Source) -> Listing | None:
     """The last resort, since almost any folder can be read that way."""
-    if source.layout in _EXPORTS or not (listing := folders.read(tree, source.layout == "leaves")):
+    if source.layout in _EXPORTS or not (listing := folders.read(tree, source)):
         return None
     if not source.layout:
-        unread = _names(tree, _label_files(tree, ()))
-        if folders.doubtful(listing) or (unread and not _has_plain_classes(listing)):
+        files = unread.label_files(tree, ())
+        for path in (results := list(filter(csv_files.is_result, files))):
+            listing.note("tables hold a model's own answers, and were not read", path.name)
+        left = unread.names(tree, [path for path in files if path not in results])
+        if folders.doubtful(listing) or (left and not _has_plain_classes(listing)):
             names = folders.doubtful(listing) or [listing.objects[0].text("class")]
             raise DataError(
                 f"{source.path} has no labels in a known format, and its folders "
                 f"({', '.join(map(quoted, names[:4]))}) do not look like classes: give the label "
-                f"file as DATA, or add --layout folders if they are{_unread(tree)}"
+                f"file as DATA, or add --layout folders if they are, or leave one out with "
+                f"{flag('ignore', names[0])}{unread.why_not(tree)}"
             )
-        if unread:
+        if left:
             text = "The classes come from the folders' names. These files may hold labels"
-            listing.remark(f"{text}, but in no known format, so they were not read", unread)
+            listing.remark(f"{text}, but in no known format, so they were not read", left)
     return listing
+
+
+def _against_folders(listing: Listing, tree: Tree, kind: str) -> list[Doubt]:
+    """Where whole photos lie in folders that are named as classes, the labels must agree."""
+    rows = [each for each in listing.objects if not each.text("x0")]
+    classes, disputed = {each.text("class").casefold() for each in rows}, []
+    for each in rows:
+        photo = Path(each.text("image"))
+        above = photo.relative_to(tree.root).parts[:-1] if photo.is_relative_to(tree.root) else ()
+        named = {name.casefold() for name in above if not split_of_folder(name)} & classes
+        if named and each.text("class").casefold() not in named:
+            disputed.append(f"{photo} is labelled {quoted(each.text('class'))} in {each.file.name}")
+    return [
+        Doubt(
+            f"labels and folders disagree on the class of {len(disputed):,} of the photos, and "
+            f"{first}: choose with --layout {kind} or --layout folders"
+        )
+        for first in disputed[:1]
+    ]
 
 
 def _has_plain_classes(listing: Listing) -> bool:
@@ -137,26 +198,3 @@ def _located(listing: Listing) -> Listing:
         listing, Tree(root.parent if root.name.lower() in ("annotations", "labels") else root)
     )
     return listing
-
-
-def _label_files(tree: Tree, read: Collection[Path]) -> list[Path]:
-    stems = {photo.stem for photo in tree.photos} | {"labels", "classes", "train", "val"}
-    texts = [path for path in tree.with_suffix(".txt") if path.stem in stems]
-    found = [*tree.with_suffix(*_LABEL_SUFFIXES), *texts]
-    return [path for path in found if path not in read and path.name not in csv_files.PART_FILES]
-
-
-def _names(tree: Tree, files: list[Path]) -> list[str]:
-    return [quoted(path.relative_to(tree.root), 100) for path in files]
-
-
-def _unread(tree: Tree) -> str:
-    """Why the first label file was not read."""
-    if not (files := _label_files(tree, ())):
-        return ""
-    why = "is in no known format (export the labels as COCO, YOLO or Pascal VOC)"
-    if not files[0].stat().st_size:
-        why = "is empty"
-    elif files[0].suffix.lower() in (".csv", ".tsv"):
-        why = f"needs {csv_files.HEADER}, and rows below it"
-    return f". {_names(tree, files)[0]} {why}"

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from cave.errors import quoted
-from cave_training.data.formats.listing import Listing, bounds, corners, row, split_of_file
+from cave_training.data.formats.listing import Listing, bounds, corners, row, split_of_file, turned
 from cave_training.data.formats.tree import Tree, inward
 from cave_training.data.table import Polygons, Problem, Row, read_text
 from cave_training.errors import DataError
@@ -28,7 +28,11 @@ def read_file(path: Path) -> Listing:
 def read(tree: Tree) -> Listing | None:
     for root in reversed(inward(tree.root)):
         for pattern in _PATTERNS:
-            if files := [file for file in sorted(root.glob(pattern)) if _is_coco(file)]:
+            if files := [
+                file
+                for file in sorted(root.glob(pattern))
+                if _is_coco(file) and not tree.ignores(file)
+            ]:
                 return _listing(root, files)
     return None
 
@@ -112,7 +116,9 @@ def _box(listing: Listing, found: Row, entry: dict[str, Any]) -> dict[str, Any]:
     cells = row(found.file, found.place, dict(zip(("x", "y", "w", "h"), given, strict=False)))
     x, y, width, height = cells.numbers("x", "y", "w", "h") or (0, 0, 0, 0)
     if width or height or (given and not shape):
-        return corners(x, y, x + width, y + height)
+        box, notes = corners(x, y, x + width, y + height), entry.get("attributes")
+        angle = float(notes.get("rotation") or 0) if isinstance(notes, dict) else 0
+        return turned(box, angle) if angle else box
     if isinstance(shape, dict):
         return _mask_box(found, shape)
     if points := [float(value) for part in shape for value in np.ravel(part)]:

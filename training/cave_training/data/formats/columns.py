@@ -1,15 +1,16 @@
 """What each column of a CSV of objects means, by the names that tools give them."""
 
 import re
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from cave.errors import quoted
+from cave.errors import OptionError, quoted
 from cave.tables import CORNERS, IMAGE, find_column, plain_name
-from cave_training.data.dataset import SPLIT_NAMES
+from cave_training.data.dataset import SPLIT_NAMES, TEST, TRAIN, VAL
 from cave_training.data.formats.label_studio import unpacked
-from cave_training.data.formats.listing import Listing, corners
+from cave_training.data.formats.listing import Listing, corners, split_in, split_of_folder
 from cave_training.data.formats.sheets import Sheet, column_name
-from cave_training.data.table import Row
+from cave_training.data.table import Doubt, Row, flag
 from cave_training.errors import DataError
 
 # In order of preference, without case, spaces or underscores.
@@ -21,6 +22,12 @@ _NAMES = {
     "photo_height": "photoheight imageheight imgheight",
 }
 _SPLITS = "split set dataset partition"
+_HELD_OUT = {
+    "isvalid isval isvalidation": (TRAIN, VAL),
+    "istest": (TRAIN, TEST),
+    "istrain istraining istrainingimage istrainingimg": (TEST, TRAIN),
+}
+Given = Mapping[str, str]  # by --column: each role's column, or "" for none
 _OWN = (
     "azimuth elevation theta distance px py truncated coarse_pose camera_fit subset level "
     "occlusion_level nuisance occluded mask parts occluder_mask"
@@ -38,14 +45,13 @@ _BINARY = re.compile(r"[01]([.,]0*)?(e[+-]?0+)?|true|false|yes|no|", re.IGNORECA
 _NO_CLASS = "unlabeled"  # Roboflow's column for a photo that has no label yet
 
 
-def names_photos(header: list[str]) -> bool:
-    return find_column(header, _NAMES["image"]) is not None
-
-
-def names_objects(header: list[str]) -> bool:
+def is_header(header: list[str], given: Given, classes: bool) -> bool:
     """With three columns or more, it may be one-hot."""
-    has_class = find_column(header, _NAMES["class"]) is not None
-    return names_photos(header) and (has_class or sum(map(bool, header)) > 2)
+    image, label = (
+        find_column(header, plain_name(given[role]) if role in given else _NAMES[role]) is not None
+        for role in ("image", "class")
+    )
+    return image and (label or not classes or sum(map(bool, header)) > 2)
 
 
 @dataclass(frozen=True)
@@ -54,10 +60,12 @@ class Columns:
     places: dict[str, int]  # by our name
     box: str  # how the box is given, if it is
     one_hot: dict[str, int]  # by class
+    flags: tuple[str, str] | None  # the splits for no and yes, if that column holds those
+    given: Given
 
     @classmethod
-    def of(cls, sheet: Sheet, classes: bool = True) -> "Columns":
-        header = sheet.header
+    def of(cls, sheet: Sheet, given: Given, classes: bool = True) -> "Columns":
+        header, flags = sheet.header, None
         names = _NAMES | {name: plain_name(name) for name in _OWN.split()}
         found = {ours: find_column(header, theirs) for ours, theirs in names.items()}
         places = {ours: place for ours, place in found.items() if place is not None}
@@ -66,11 +74,26 @@ class Columns:
             values = set() if place is None else {v.lower() for v in sheet.column(place)}
             if place is not None and (name == "split" or values <= set(SPLIT_NAMES)):
                 places.setdefault("split", place)
-        kind, box = _box(sheet)
+        for name, meanings in _HELD_OUT.items():
+            if (place := find_column(header, name)) is not None and _is_binary(sheet.column(place)):
+                flags = meanings if places.setdefault("split", place) == place else flags
+        kind, box = ("corners", {}) if "x0" in given else _box(sheet)
         places |= box
+        for role, name in given.items():
+            if role not in (
+                roles := ["image", "class", "split", *CORNERS[0].split(), *_OWN.split()]
+            ):
+                raise OptionError(f"--column has no role {quoted(role)}, only {', '.join(roles)}")
+            place = find_column(header, plain_name(name))
+            if name and place is None:
+                own = ", ".join(map(quoted, header))
+                raise DataError(f"{sheet.path} has no column {quoted(name)}, only {own}")
+            flags = flags if role != "split" or places.get(role) == place else None
+            places = {k: n for k, n in places.items() if k != role and n != place}
+            places |= {} if place is None else {role: place}
         # Beside our own names, a width and a height have always been free to mean anything.
         sides = [find_column(header, side) for side in ("width", "height")]
-        if kind == "corners" and plain_name(header[box["x0"]]) != "x0":
+        if box and kind == "corners" and plain_name(header[box["x0"]]) != "x0":
             for ours, place in zip(("width", "height"), sides, strict=True):
                 if place is not None:
                     places[ours] = place
@@ -78,7 +101,7 @@ class Columns:
         if classes and "class" not in places:
             free = [n for n, name in enumerate(header) if name and n not in places.values()]
             one_hot = {header[n]: n for n in free if _is_binary(sheet.column(n))}
-        return cls(sheet, places, kind, one_hot if len(one_hot) > 1 else {})
+        return cls(sheet, places, kind, one_hot if len(one_hot) > 1 else {}, flags, given)
 
     @property
     def has_classes(self) -> bool:
@@ -91,6 +114,8 @@ class Columns:
         for row in self.sheet.rows(columns, listing):
             with listing.reading(row.file, row.place):
                 row = replace(row, cells=row.cells | self._box_of(row))
+                if self.flags:
+                    row = replace(row, cells=row.cells | {"split": self.flags[row.flag("split")]})
                 rows += self._classed(row, listing) if self.one_hot else unpacked(row)
         ours = _WRITTEN.split() if "pose_source" in header else []
         listing.unused[self.sheet.path] = {
@@ -98,7 +123,35 @@ class Columns:
             for n, name in enumerate(header)
             if n not in columns.values() and name not in ours and any(self.sheet.column(n))
         }
+        for role, what in ("class", "classes"), ("split", "splits"):
+            if role in self.places:
+                column = quoted(header[self.places[role]])
+                listing.origins.setdefault(what, f"the column {column} of {self.sheet.path.name}")
+        listing.problems += self._doubts(set(columns.values()))
         return rows
+
+    def _doubts(self, used: set[int]) -> Iterator[Doubt]:
+        """Columns that were not read, and could be the splits or the classes."""
+        sheet, taken = self.sheet, self.places.get("class")
+        for place, name in enumerate(sheet.header):
+            values = [value.lower() for value in sheet.column(place)]
+            if place in used or len(kinds := set(values) - {""}) < 2:
+                continue
+            worded = split_in(name) or "split" in name.lower() or any(map(split_of_folder, kinds))
+            if worded and len(kinds) < 5 and not {"split"} & {*self.places, *self.given}:
+                yield Doubt(
+                    f"the column {quoted(name)} of {sheet.path} may hold the splits: read it with "
+                    f"{flag('column', f'split={name}')}, or train on every row with --column split="
+                )
+            elif (
+                taken is not None
+                and "class" not in self.given
+                and plain_name(name) in _NAMES["class"].split()
+            ):
+                own, pairs = sheet.header[taken], set(zip(sheet.column(taken), values, strict=True))
+                if plain_name(own) != "class" and len(pairs) > min(len(kinds), len(dict(pairs))):
+                    choices = " or ".join(flag("column", f"class={each}") for each in (own, name))
+                    yield Doubt(f"two columns of {sheet.path} may hold the classes: add {choices}")
 
     def _box_of(self, row: Row) -> dict[str, str]:
         values = row.numbers("x0", "y0", "x1", "y1") if self.box == "corners" else None

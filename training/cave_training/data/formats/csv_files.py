@@ -1,40 +1,70 @@
-"""A CSV of objects, or one for each split, and the optional files beside them."""
+"""A table of objects, or one for each split, and the optional files beside them."""
 
 from dataclasses import replace
 from pathlib import Path
 
 from cave.errors import quoted
-from cave_training.data.formats.columns import Columns, names_objects, names_photos
+from cave_training.data.formats.columns import Columns, Given, is_header
 from cave_training.data.formats.listing import Listing, split_of_file
-from cave_training.data.formats.sheets import read_sheet
+from cave_training.data.formats.sheets import own_columns, read_sheet
+from cave_training.data.formats.tables import SUFFIXES
 from cave_training.data.formats.tree import Tree, inward
-from cave_training.data.table import Row
+from cave_training.data.table import Row, flag
 from cave_training.errors import DataError
 
 OBJECTS = "objects.csv"
 HEADER = "a header line with the columns image, class, or with a column of 0 and 1 for each class"
 _BESIDE = "unposed.csv", "background.csv", "ignore.csv"
 PART_FILES = "parts.csv", "keypoints.csv"
-_RESULTS = {"pose_source", "predicted"}  # columns of the files that our commands write
+# Columns of the files that our commands write.
+_ANSWERS = {"confidence", "recognition", "nearest"}
+_RESULTS = {"pose_source"}, {"predicted"}, _ANSWERS
 _DEEPEST = 2  # folders above a CSV that is looked for
 
 
-def read_file(path: Path) -> Listing:
-    return _listing(path.parent, {None: _required(path)})
+def read_file(path: Path, given: Given) -> Listing:
+    columns = _required(path, given)
+    if set(columns.sheet.header) >= _ANSWERS and "class" not in given:
+        raise DataError(
+            f"{path} holds a model's own answers, which are not labels. If you have corrected "
+            "them, add --column class=label"
+        )
+    return _listing(path.parent, {None: columns})
 
 
-def read(tree: Tree) -> Listing | None:
+def is_result(path: Path) -> bool:
+    """Whether one of our commands wrote it, even if it has been changed since."""
+    try:
+        header = set(own_columns(path)) if path.suffix.lower() in SUFFIXES else set()
+    except DataError:
+        return False
+    return any(header >= marks for marks in _RESULTS)
+
+
+def needs(path: Path) -> str:
+    """What a table that was not understood lacks."""
+    if not (own := own_columns(path)):
+        return f"needs {HEADER}, and rows below it"
+    return (
+        f"needs {HEADER}, and its first line has {', '.join(map(quoted, own[:20]))}: name the two "
+        f"as in {flag('column', f'image={own[0]}')} {flag('column', f'class={own[1]}')}"
+    )
+
+
+def read(tree: Tree, given: Given) -> Listing | None:
     """The folder's own CSV of objects, or one for each split."""
     found: dict[str | None, list[Columns]] = {}
     home = inward(tree.root)[-1]
-    for path in tree.with_suffix(".csv", ".tsv"):
-        companion = path.name in (*_BESIDE, *PART_FILES)
+    for path in tree.with_suffix(*SUFFIXES):
+        companion = path.name in (*_BESIDE, *PART_FILES) or path.name.startswith(
+            "~$"
+        )  # Excel's lock
         if not companion and len(path.parts) <= len(home.parts) + _DEEPEST + 1:
             try:
-                columns = _columns(path)
+                columns = _columns(path, given)
             except DataError as error:
                 return Listing("CSV", tree.root, problems=[error.args[0]], files=[path])
-            if columns and not _RESULTS & set(columns.sheet.header):
+            if columns and not is_result(path):
                 found.setdefault(split_of_file(path, tree.root), []).append(columns)
     if len(found) > 1:
         found.pop(None, None)  # such as a competition's sample submission
@@ -57,24 +87,26 @@ def _listing(root: Path, sheets: dict[str | None, Columns]) -> Listing:
 
     for split, columns in sheets.items():
         listing.objects += rows(columns, split)
+    if None not in sheets:
+        listing.origins.setdefault("splits", "the tables' names and folders")
     own = list(listing.files)
     for name, into in zip(
         _BESIDE, (listing.extra, listing.backgrounds, listing.ignored), strict=True
     ):
         for path in sorted({file.with_name(name) for file in own} - set(own)):
             if path.exists():
-                into += rows(_required(path, classes=into is listing.extra))
+                into += rows(_required(path, {}, classes=into is listing.extra))
     return listing
 
 
-def _required(path: Path, classes: bool = True) -> Columns:
-    if not (columns := _columns(path, classes)):
-        wanted = HEADER if classes else "a header line with the column image"
-        raise DataError(f"{path} needs {wanted}")
+def _required(path: Path, given: Given, classes: bool = True) -> Columns:
+    if not (columns := _columns(path, given, classes)):
+        wanted = needs(path) if classes else "needs a header line with the column image"
+        raise DataError(f"{path} {wanted}")
     return columns
 
 
-def _columns(path: Path, classes: bool = True) -> Columns | None:
-    sheet = read_sheet(path, names_objects if classes else names_photos)
-    columns = sheet and Columns.of(sheet, classes)
+def _columns(path: Path, given: Given, classes: bool = True) -> Columns | None:
+    sheet = read_sheet(path, lambda header: is_header(header, given, classes))
+    columns = sheet and Columns.of(sheet, given, classes)
     return columns if columns and (columns.has_classes or not classes) else None

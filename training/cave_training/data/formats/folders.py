@@ -1,39 +1,57 @@
 """A folder of photos for each class, perhaps under `train`, `val` and `test`."""
 
+import re
 from collections import defaultdict
+from itertools import filterfalse
 from pathlib import Path
 
-from cave.errors import quoted
+from cave.errors import OptionError, quoted
 from cave.outputs.seal import is_ours
 from cave.photos.decoding import PHOTO_SUFFIXES
 from cave.photos.walking import visible
-from cave_training.data.dataset import TRAIN
-from cave_training.data.formats.listing import Listing, row, split_of_folder
+from cave_training.data.dataset import TEST, TRAIN
+from cave_training.data.formats.listing import (
+    Listing,
+    row,
+    split_in,
+    split_of_folder,
+    split_of_path,
+)
 from cave_training.data.formats.tree import Tree
+from cave_training.data.source import Source
 from cave_training.data.table import Problem
+from cave_training.errors import DataError
 
 BACKGROUND = "_background"
 _NOT_CLASSES = {"images", "image", "imgs", "img", "jpegimages", "labels", "annotations", "masks"}
 Branch = tuple[str, ...]  # the folders above a photo, below its split's
 
 
-def read(tree: Tree, leaves: bool = False) -> Listing | None:
-    """A class is a top folder, or with `leaves` the folder that a photo is in."""
-    masks = tree.masks.files
+def read(tree: Tree, source: Source) -> Listing | None:
+    """A class is a top folder, or in the layout `leaves` the folder that a photo is in."""
+    masks, leaves = tree.masks.files, source.layout == "leaves"
     inside = {
         path: path.relative_to(tree.root).parts[:-1]
         for path in tree.walked[0]
         if path not in masks
         if path.suffix.lower() in PHOTO_SUFFIXES or not (path.suffix or path.parent == tree.root)
     }
-    splits = _splits(set(inside.values()))
+    splits = _splits(set(inside.values()), source)
     tops = {folders[0] for folders in inside.values() if folders}
     if len(tops) == 1 and not splits and any(len(folders) > 1 for folders in inside.values()):
-        return read(Tree(tree.root / tops.pop()), leaves)  # the classes are further in
+        return read(tree.within(tops.pop()), source)  # the classes are further in
     listing = Listing("leaf folders" if leaves else "class folders", tree.root)
     found: dict[Path, Branch] = {}
+    listing.origins["classes"] = f"the names of the {'innermost' if leaves else 'top'} folders"
+    if splits:
+        listing.origins["classes"] += " in each split"
+        listing.origins["splits"] = f"the folders {', '.join(sorted(splits))}"
+        inside = _undoubled(inside, splits)
+    labelled = {folders[0] for folders in inside.values() if folders[1:]}
     for photo, folders in inside.items():
-        if splits and folders and folders[0] not in splits:
+        if folders and splits.get(folders[0]) == TEST and folders[0] not in labelled:
+            listing.note("test photos have no class, and were left out", photo.name)
+        elif splits and folders and folders[0] not in splits:
             listing.note("photos outside the splits' folders were left out", Path(*folders))
         elif branch := folders[bool(splits) :]:
             found[photo] = branch
@@ -66,12 +84,56 @@ def doubtful(listing: Listing) -> list[str]:
     ]
 
 
-def _splits(places: set[Branch]) -> dict[str, str]:
+def read_names(tree: Tree, source: Source) -> Listing:
+    """The class is in the file's name."""
+    try:
+        pattern = re.compile(source.class_from or "")
+    except re.error as error:
+        raise OptionError(f"--class-from is not a regular expression: {error}") from None
+    listing, given = Listing("file names", tree.root), source.pairs("splits")
+    listing.origins = {"classes": "the photos' file names", "splits": "their folders"}
+    for photo in filterfalse(is_ours, tree.photos):
+        top = photo.relative_to(tree.root).parts[0].casefold()
+        split = given.get(top) or split_of_path(photo, tree.root) or TRAIN
+        if found := pattern.search(photo.name):
+            cells = {"image": photo, "class": found[min(pattern.groups, 1)], "split": split}
+            listing.objects.append(row(photo, "", cells))
+        elif split == TEST:
+            listing.note("test photos have no class, and were left out", photo.name)
+        else:
+            listing.problems.append(Problem.at(photo, "", "its name does not match --class-from"))
+    if not listing.objects:
+        raise DataError(f"the name of no photo in {tree.root} matches --class-from")
+    return listing
+
+
+def _splits(places: set[Branch], source: Source) -> dict[str, str]:
     """The top folders that are splits. A class called "train" has other classes beside it."""
-    tops = {folders[0] for folders in places if folders}
+    tops, given = {folders[0] for folders in places if folders}, source.pairs("splits")
     named = {top: split for top in tops if (split := split_of_folder(top))}
+    if told := {top: given[top.casefold()] for top in tops if top.casefold() in given}:
+        return named | told
+    # A name such as train_cropped is a split's if another such folder has the same classes.
+    loose = {top: split for top in tops if (split := split_in(top))}
+    kinds = [{b[-1] for b in places if b[:1] == (top,) and b[1:]} for top in loose]
+    if len(set(loose.values())) == len(loose) > 1 and len(set.intersection(*kinds)) > 1:
+        return named | loose
     nested = any(len(folders) > 1 and folders[0] in named for folders in places)
     return named if nested and (len(named) > 1 or len(named) == len(tops)) else {}
+
+
+def _undoubled(inside: dict[Path, Branch], splits: dict[str, str]) -> dict[Path, Branch]:
+    """An archive of `train` often unpacks as `train/train`. There a lone `train` is a class."""
+    twice = {
+        top
+        for top in splits
+        if all(
+            b[1:2] == (top,) and (b[2:] or splits[top] == TEST)
+            for b in inside.values()
+            if b[:1] == (top,)
+        )
+    }
+    return {photo: b[1:] if b and b[0] in twice else b for photo, b in inside.items()}
 
 
 def _leaf_names(branches: set[Branch]) -> dict[Branch, str]:
@@ -90,7 +152,7 @@ def _note_the_rest(
         if path not in photos and path not in masks:
             kind = path.suffix.lower() or "other"
             listing.note(f"{kind} files were left out, since they are not photos", path.name)
-    used = {parent for photo in (*photos, *masks) for parent in photo.parents}
+    used = {parent for photo in (*photos, *masks, *tree.ignored) for parent in photo.parents}
     for parent in tree.root, *(tree.root / name for name in sorted(splits)):
         for folder in visible(parent):
             if folder.is_dir() and folder not in used and folder not in tree.walked[1]:

@@ -1,5 +1,6 @@
 """What a layout's reader finds, as the rows of a CSV, so that one parser checks them all."""
 
+import math
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -25,6 +26,7 @@ class Listing:
     remarks: list[str] = field(default_factory=list)
     events: dict[str, list[str]] = field(default_factory=dict)  # each with all that it befell
     masks: dict[Path, list[Path]] = field(default_factory=dict)  # by photo
+    origins: dict[str, str] = field(default_factory=dict)  # of the "classes" and the "splits"
     unused: dict[Path, dict[str, str]] = field(default_factory=dict)  # columns: shown, and plain
 
     @property
@@ -81,6 +83,16 @@ def bounds(points: Sequence[float]) -> dict[str, Any]:
     return corners(min(points[::2]), min(points[1::2]), max(points[::2]), max(points[1::2]))
 
 
+def turned(box: dict[str, Any], degrees: float) -> dict[str, Any]:
+    """The upright box around one that is turned about its centre."""
+    x0, y0, x1, y1 = (box[name] for name in ("x0", "y0", "x1", "y1"))
+    cos, sin = (abs(ratio(math.radians(degrees))) for ratio in (math.cos, math.sin))
+    width, height = (x1 - x0) * cos + (y1 - y0) * sin, (x1 - x0) * sin + (y1 - y0) * cos
+    return corners(
+        *(v / 2 for v in (x0 + x1 - width, y0 + y1 - height, x0 + x1 + width, y0 + y1 + height))
+    )
+
+
 def split_of_folder(name: str) -> str | None:
     """Such as "val", "Train_Images" or "test2017", but not "test tubes"."""
     match = re.fullmatch(r"([a-z]+?)[ _-]?(\d*|set|data|images|imgs|labels)", name.lower())
@@ -93,9 +105,13 @@ def split_of_path(path: Path, root: Path) -> str | None:
     return next(filter(None, map(split_of_folder, folders)), None)
 
 
+def split_in(name: str) -> str | None:
+    """The split that one of its words names, as in "seg_train"."""
+    return next(filter(None, map(SPLIT_NAMES.get, re.findall("[a-z]+", name.lower()))), None)
+
+
 def split_of_file(path: Path, root: Path) -> str | None:
-    words = re.findall("[a-z]+", path.stem.lower())
-    return next(filter(None, map(SPLIT_NAMES.get, words)), None) or split_of_path(path, root)
+    return split_in(path.stem) or split_of_path(path, root)
 
 
 def photo_named(folder: Path, name: str) -> Path:

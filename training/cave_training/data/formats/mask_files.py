@@ -53,6 +53,11 @@ def find_masks(pictures: Sequence[Path], root: Path) -> Masks:
     return found if found.by_photo or found.unclear else Masks({}, [], {})
 
 
+def is_mask_folder(name: str, picture: Path) -> bool:
+    """By its name and one of its pictures. Drawings in a class called "labels" are not masks."""
+    return bool(_FOLDER.fullmatch(name)) and "label" not in name.lower() and _is_flat(picture)
+
+
 def _nearness(mask: Path, photo: Path) -> tuple[bool, int]:
     return mask.parent == photo.parent, len(set(mask.parts[:-1]) & set(photo.parts[:-1]))
 

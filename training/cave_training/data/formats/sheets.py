@@ -13,7 +13,8 @@ from cave.errors import quoted
 from cave.photos.decoding import PHOTO_SUFFIXES
 from cave.tables import DELIMITERS
 from cave_training.data.formats.listing import Listing
-from cave_training.data.table import Problem, Row, read_text
+from cave_training.data.formats.tables import as_csv
+from cave_training.data.table import Problem, Row
 from cave_training.errors import DataError
 
 _MOST_TITLES = 200
@@ -74,7 +75,19 @@ class Sheet:
 
 def read_sheet(path: Path, is_header: Callable[[list[str]], object]) -> Sheet | None:
     """The lines under the first one that `is_header`, if there is such a one."""
-    text = read_text(path)
+    sheets = [sheet for text in as_csv(path) if (sheet := _sheet(path, text, is_header))]
+    if len(sheets) > 1:
+        raise DataError(f"{path} has {len(sheets)} sheets of labels: save the ones to read as CSV")
+    return sheets[0] if sheets else None
+
+
+def own_columns(path: Path) -> list[str]:
+    """Its first line of several cells, for a message about a table that was not understood."""
+    sheets = (_sheet(path, text, lambda cells: sum(map(bool, cells)) > 1) for text in as_csv(path))
+    return next((sheet.header for sheet in sheets if sheet), [])
+
+
+def _sheet(path: Path, text: str, is_header: Callable[[list[str]], object]) -> Sheet | None:
     found = [
         (header, delimiter)
         for delimiter in DELIMITERS

@@ -1,10 +1,12 @@
 """The files under a data set's folder, and which of them a label means."""
 
+import fnmatch
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
+from itertools import accumulate, filterfalse
 from pathlib import Path, PurePosixPath
 from urllib.parse import unquote
 
@@ -18,12 +20,26 @@ _UPLOADED = re.compile(r"[0-9a-f]{8}-")  # Label Studio puts this before a file'
 class Tree:
     """The folder is read when something is first asked of it."""
 
-    def __init__(self, root: Path) -> None:
-        self.root = root
+    def __init__(self, root: Path, ignore: Sequence[str] = (), top: Path | None = None) -> None:
+        """The patterns in `ignore` are of names, or of paths from `top`."""
+        self.root, self._ignore, self._top = root, ignore, top or root
+        self.ignored: list[Path] = []
+
+    def within(self, name: str) -> "Tree":
+        return Tree(self.root / name, self._ignore, self._top)
+
+    def ignores(self, path: Path) -> bool:
+        if not self._ignore:
+            return False
+        parts = path.relative_to(self._top).parts if path.is_relative_to(self._top) else [path.name]
+        names = {*parts, *accumulate(parts, "{}/{}".format)}
+        return any(p.rstrip("/") in names or fnmatch.filter(names, p) for p in self._ignore)
 
     @cached_property
     def walked(self) -> tuple[list[Path], list[Path]]:
-        return walk(self.root)
+        files, loops = walk(self.root)
+        self.ignored = list(filter(self.ignores, files))
+        return list(filterfalse(self.ignores, files)), loops
 
     @cached_property
     def photos(self) -> list[Path]:
@@ -52,6 +68,7 @@ class Tree:
                         _shared(reversed(folders), reversed(Path(_key(str(photo))).parts[:-1])),
                         _shared(near.parts, photo.parts),
                         len(_words(near) & _words(photo)),
+                        photo.parent.name == "JPEGImages",  # and not a tool's drawing of the labels
                     )
                     for photo in found
                 }

@@ -6,8 +6,8 @@ from typing import Any
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
-from cave_training.data.dataset import TEST, TRAIN, VAL
-from cave_training.data.formats.listing import Listing, bounds, corners, row, split_of_path
+from cave_training.data.dataset import SPLIT_NAMES, TRAIN
+from cave_training.data.formats.listing import Listing, bounds, corners, row, split_of_path, turned
 from cave_training.data.formats.tree import Tree
 from cave_training.data.table import Row, read_text
 
@@ -39,9 +39,9 @@ class _Lists:
     def __init__(self, tree: Tree) -> None:
         self.files = [path for path in tree.with_suffix(".txt") if "ImageSets" in path.parts]
         self._splits: dict[Path, dict[str, str]] = {}
-        for name, split in ("trainval", TRAIN), (TRAIN, TRAIN), (VAL, VAL), (TEST, TEST):
+        for name, split in ({"trainval": TRAIN} | SPLIT_NAMES).items():
             for path in self.files:
-                if path.parts[-3:] == ("ImageSets", "Main", f"{name}.txt"):
+                if path.parts[-3:-1] == ("ImageSets", "Main") and path.stem.lower() == name:
                     stems = filter(None, map(str.strip, read_text(path).splitlines()))
                     self._splits.setdefault(path.parents[2], {}).update(dict.fromkeys(stems, split))
 
@@ -81,7 +81,9 @@ def _read(listing: Listing, tree: Tree, file: Path, lists: _Lists) -> None:
 def _box(where: Row, entry: Element) -> dict[str, Any]:
     sides = {name: _text(entry, f"bndbox/{name}") for name in _CORNERS}
     if box := row(where.file, where.place, sides).numbers(*_CORNERS):
-        return corners(box[0] - 1, box[1] - 1, *box[2:])  # counted from 1, and inclusive
+        upright = corners(box[0] - 1, box[1] - 1, *box[2:])  # counted from 1, and inclusive
+        angle = float(_text(entry, "attributes/attribute[name='rotation']/value") or 0)
+        return turned(upright, angle) if angle else upright
     points = [e for e in entry.iterfind("polygon//*") if e.tag.rstrip("0123456789") in ("x", "y")]
     if not points:
         raise where.error("it has neither a <bndbox> nor a <polygon>")

@@ -163,7 +163,9 @@ def _object(listing: Listing, config: Config, line: Row) -> dict[str, Any]:
     else:
         raise line.error(
             f"it has {len(values)} numbers after the class, and a box has 4, and a polygon an "
-            "even number. For keypoints, give kpt_shape in the YAML"
+            "even number. If they are keypoints, add kpt_shape to the YAML, or where there is "
+            "none, as from Label Studio, write a data.yaml with names and kpt_shape. If the last "
+            "is a track's id, as from CVAT, export the labels as COCO"
         )
     if max(values) > 2:
         raise line.error(f"it has {max(values):g}, but YOLO gives fractions of the photo's size")

@@ -1,0 +1,95 @@
+"""The user's choices about classes and splits, and the names that call for one."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from cave.errors import OptionError, quoted
+from cave_training.data.formats.listing import Listing, split_in
+from cave_training.data.formats.mask_files import is_mask_folder
+from cave_training.data.source import Source
+from cave_training.data.table import Doubt, Row, flag
+
+_MISSING = re.compile(
+    r"n/?a|nan|null|nil|none|[-?]+|unknown|undefined|missing|tbd|to ?do|no ?(label|class)|"
+    r"un(label+ed|sorted|classified|categori[sz]ed|assigned)|to ?(sort|label)|new folder.*"
+)
+_SMALL_COPIES = re.compile(r"_*(thumbs?|thumbnails?|previews?)")
+
+
+def choose(listing: Listing, source: Source) -> None:
+    """Apply `--relabel` and `--splits` to the rows, and add a problem for each doubt left."""
+    labels, splits = source.pairs("relabel"), source.pairs("splits")
+    there = {each.text("class").casefold() for each in listing.objects}
+    for name in labels.keys() - there:
+        raise OptionError(f"--relabel names {quoted(name)}, and the data has no such class")
+    rows = []
+    for each in listing.objects:
+        told = {"class": labels.get(each.text("class").casefold())}
+        told["split"] = splits.get(each.text("split").casefold())
+        if told["class"] == "":
+            listing.note("rows were left out by --relabel", each.text("class"))
+        else:
+            rows.append(replace(each, cells=each.cells | {k: v for k, v in told.items() if v}))
+    listing.objects = rows
+    firsts = {each.text("class"): each for each in reversed(rows) if each.text("class")}
+    settled = {name.casefold() for name in labels.values()}
+    if source.layout not in ("folders", "leaves"):  # which says that they are all classes
+        open_ = {name: firsts[name] for name in sorted(firsts) if name.casefold() not in settled}
+        listing.problems += _doubts(open_, set(firsts), "folders" in listing.layout)
+        listing.problems += _small_copies(listing)
+
+
+def _doubts(names: dict[str, Row], classes: set[str], are_folders: bool) -> Iterator[Doubt]:
+    splits, alike = {split_in(name) for name in classes} - {None}, defaultdict(list)
+    for name in sorted(classes):
+        alike[_plain(name)].append(name)
+    for name, first in names.items():
+        keep, drop = flag("relabel", f"{name}={name}"), flag("relabel", f"{name}=")
+        start = f"the class {quoted(name)}, as in {first.problem('').removesuffix(': ')},"
+        end = f"keep it with {keep}, or leave it out with {drop}"
+        pieces = re.findall(r"[^\s,;|+&/\[\]'\"]+", name)
+        if _MISSING.fullmatch(re.sub(r"[\s_]+", " ", name.lower()).strip()):
+            yield Doubt(f"{start} looks like a missing label: {end}")
+        elif are_folders and (split := split_in(name)) and len(splits) > 1:
+            yield Doubt(
+                f"{start} looks like a split: add {flag('splits', f'{name}={split}')}, "
+                f"or keep it with {keep}"
+            )
+        elif are_folders and is_mask_folder(name, Path(first.text("image"))):
+            yield Doubt(f"{start} looks like masks, but no photo has their names: {end}")
+        elif (
+            not are_folders
+            and len(pieces) > 1
+            and (set(pieces) <= classes or re.search(r"[|;]|^\[", name))
+        ):
+            choice = flag("relabel", f"{name}={pieces[0]}")
+            yield Doubt(
+                f"{start} looks like several, and a photo has one: pick it with {choice}, {end}"
+            )
+        elif (other := alike[_plain(name)][0]).casefold() != name.casefold():
+            join = flag("relabel", f"{name}={other}")
+            yield Doubt(
+                f"{start} looks like {quoted(other)}: join them with {join}, or keep it with {keep}"
+            )
+
+
+def _plain(name: str) -> str:
+    """The same for 1, 01 and 1.0, and for red_apple and red apple."""
+    if number := re.fullmatch(r"0*(\d+)(\.0+)?", name):
+        return number[1]
+    return re.sub(r"(?<=\w)[\s_-]+(?=\w)", " ", name.casefold())
+
+
+def _small_copies(listing: Listing) -> Iterator[Doubt]:
+    if "folders" in listing.layout:
+        paths = (Path(each.text("image")).relative_to(listing.root) for each in listing.objects)
+        for name in sorted(
+            {n for path in paths for n in path.parts[:-1] if _SMALL_COPIES.fullmatch(n.lower())}
+        ):
+            yield Doubt(
+                f"the folder {quoted(name)} may hold small copies of the photos: leave it out with "
+                f"{flag('ignore', name)}, or read it with --layout folders"
+            )
