@@ -67,7 +67,7 @@ def inspect_dataset(source: Source, unposed: bool = True) -> tuple[Dataset, list
                 f"{source.path} has no subset {quoted(source.subset)}: see docs/data.md"
             )
     if not (rows or listing.problems):
-        raise DataError(f"{source.path} has no rows of objects")
+        raise DataError("; ".join([f"{source.path} has no rows of objects", *listing.notes()]))
     objects = with_parts(reader.read(rows, lambda row: (row, reader.object(row))), listing)
     doubts = reader.check_angles()
     backgrounds = reader.read(listing.backgrounds, reader.background)
