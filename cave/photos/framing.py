@@ -1,7 +1,7 @@
 """Place a photo on the network's canvas, and carry coordinates and maps back."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Literal
 
 import numpy as np
@@ -13,6 +13,8 @@ from cave.graph.threads import one_blas_thread
 from cave.photos.box import Box
 
 MAX_VIEW_SIDE = 1024
+BAND = 32  # rows of a resizing matrix that are multiplied at once, without the zeros beside them
+Bands = list[tuple[int, Floats]]  # each with its first column
 
 
 class Framing(BaseModel):
@@ -126,15 +128,21 @@ class Frame:
         rows, columns = self._spreads
         beyond = values.copy()
         beyond[y0:y1, x0:x1] = 0
-        return rows @ values[y0:y1, x0:x1] @ columns.T, float(beyond.sum(dtype=np.float64))
+        wide = _banded(columns, values[y0:y1, x0:x1].T)
+        return _banded(rows, wide.T), float(beyond.sum(dtype=np.float64))
 
     @cached_property
-    def _spreads(self) -> tuple[Floats, Floats]:
+    def _spreads(self) -> tuple[Bands, Bands]:
         width, height = self.view_size
         return _spread(self.placed.height, height), _spread(self.placed.width, width)
 
 
-def _spread(source: int, target: int) -> Floats:
+def _banded(bands: Bands, values: Floats) -> Floats:
+    return np.concatenate([band @ values[start : start + band.shape[1]] for start, band in bands])
+
+
+@lru_cache(maxsize=64)
+def _spread(source: int, target: int) -> Bands:
     """A (target, source) resizing matrix whose columns each add up to 1, so that sums are kept.
 
     A source pixel is a tent on the line, and each target pixel takes the part that lies over it.
@@ -148,4 +156,9 @@ def _spread(source: int, target: int) -> Floats:
         return 0.5 + x - x * np.abs(x) / 2
 
     total = below(edges - centres) + below(edges + centres) + below(edges - 2 * source + centres)
-    return np.diff(total, axis=0).astype(np.float32)
+    bands = np.split(np.diff(total, axis=0).astype(np.float32), range(BAND, target, BAND))
+    used = [np.flatnonzero(np.abs(band).max(axis=0) > 1e-12) for band in bands]
+    return [
+        (own[0], band[:, own[0] : own[-1] + 1].copy())
+        for band, own in zip(bands, used, strict=True)
+    ]

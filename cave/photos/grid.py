@@ -60,7 +60,14 @@ class Grid:
 
     def bounds(self, cells: Bools) -> Box:
         """The box in the photo that holds the marked cells."""
-        (rows, columns), region = np.nonzero(cells), self.frame.region
-        corners = np.array([[columns.min(), rows.min()], [columns.max() + 1, rows.max() + 1]])
-        low, high = self.frame.to_photo(corners * self.stride).clip(region[:2], region[2:])
-        return Box(math.floor(low[0]), math.floor(low[1]), math.ceil(high[0]), math.ceil(high[1]))
+        xs, ys = self._edges
+        rows, columns = (np.flatnonzero(cells.any(axis=axis)) for axis in (1, 0))
+        low, high = (xs[columns[0]], ys[rows[0]]), (xs[columns[-1] + 1], ys[rows[-1] + 1])
+        return Box(*map(math.floor, low), *map(math.ceil, high))
+
+    @cached_property
+    def _edges(self) -> list[list[float]]:
+        """Of the columns and of the rows, in the photo."""
+        frame = self.frame
+        steps = np.arange(max(self.centres.shape[:2]) + 1)[:, None] * self.stride
+        return list(frame.to_photo(steps).clip(frame.region[:2], frame.region[2:]).T.tolist())

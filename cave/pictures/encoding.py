@@ -2,13 +2,16 @@
 
 import base64
 import io
-import zlib
+import struct
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import numpy as np
+from isal import isal_zlib
+from numpy.typing import NDArray
 from PIL import Image
+from PIL.PngImagePlugin import putchunk
 from pydantic import Field
 
 from cave.arrays import Floats
@@ -34,11 +37,25 @@ def encode_map(values: Floats, encoding: HeatmapEncoding) -> Heatmap | None:
         np.save(encoded, values)
     else:
         scale = float(values.max())
-        pixels = (values / (scale or 1) * 255 + 0.5).astype(np.uint8)
-        # Once PNG has filtered a smooth map, run lengths are both faster and smaller.
-        Image.fromarray(pixels).save(encoded, "PNG", compress_level=1, compress_type=zlib.Z_RLE)
+        pixels = values * np.float32(255 / max(scale, 1e-30))
+        encoded.write(_grey_png(np.add(pixels, 0.5, out=pixels).astype(np.uint8)))
     height, width = values.shape
     return Heatmap(encoding, width, height, scale, _base64(encoded))
+
+
+def _grey_png(pixels: NDArray[np.uint8]) -> bytes:
+    """Pillow tries every filter on each row, which takes most of its time. A map is smooth, so
+    each row is stored as its difference from the one above.
+    """
+    height, width = pixels.shape
+    rows = np.full((height, 1 + width), 2, np.uint8)  # 2 names that filter
+    rows[0, 1:], rows[1:, 1:] = pixels[0], pixels[1:] - pixels[:-1]
+    header = struct.pack(">2I5B", width, height, 8, 0, 0, 0, 0)
+    file = io.BytesIO(b"\x89PNG\r\n\x1a\n")
+    file.seek(0, io.SEEK_END)
+    for kind, content in (b"IHDR", header), (b"IDAT", isal_zlib.compress(rows, 1)), (b"IEND", b""):
+        putchunk(file, kind, content)
+    return file.getvalue()
 
 
 def data_uri(picture: Image.Image, kind: str, quality: int = 85, **options: Any) -> str:

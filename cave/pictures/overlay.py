@@ -12,8 +12,10 @@ from cave.photos.box import Box
 from cave.pictures.lettering import badge, write
 from cave.pictures.palette import colour
 
+NEAREST, BILINEAR = Image.Resampling.NEAREST, Image.Resampling.BILINEAR
 FULL = 0.8  # of a map's top, beyond which its tint hardly grows
 FADED = 0.5  # of the photo's colour is taken out: some must stay, since it may be the reason
+TINTED = 256  # px along the long side, at which the smooth maps are tinted
 MIN_BADGED = 100  # px; badges would bury a smaller picture
 
 
@@ -29,10 +31,12 @@ def draw_overlay(
     `marks` stand on the badges in the numbers' place, and an empty one leaves its badge out.
     Maps that go `together` share one scale.
     """
-    picture = view.copy()
+    picture, step = view.copy(), max(1, round(max(view.size) / TINTED))
     places: list[tuple[int, tuple[float, float]]] = []
     radius = max(7.0, min(max(view.size) / 45, min(view.size) / 8))
     if maps:
+        middles = [slice(min(step // 2, side - 1), None, step) for side in view.size[::-1]]
+        maps = {index: np.ascontiguousarray(values[*middles]) for index, values in maps.items()}
         tops = [_top(values) for values in maps.values()]
         scales = [max(tops)] * len(tops) if together else tops
         sums = np.array([values.sum() for values in maps.values()])
@@ -42,14 +46,15 @@ def draw_overlay(
             for values, top, gain in zip(maps.values(), scales, strengths, strict=True)
         ]
         level = functools.reduce(np.maximum, levels)
-        tint = Image.new("RGB", view.size)
+        tint = Image.new("RGB", level.shape[::-1])
         for index, own in zip(maps, levels, strict=True):
             leads = own == level
             tint.paste(colour(index), mask=Image.fromarray(leads))
-            if place := _peak(own * leads, radius, [place for _, place in places]):
+            if place := _peak(own * leads, step, radius, [place for _, place in places]):
                 places.append((index, place))
         opacity = Image.fromarray((((level - 0.15) / 0.65).clip(0, 1) * 190).astype(np.uint8))
         faded = Image.blend(view, view.convert("L").convert("RGB"), FADED)
+        tint, opacity = tint.resize(view.size, NEAREST), opacity.resize(view.size, BILINEAR)
         picture = Image.composite(tint, faded, opacity)
     draw = ImageDraw.Draw(picture)
     for index, place in reversed(places if max(view.size) >= MIN_BADGED else []):
@@ -80,20 +85,22 @@ def strength(share: Floats) -> Floats:
 def _top(values: Floats) -> float:
     """A high percentile to scale a map by, so that one hot pixel cannot dim the rest."""
     step = max(1, max(values.shape) // 128)
-    return float(np.percentile(values[::step, ::step], 99.5)) or float(values.max()) or 1.0
+    some = values[::step, ::step].ravel()
+    rank = int(0.995 * (len(some) - 1))
+    return float(np.partition(some, rank)[rank]) or float(values.max()) or 1.0
 
 
 def _peak(
-    values: Floats, radius: float, taken: list[tuple[float, float]]
+    values: Floats, scale: int, radius: float, taken: list[tuple[float, float]]
 ) -> tuple[float, float] | None:
     """The strongest place for a badge, clear of the others. None is better than a wrong one."""
-    step = max(1, int(radius))
+    step = max(1, int(radius / scale))
     coarse = np.array(Image.fromarray(values).reduce(step))
-    height, width = values.shape
-    y, x = (np.indices(coarse.shape) + 0.5) * step
+    height, width = (side * scale for side in values.shape)
+    y, x = ((line + 0.5) * step * scale for line in np.indices(coarse.shape, sparse=True))
     x, y = x.clip(radius, width - radius), y.clip(radius, height - radius)
     least = 0.2 * coarse.max()
     for other_x, other_y in taken:
-        coarse[np.hypot(x - other_x, y - other_y) < 2 * radius] = -1
-    best = coarse.argmax()
-    return (float(x.flat[best]), float(y.flat[best])) if coarse.flat[best] > least else None
+        coarse[(x - other_x) ** 2 + (y - other_y) ** 2 < 4 * radius**2] = -1
+    row, column = divmod(int(coarse.argmax()), coarse.shape[1])
+    return (float(x[0, column]), float(y[row, 0])) if coarse[row, column] > least else None

@@ -50,14 +50,17 @@ def to_pixels(image: Floats, whole: Floats, parts: Floats) -> Floats:
 
 def _memberships(image: Floats) -> Floats:
     """How far each pixel belongs to each colour of the palette. They add up to 1."""
-    pixels = (image.reshape(3, -1).T * IMAGENET_DEVIATION + IMAGENET_MEAN).clip(0, 1)
-    sample = (pixels.reshape(*image.shape[1:], 3)[1::4, 1::4] * 255).round().astype(np.uint8)
+    pixels = (image * IMAGENET_DEVIATION[:, None, None] + IMAGENET_MEAN[:, None, None]).clip(0, 1)
+    sample = (pixels[:, 1::4, 1::4].transpose(1, 2, 0) * 255).round().astype(np.uint8)
     palette = np.reshape(Image.fromarray(sample).quantize(COLOURS).getpalette() or [], (-1, 3))
     colours = palette.astype(np.float32) / 255
-    closeness = (colours @ pixels.T - (colours**2).sum(axis=1, keepdims=True) / 2) / TOLERANCE**2
+    closeness = (colours / TOLERANCE**2) @ pixels.reshape(3, -1)
+    closeness -= (colours**2).sum(axis=1, keepdims=True) / (2 * TOLERANCE**2)
+    closeness -= closeness.max(axis=0)
     # Cut off, because the tail would be denormal numbers, which a CPU multiplies slowly.
-    members = np.exp(np.maximum(closeness - closeness.max(axis=0), -12))
-    return (members / members.sum(axis=0)).reshape(-1, *image.shape[1:])
+    members = np.exp(np.maximum(closeness, -12, out=closeness), out=closeness)
+    members *= 1 / members.sum(axis=0)
+    return members.reshape(-1, *image.shape[1:])
 
 
 @lru_cache(maxsize=16)
