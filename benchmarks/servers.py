@@ -5,7 +5,7 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -64,16 +64,18 @@ class Server:
 
 
 @contextmanager
-def serving(subject: Subject, plain: bool = False) -> Iterator[Server]:
+def serving(
+    subject: Subject, plain: bool = False, program: Sequence[str] = (), **variables: str
+) -> Iterator[Server]:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = str(probe.getsockname()[1])
     folder, device = str(subject.bundle), subject.device
     command = [sys.executable, "-m", "benchmarks.plain_server", folder, device, port]
     if not plain:
-        cave = str(Path(sys.executable).with_name("cave"))
-        command = [cave, "serve", "--model", folder, "--device", device, "--port", port]
+        cave = program or [str(Path(sys.executable).with_name("cave"))]
+        command = [*cave, "serve", "--model", folder, "--device", device, "--port", port]
     defaults = {name: value for name, value in os.environ.items() if not name.startswith("CAVE_")}
-    defaults["CAVE_PRECISION"] = subject.precision
+    defaults |= {"CAVE_PRECISION": subject.precision, **variables}
     client = httpx2.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False, timeout=600)
     start = time.perf_counter()
     with client, subprocess.Popen(command, stdout=subprocess.DEVNULL, env=defaults) as process:

@@ -46,7 +46,7 @@ def build(scale: Scale) -> Any:
     shared = {"threads": settings.threads or max(1, round(scale.cpus))}
     device = {"device": "cuda" if scale.gpus else "cpu"} if settings.device == "auto" else {}
     classifiers = settings.classify_workers or 2 * (settings.batch or GPU_BATCH)
-    places = 11 * settings.queue_length + 2 * classifiers + settings.explain_workers
+    places = 11 * settings.queue_length + 2 * classifiers + (settings.explain_workers or GPU_BATCH)
     deployment = serve.deployment(
         serve.ingress()(Replica),
         name="cave",

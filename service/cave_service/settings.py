@@ -37,7 +37,7 @@ class Settings(BaseSettings):
     answer_seconds: float = Field(120, gt=0)
 
     classify_workers: int | None = Field(None, ge=1)
-    explain_workers: int = Field(1, ge=1)
+    explain_workers: int | None = Field(None, ge=1)
     queue_length: int = Field(32, ge=0)
     queue_seconds: float = Field(20, gt=0)
     shutdown_seconds: int = Field(40, ge=1)

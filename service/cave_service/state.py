@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 
@@ -115,7 +116,8 @@ class Service:
         workers = {
             "classify": classifiers,
             "heavy": classifiers,  # several photos or passes, which no plain request waits behind
-            "explain": settings.explain_workers,
+            # On a GPU most of an explanation is the CPU's work, so several overlap.
+            "explain": settings.explain_workers or min(batch, os.cpu_count() or 1),
             "large": 1,  # such photos take turns, and must not hold the others' workers meanwhile
             "mesh": 1,
         }

@@ -15,6 +15,8 @@ import torch
 
 import cave
 import cave_training
+from benchmarks.servers import serving
+from benchmarks.subjects import Subject
 from cave.graph.gpu import find_card
 from cave.graph.sessions import Device
 from cave_service.doctor import examine
@@ -24,6 +26,7 @@ from tests.support.engines import write_tiny_dinov2
 from tests.support.rendered import SMALL, write_dataset
 
 RESNET = Path(__file__).parents[1] / "fixtures/format-1/tiny"
+PROGRAM = sys.executable, "-c", "from cave_service.cli import main; main()"
 LEAST_ACCURACY, MOST_DIFFERENCE = 0.6, 0.02  # of three classes; and of a logit
 
 
@@ -52,6 +55,10 @@ def compare(folder: Path, device: Device, photos: list[Path]) -> None:
     print(f"On {len(photos)} photos, the logits on cpu and {device} differ by at most {worst:.1e}")
     if not worst <= MOST_DIFFERENCE:
         sys.exit("FAILED: the devices disagree")
+    with serving(Subject(folder, device), program=PROGRAM) as server:
+        for route in "/classify", "/explain":
+            load = server.load(route, photos[0].read_bytes(), 2)
+            print(f"{route} on {device}: {load.per_second:.0f} requests a second")
 
 
 def main(on_cpu: bool) -> None:
@@ -65,6 +72,7 @@ def main(on_cpu: bool) -> None:
         device: Device = "cuda" if has_provider and not on_cpu else "cpu"
         for folder in trained, RESNET:
             compare(folder, device, photos)
+        examine(Settings(model=str(trained), device=device, precision="fp16"))
     print("Passed." if device == "cuda" else "Passed, but ONNX Runtime did not run on a GPU.")
 
 
