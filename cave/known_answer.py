@@ -20,7 +20,11 @@ class Errors(NamedTuple):
 
 
 # A near tie may go either way on another device, and so logits get more room than features.
-ALLOWED = {"fp32": Errors(0.005, 0.02, 0.05), "int8": Errors(0.5, 0.2, 0.5)}
+ALLOWED = {
+    "fp32": Errors(0.005, 0.02, 0.05),
+    "fp16": Errors(0.03, 0.03, 0.1),
+    "int8": Errors(0.5, 0.2, 0.5),
+}
 
 
 def record(engine: Engine) -> Weights:
@@ -47,6 +51,7 @@ def check(engine: Engine, known: Weights) -> Errors:
     for name, error, most in zip(Errors._fields, errors, ALLOWED[extractor.precision], strict=True):
         if not error <= most:  # so that NaN fails too
             remedy = "use --device cpu" if extractor.device == "cuda" else "install CAVE again"
+            remedy = remedy if extractor.precision == "fp32" else "use --precision fp32"
             raise DeviceError(
                 f"{extractor.provider} gives a wrong answer to the model's known input (its "
                 f"{name} are off by {error:.3g}, and {most:g} is allowed): {remedy}"

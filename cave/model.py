@@ -58,7 +58,7 @@ def load(
 
     `threads` is how many CPU threads one photo uses; 0 is one for each core. `batch` is how many
     concurrent `classify` calls may share a forward pass; 0 is 8 on a GPU, and 1 on a CPU.
-    `precision` may be "int8", which is faster on a CPU, for a model with a DINOv2 backbone.
+    `precision` may be "int8" for a CPU or "fp16" for a GPU, for a model with a DINOv2 backbone.
     """
     bundle = Bundle(locate(model))
     return Model(bundle, device, limits=limits, threads=threads, batch=batch, precision=precision)

@@ -1,8 +1,9 @@
-"""A linear layer: fold its neighbours into it, and add it to a graph at either precision."""
+"""A linear layer: fold its neighbours into it, and add it to a graph at any precision."""
 
 from typing import NamedTuple
 
 import numpy as np
+from onnx import TensorProto
 
 from cave.arrays import Floats
 from cave.extractor.network import Precision
@@ -49,7 +50,7 @@ class Linear(NamedTuple):
         """Without the bias.
 
         In int8 the rows of `x` share one scale. If they are `uneven`, a few would take all of
-        it, so each is first brought to the same size.
+        it, and in fp16 a small gradient would vanish, so each is first brought to the same size.
         """
         if precision == "fp32":
             # A MatMul would be fused with the next Add into a Gemm with a bias, which is slower.
@@ -58,6 +59,13 @@ class Linear(NamedTuple):
             peaks = add("Add", add("ReduceMax", add("Abs", x), np.array([1])), 1e-30)
             even = self.product(add, add("Div", x, peaks), precision)
             return add("Mul", even, peaks, output=output)
+        if precision == "fp16":
+            half = add(
+                "Gemm",
+                add("Cast", x, to=TensorProto.FLOAT16),
+                add.constant(self.weight, np.float16),
+            )
+            return add("Cast", half, to=TensorProto.FLOAT, output=output)
         steps = np.maximum(np.abs(self.weight).max(axis=0), 1e-30) / LARGEST
         levels = np.round(self.weight / steps).astype(np.int8)
         return add("DynamicQuantizeMatMul", x, levels, steps, output=output, domain=MICROSOFT)

@@ -8,7 +8,7 @@ from PIL import Image
 from cave.arrays import Floats
 from cave.graph.builder import Graph
 
-Precision = Literal["fp32", "int8"]  # of the products with the backbone's weights
+Precision = Literal["fp32", "fp16", "int8"]  # of the products with the backbone's weights
 
 IMAGE, FEATURES = "image", "features"
 POOLED = "cave/pooled"  # (n, C): the backbone's summary of the canvas, for a plain classifier

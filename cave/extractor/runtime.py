@@ -44,7 +44,7 @@ class Extractor:
         if batch < 0:
             raise OptionError(f"batch must be 0 or more, not {batch}")
         if precision not in get_args(Precision):
-            raise OptionError(f"precision must be fp32 or int8, not {quoted(precision)}")
+            raise OptionError(f"precision must be fp32, fp16 or int8, not {quoted(precision)}")
         if precision == "int8":
             if device == "cuda":
                 raise OptionError("precision int8 runs only on a CPU: use fp32, or --device cpu")

@@ -40,10 +40,10 @@ class Builder:
         self._graph.node.append(helper.make_node(op, names, [output], **attributes))
         return output
 
-    def constant(self, value: NDArray[Any] | float) -> str:
+    def constant(self, value: NDArray[Any] | float, floats: type = np.float32) -> str:
         array = np.asarray(value)
         if array.dtype.kind == "f":
-            array = array.astype(np.float32, copy=False)
+            array = array.astype(floats, copy=False)
         name = f"cave/constant/{len(self._graph.initializer)}"
         if array.nbytes < LARGE:
             self._graph.initializer.append(numpy_helper.from_array(array, name))

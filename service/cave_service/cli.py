@@ -34,7 +34,9 @@ Photos = Annotated[
 ]
 ModelName = Annotated[str | None, Option(help="A bundle's folder, or a name in the model store.")]
 DeviceName = Annotated[str | None, Option(help="auto (the default), cpu or cuda.")]
-PrecisionName = Annotated[str | None, Option(help="fp32 (the default), or int8, which is faster.")]
+PrecisionName = Annotated[
+    str | None, Option(help="fp32 (the default), int8 for a CPU, or fp16 for a GPU.")
+]
 AsJson = Annotated[bool, Option("--json", help="Print each answer as a line of JSON.")]
 RayWorkers = Annotated[int, Option("--ray", min=0, help="Run on this many workers of Ray Data.")]
 _TABLE = "Also write the answers to this CSV. An interrupted run then goes on where it stopped."

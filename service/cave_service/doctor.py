@@ -23,7 +23,7 @@ def examine(settings: Settings) -> None:
     card = gpu.find_card()
     _say("CAVE", f"{cave.__version__}, with ONNX Runtime {RUNTIME}, on {platform.platform()}")
     _say("Card", str(card or "none: no NVIDIA driver lists one"))
-    if card and settings.device == "auto" and settings.precision == "fp32":
+    if card and settings.device == "auto" and settings.precision != "int8":
         settings = settings.model_copy(update={"device": "cuda"})  # a fallback would hide a fault
     for name in settings.models:
         model = settings.load_model(name=name)

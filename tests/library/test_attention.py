@@ -5,13 +5,16 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from onnx.reference import ReferenceEvaluator
 from PIL import Image
 
 import cave
 from cave.arrays import unit
 from cave.bundle.network import StoredNetwork
+from cave.extractor.linear import Linear
 from cave.extractor.network import network_input
 from cave.extractor.runtime import Extractor
+from cave.graph.builder import Builder
 from cave.photos.box import Box
 from cave.photos.decoding import Photo
 from cave.tracer.attention.pixels import to_pixels
@@ -112,10 +115,32 @@ def test_int8_is_close_to_fp32_and_its_routes_agree(model):
     ("arguments", "words"),
     [
         ({"model": TINY, "precision": "int8"}, "needs a DINOv2 backbone"),
-        ({"precision": "fp16"}, "fp32 or int8"),
+        ({"precision": "fp8"}, "fp32, fp16 or int8"),
         ({"precision": "int8", "device": "cuda"}, "only on a CPU"),
     ],
 )
 def test_a_precision_that_cannot_be_had_is_refused(arguments, words):
     with pytest.raises(cave.OptionError, match=words):
         cave.load(**arguments)
+
+
+@pytest.mark.parametrize("size", [1e-9, 1, 1e6])
+def test_a_product_in_fp16_keeps_three_digits_at_any_size(size):
+    """ONNX's reference evaluator rounds as a GPU would, which ONNX Runtime on a CPU does not."""
+    random, add = np.random.default_rng(0), Builder()
+    layer = Linear(random.normal(size=(16, 24)).astype("f"), np.zeros(24, "f"))
+    gradient = (size * random.normal(size=(5, 24))).astype("f")
+    graph = add.finish({"x": (5, 24)}, [layer.back(add, "x", "fp16")])
+    (found,) = ReferenceEvaluator(graph.model).run(None, {"x": gradient})
+    wanted = gradient @ layer.weight.T
+    assert 1e-5 < np.abs(found - wanted).max() / np.abs(wanted).max() < 3e-3
+
+
+@pytest.mark.slow
+def test_fp16_passes_the_self_check_and_is_close_to_fp32(model):
+    half = cave.load(precision="fp16")
+    assert half.self_check().features > 1e-4
+    answer, full = (m.explain(motorbike(), box=MOTORBIKE_BOX, concepts=20) for m in (half, model))
+    assert answer.logits == pytest.approx(full.logits, abs=0.002)
+    assert distance(*(sum(c.heatmap for c in a.concepts) for a in (answer, full))) < 0.03
+    assert_conserved(answer)
