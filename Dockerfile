@@ -4,14 +4,17 @@ ARG EXTRAS=[gpu]
 ENV PATH=/opt/cave/venv/bin:$PATH HF_HOME=/opt/cave/hub
 WORKDIR /src
 COPY . .
-# Packing puts the backbones in the built-in models. The hub's cache stays too, for mounted
-# bundles that name the same backbones.
+# Packing fetches the built-in models' backbones into the hub's cache, where any bundle finds them.
+# Without CUDA, ONNX Runtime's CPU build does the same in a sixth of the space.
 # hadolint ignore=DL3013
 RUN python -m venv /opt/cave/venv \
     && pip install --no-cache-dir --constraint docker/constraints.txt ".${EXTRAS}" \
-    && store=/opt/cave/venv/lib/python3.11/site-packages/cave/model_store \
-    && cave pack pascal12 "$store/pascal12" --force \
-    && cave pack pascal12-resnet "$store/pascal12-resnet" --force \
+    && if [ -z "$EXTRAS" ]; then \
+        runtime=$(sed -n 's/^\(onnxruntime==[0-9.]*\).*/\1/p' docker/constraints.txt) \
+        && pip uninstall --yes onnxruntime-gpu && pip install --no-cache-dir "$runtime"; \
+    fi \
+    && cave pack pascal12 /tmp/first && cave pack pascal12-resnet /tmp/second \
+    && pip uninstall --yes pip setuptools \
     && chmod -R a+rX /opt/cave
 
 FROM python:3.11-slim-bookworm
