@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 INSTALL ?= $(BIN)/pip install
 SERVE_EXTRA := $(shell nvidia-smi -L >/dev/null 2>&1 && echo gpu || echo cpu)
 
-.PHONY: serve install train test test-slow lint bench gpu-check lock
+.PHONY: serve install train test test-slow test-containers lint docs bench gpu-check lock
 
 serve: install
 	exec $(BIN)/cave serve $(ARGS)
@@ -24,6 +24,9 @@ test: $(VENV)/.has-test
 test-slow: $(VENV)/.has-test
 	$(PYTEST) -m slow $(ARGS)
 
+test-containers: $(VENV)/.has-test
+	PYTHON=$(BIN)/python tests/containers/run $(ARGS)
+
 lint: $(VENV)/.has-test $(VENV)/.has-lint node_modules
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -35,6 +38,9 @@ lint: $(VENV)/.has-test $(VENV)/.has-lint node_modules
 
 node_modules: package.json
 	npm install --silent && touch $@
+
+docs: $(VENV)/.has-test
+	$(BIN)/python -m tests.support.reference
 
 bench: $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks $(ARGS)

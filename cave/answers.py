@@ -64,10 +64,10 @@ class Recognition:
 
 @dataclass(frozen=True)
 class Conservation:
-    expected: float
-    attributed: float
+    expected: Annotated[float, about("The sum of the listed contributions.")]
+    attributed: Annotated[float, about("The sum of their maps.")]
     padding: float
-    error: float
+    error: Annotated[float, about("What those two leave of `expected`, as a share of it.")]
 
 
 @dataclass(frozen=True)
@@ -224,7 +224,7 @@ class Classification(_Json):
     confidence: Annotated[float, about("The highest probability.")]
     recognition: Annotated[Recognition, about("A label needs the score to reach the threshold.")]
     logits: Annotated[dict[str, float], about("Each class's score, from 0 to 1. Take no softmax.")]
-    probabilities: Annotated[dict[str, float], about("Calibrated, given one of the classes.")]
+    probabilities: Annotated[dict[str, float], about("They assume that a class is there.")]
     target: Annotated[str, about("The class whose concepts and parts are listed.")]
     concepts: Annotated[tuple[Concept, ...], about("The target's strongest, in order.")]
     pose: Annotated[Pose | None, about("With `pose`: the viewpoint, in degrees.")]

@@ -24,10 +24,14 @@ class Framing(BaseModel):
 
     height: int = Field(ge=32)
     width: int = Field(ge=32)
-    fill: float = Field(gt=0, le=1)  # the share of the canvas that a box spans
-    max_stretch: float = Field(ge=1)  # how far the aspect ratio may bend to fill the canvas
-    padding: tuple[int, int, int]  # the colour beyond the photo's edge
-    counted: Literal["box", "photo"]  # which cells pay into the logits
+    fill: float = Field(gt=0, le=1)
+    """The share of the canvas that a box spans."""
+    max_stretch: float = Field(ge=1)
+    """How far the aspect ratio may bend to fill the canvas."""
+    padding: tuple[int, int, int]
+    """The colour beyond the photo's edge."""
+    counted: Literal["box", "photo"]
+    """The cells that pay: those in the `box`, or all on the `photo`."""
 
     def frame(self, size: tuple[int, int], box: "Box | Frame") -> "Frame":
         """Centre `box`, of a photo of `size`, on the canvas. A frame is already placed."""

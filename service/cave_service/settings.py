@@ -1,4 +1,4 @@
-"""The service's settings. Each is a `CAVE_*` variable; docs/settings.md lists them."""
+"""The service's settings. Each is a `CAVE_*` variable; `make docs` lists them."""
 
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -19,36 +19,70 @@ class Settings(BaseSettings):
     )
 
     host: str = "127.0.0.1"
+    """The address to listen on."""
     port: int = Field(8000, ge=0, le=65535)
-    model: str | None = None  # one, or several with commas between
+    """The port."""
+    model: str | None = None
+    """A bundle's folder or a name in the model store, or several with commas. It is `pascal12` if
+    unset."""
     watch_seconds: float = Field(0, ge=0)
+    """How often to look for a replaced bundle. With `0` it looks only on SIGHUP."""
     device: Device = "auto"
+    """`cpu`, `cuda` or `auto`. If a GPU is there but does not work, `cuda` stops, and `auto` warns
+    and uses the CPU."""
     precision: Precision = "fp32"
+    """`int8` is for a CPU and `fp16` for a GPU. They need DINOv2, and change answers a little."""
     threads: int = Field(0, ge=0)
+    """CPU threads for one photo; `0` is one for each core. Set it under a container's CPU limit."""
     batch: int = Field(0, ge=0, le=64)
+    """The most `/classify` requests that share a forward pass. `0` means 8 on a GPU, and 1 on a
+    CPU."""
 
     max_bytes: int = Field(Limits.max_bytes, gt=0)
+    """The largest image file, after base64, and the most for all the photos of one request."""
     max_jpeg_megapixels: float = Field(Limits.max_jpeg_megapixels, gt=0)
+    """The largest JPEG. It decodes at reduced size."""
     max_megapixels: float = Field(Limits.max_megapixels, gt=0)
+    """The largest image in any other format."""
     max_photos: int = Field(32, ge=1, le=200)
+    """The most photos in one request, up to 200."""
     upload_memory: int = Field(256_000_000, gt=0)
+    """Bytes that all request bodies may hold together, not counting the first 500 kB of each."""
     upload_seconds: float = Field(120, gt=0)
+    """The time that a body may take to arrive."""
     answer_memory: int = Field(128_000_000, gt=0)
+    """Bytes that all answers of over 1 MB may hold while they are read. One always fits."""
     answer_seconds: float = Field(120, gt=0)
+    """The time that a client has to read such an answer."""
 
     classify_workers: int | None = Field(None, ge=1)
+    """Classifications that run at once: if unset, 1, or twice a larger batch."""
     explain_workers: int | None = Field(None, ge=1)
+    """Explanations that run at once: if unset, 1 on a CPU, and on a GPU one a core, up to a
+    batch."""
     queue_length: int = Field(32, ge=0)
+    """Requests that may wait, in each lane. The lanes for heavy requests and large photos hold four
+    times as many forward passes."""
     queue_seconds: float = Field(20, gt=0)
+    """The longest wait for a worker, or for the model to load."""
     shutdown_seconds: int = Field(40, ge=1)
+    """The time that requests get to finish after SIGTERM."""
 
     redis_url: SecretStr | None = None
+    """Such as `redis://redis:6379/0`, or `rediss://` for TLS. Without it, renders are kept in
+    memory."""
     render_seconds: int = Field(3600, ge=1)
+    """How long a view rendered on demand is kept."""
     cache_memory: int = Field(32_000_000, ge=0)
+    """Bytes of such views kept in the process."""
 
     api_keys: Annotated[list[SecretStr], NoDecode] = []
+    """Keys, separated by commas. All routes then need one, except the probes, the docs and the
+    page."""
     cors_origins: Annotated[list[str], NoDecode] = []
+    """Origins whose pages may call the service, separated by commas, or `*`."""
     log_level: Literal["debug", "info", "warning", "error"] = "info"
+    """`debug` also logs the probes and `/metrics`; `warning` logs no requests."""
 
     @property
     def limits(self) -> Limits:

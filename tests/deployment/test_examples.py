@@ -8,12 +8,13 @@ import sys
 import pytest
 from huggingface_hub.constants import HF_HOME
 
+from tests.support import reference
 from tests.support.photos import ROOT, encode, motorbike
 from tests.support.servers import BIN, serving
 from tests.support.shapes import lay_out
 
 pytestmark = pytest.mark.slow
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")), ROOT / "CONTRIBUTING.md"]
 BLOCKS = [
     (page.stem, *block)
     for page in PAGES
@@ -93,3 +94,9 @@ def test_every_link_in_the_manual_leads_somewhere():
                 path,
                 anchor,
             )
+
+
+def test_the_reference_is_what_make_docs_writes():
+    assert {
+        path: path.read_text("utf-8") for path in reference.FOLDER.iterdir()
+    } == reference.pages()

@@ -145,7 +145,7 @@ def test_a_damaged_bundle_or_a_taken_port_stops_start_up(tmp_path):
 
 
 def test_every_setting_is_documented():
-    table = (ROOT / "docs" / "settings.md").read_text("utf-8")
+    table = (ROOT / "docs/reference/settings.md").read_text("utf-8")
     assert [name for name in Settings.model_fields if f"`CAVE_{name.upper()}`" not in table] == []
 
 

@@ -1,4 +1,4 @@
-"""Relevance through DINOv2 the slow way, written from the rules in docs/method.md.
+"""Relevance through DINOv2 the slow way, written from the rules in docs/research/method.md.
 
 It shares no code with `cave`. It reads the weights as they are stored, with nothing folded, works
 in float64, takes every gradient from autograd, and goes through tokens and pixels in loops.

@@ -1,6 +1,6 @@
 """NOV-aware LRP the slow way: one concept, layer by layer, on the torch modules, in float64.
 
-It shares no code with `cave.graph`, and is written from the rules in docs/method.md. Autograd
+It shares no code with `cave.graph`, and follows the rules in docs/research/method.md. Autograd
 supplies every transpose, and batch norm is read from the modules, not from a graph.
 """
 

@@ -1,1 +1,1 @@
-"""Relevance through a vision transformer. docs/method.md gives the rules."""
+"""Relevance through a vision transformer. docs/research/method.md gives the rules."""

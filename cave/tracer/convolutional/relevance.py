@@ -2,7 +2,8 @@
 
 It takes the activations of one forward pass, and carries a class's relevance back through every
 channel with no autograd. What it returns are the routes that `routing` sends the concepts along.
-Tensors are (positions, channels), so each rule is a matrix product. docs/method.md lists them.
+Tensors are (positions, channels), so each rule is a matrix product.
+docs/research/method.md lists them.
 """
 
 from collections import defaultdict

@@ -29,18 +29,30 @@ class Settings(BaseModel):
 
 class Recipe(Settings):
     version: Literal[1] = 1
-    fit: str  # the learner's name
+    fit: str
+    """The learner: `volumes`, `evidence`, `inspection` or `appearance`."""
     seed: int = Field(0, ge=0, lt=2**32)
     backbone: str
+    """A repository on Hugging Face, `NAME@REVISION`, or a folder with the same files."""
     framing: Framing
+    """`framing.size` sets both of the canvas's sides."""
     poses: Poses = "none"
+    """As `--poses`."""
     cache_gb: Positive = 8
+    """The feature cache's bound."""
     held_out: float = Field(0.1, gt=0, le=0.5)
+    """The share of training photos that calibrate a learner without folds."""
     doubt: float = Field(0.05, gt=0, le=0.5)
+    """The accepted chance that under 95% of known photos keep a label. More refuses more
+    strangers."""
     vocabulary: str = ""
+    """`built-in`, or a file of words from which an image-text model names the concepts."""
     examples: int = Field(6, ge=0, le=20)
+    """The patches of training photos that the bundle keeps for each concept."""
     credit: str = ""
+    """The data's credit, for the card."""
     terms: str = ""
+    """The model's terms, for the card and every answer."""
 
     def without_paths(self) -> Values:
         """As a bundle records it."""

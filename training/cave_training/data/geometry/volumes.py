@@ -30,9 +30,16 @@ class Shapes(Settings):
 
     poses: Poses = "labelled"
     volume: Literal["ellipsoid", "cuboid", "sphere", "cad"] = "ellipsoid"
+    """Its shape. `cad` is the outside of the class's first CAD model."""
     gaussians: Count
+    """For each class."""
     extents: dict[str, tuple[Positive, Positive, Positive]] = Field(default_factory=dict)
+    """By class: x, y and z. Otherwise they come from the narrowest range that holds 99% of the CAD
+    model's vertices, or from the boxes and viewpoints."""
     meshes: dict[str, str] = Field(default_factory=dict)
+    """By class: a file, relative to the recipe, on which the atlas is painted. It is centred,
+    scaled and copied into the bundle. Its named objects become parts. GLB has y up and the front at
+    +z. Without one, a Pascal3D+ class gets ours, and any other its volume."""
 
 
 def make_volumes(dataset: Dataset, recipe: Shapes) -> list[Volume]:

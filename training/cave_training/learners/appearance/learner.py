@@ -102,10 +102,12 @@ class Mirroring(Settings):
 class AppearanceRecipe(Recipe):
     fit: str = "appearance"
     poses: Literal["none"] = "none"
-    epochs: Count  # views of each object
+    epochs: Count
+    """Views of each object."""
     concepts: Count
     background_concepts: int = Field(ge=0)
     colour_weight: Weight = 0.6
+    """How much colour counts beside the backbone's features."""
     payment: Payment = "match"
     half_weights: bool
     views: Mirroring

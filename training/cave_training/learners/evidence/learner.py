@@ -1,4 +1,4 @@
-"""The `evidence` learner. docs/method.md gives its reasons."""
+"""The `evidence` learner. docs/research/method.md gives its reasons."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -52,8 +52,10 @@ class Mirroring(Settings):
 class EvidenceRecipe(Recipe):
     fit: str = "evidence"
     poses: Literal["none"] = "none"
-    epochs: int = Field(0, ge=0, le=16)  # views of each object; 0 suits them to the data
-    concepts: Count = 20  # the most that a class has
+    epochs: int = Field(0, ge=0, le=16)
+    """Views of each object; 0 suits them to the data."""
+    concepts: Count = 20
+    """The most that a class has."""
     views: Mirroring = Mirroring()
 
 

@@ -1,4 +1,4 @@
-"""The `inspection` learner. docs/method.md gives its reasons."""
+"""The `inspection` learner. docs/research/method.md gives its reasons."""
 
 from dataclasses import replace
 from typing import Literal
@@ -45,8 +45,11 @@ class InspectionRecipe(Recipe):
     framing: TiledFraming | Framing
     poses: Literal["none"] = "none"
     normal: str = Field("", coerce_numbers_to_str=True)
-    resolution: int = Field(0, ge=0, le=4000)  # pixels along a photo's long side; 0 chooses
-    epochs: int = Field(0, ge=0, le=16)  # with 1, no photo is mirrored
+    """As `--normal`."""
+    resolution: int = Field(0, ge=0, le=4000)
+    """Pixels along a photo's long side; 0 chooses."""
+    epochs: int = Field(0, ge=0, le=16)
+    """Views of each photo; 0 suits them to the data. With 1, none is mirrored."""
     views: Mirroring = Mirroring()
 
 
