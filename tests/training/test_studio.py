@@ -171,11 +171,12 @@ def test_a_click_makes_a_part_or_hides_a_place(page):
     said(page, "“middle” was pointed out")
     expect(page.locator("#reasons")).to_contain_text("middle")
     page.click("#undo")
-    said(page, "No decision")
+    said(page, "Undone: The part “middle”")
     click_in_photo(page, "yellow, answered", 0.1, 0.1)
     expect(page.locator("#where")).to_have_text(re.compile(r"At x 1[0-2], y 1[0-2]:"))
     page.click("#avoid")
     said(page, "is never looked at")
+    expect(page.locator("#avoided")).to_be_visible()
 
 
 @pytest.mark.slow
@@ -207,8 +208,12 @@ def test_new_photos_come_least_certain_first_and_take_a_key_each(page, work, url
         page.locator("#labelling button", has_text="yellow").locator("kbd").text_content()
     )
     said(page, "1.png was labelled yellow")
-    page.keyboard.press("1")
-    page.keyboard.press("s")
+    page.click("#undo")
+    expect(page.locator("#labelling")).to_contain_text("of 1.png")
+    page.locator("#labelling button", has_text="yellow").click()
+    for left, key in ("2", "1"), ("1", "s"):
+        expect(page.locator("#waiting")).to_have_text(left)
+        page.keyboard.press(key)
     expect(page.locator("#labelling")).to_contain_text("No photo is waiting")
     said(page, "was left out")
     tab(page, "Save")
@@ -235,14 +240,21 @@ def test_decisions_outlast_a_kill_and_another_training(work, tmp_path):
             {"do": "avoid", "photo": yellow, "x": 12, "y": 12},
         ):
             client.post("decisions", json=entry).raise_for_status()
+        new = client.post("decisions", json={"do": "inbox", "folder": str(work / "new")}).json()
+        client.post("labels", json={"photo": new["inbox"][0]["photo"]}).raise_for_status()
     with running(work, model) as url, httpx.Client(base_url=url, timeout=60) as client:
-        assert len(client.get("state").json()["steps"]) == 2
+        assert len(client.get("state").json()["steps"]) == 4
         for kept in model, model / "inside", work / "data/red/model":
             assert client.post("save", json={"out": str(kept)}).status_code == 422
         client.post("save", json={"out": str(tmp_path / "saved")}).raise_for_status()
     assert sums(work / "data") | sums(model) == before
     saved = tmp_path / "saved/decisions.json"
-    assert [each["do"] for each in json.loads(saved.read_text())["decisions"]] == ["name", "avoid"]
+    assert [each["do"] for each in json.loads(saved.read_text())["decisions"]] == [
+        "name",
+        "avoid",
+        "inbox",
+        "exclude",
+    ]
 
     def on_sticker(model):
         match = model.engine.read(

@@ -86,8 +86,9 @@ def finish(
     dataset: Dataset | None,
     out: Path,
     force: bool,
+    figures: dict[str, Any] | None = None,
 ) -> None:
-    """Write what was made of `bundle`, measured on the `dataset` if there is one."""
+    """Write what was made of `bundle`, with those `figures` and any from the `dataset`."""
     old, learner = bundle.manifest, learner_of(bundle.manifest)
     facts = old.data | {"objects": {e.page.name: e.counts for e in edited.entries}}
     changes: dict[str, Any] = {"figures": {}, "warnings": [], "usual": None, "data": facts}
@@ -95,6 +96,7 @@ def finish(
     if data and dataset:
         edited, found = _measured(edited, old, dataset, data, facts, learner.validates)
         changes |= found
+    changes["figures"] |= figures or {}
     manifest = old.model_copy(
         update=changes
         | {

@@ -57,7 +57,7 @@ def observe(
     head = engine.head
     seen = Observations([[Usage() for _ in rows] for rows in head.rows], objects)
     surroundings, each = Surroundings(), -(-MOST_CELLS // max(len(studied), 1))
-    for item in track(objects, "Reading the photos"):
+    for item in track(objects, "Looking for shortcuts"):
         reading = engine.read(Photo(item.scene.path), item.box, not recall, recall)
         logits, counted = reading.match.logits, reading.grid.counted
         top = int(logits.argmax())

@@ -8,6 +8,8 @@ import numpy as np
 from cave.arrays import Floats, unit
 from cave.engine import Engine, Reading
 from cave.errors import OptionError
+from cave.head.gated import GatedMatch
+from cave.head.matching import widened
 from cave.photos.decoding import Photo
 from cave_training.errors import DataError
 from cave_training.studio.decisions import Place
@@ -42,6 +44,11 @@ class Pointer:
 
     def part_at(self, place: Place) -> Floats:
         """What the thing has in common in every class, as training's own parts do."""
+        reading = self.read(self.shelf.number_of(place.photo))
+        near = np.linalg.norm(reading.grid.centres - (place.x, place.y), axis=2)
+        near = widened(near == near.min(), 2)
+        if not (isinstance(reading.match, GatedMatch) and reading.match.gate[near].any()):
+            raise OptionError("the model does not look there in this photo: pick a painted place")
         cells, masses, labels = self._searched()
         names = np.unique(labels)
         means = {

@@ -6,7 +6,7 @@ import numpy as np
 
 from cave_training.evaluation.findings import FOLDS, proportion
 from cave_training.learners.evidence.validation import linear_by_fold
-from cave_training.studio.decisions import Place, in_words
+from cave_training.studio.decisions import Exclude, Label, Place, in_words
 from cave_training.studio.findings import Finding, findings_of
 from cave_training.studio.session import Session
 
@@ -29,7 +29,11 @@ class Review:
         plan, inbox = session.plan, np.array(session.plan.inbox, int)
         waiting = inbox[~np.isin(inbox, [*plan.labels, *plan.excluded])]
         chances = refit.head.calibration.probabilities(refit.logits[waiting])
+        doubts, undone = chances.max(axis=1), session.undone
+        if isinstance(undone, Label | Exclude):  # it comes first, to be labelled again
+            doubts[waiting == session.shelf.number_of(undone.photo)] = 0
         return {
+            "undone": undone and in_words(undone),
             "model": manifest.name,
             "classes": manifest.classes,
             "accuracy": proportion(refit.right[rows]).model_dump(),
@@ -43,8 +47,12 @@ class Review:
             "findings": [self._worded(each) for each in self._findings if self._is_open(each)],
             "waiting": len(waiting),
             "inbox": [
-                {"photo": int(waiting[n]), "chances": chances[n].round(4).tolist()}
-                for n in np.argsort(chances.max(axis=1), kind="stable")[:OFFERED]
+                {
+                    "photo": int(waiting[n]),
+                    "file": session.shelf.objects[waiting[n]].scene.path.name,
+                    "chances": chances[n].round(4).tolist(),
+                }
+                for n in np.argsort(doubts, kind="stable")[:OFFERED]
             ],
             "steps": list(map(in_words, session.steps)),
         }

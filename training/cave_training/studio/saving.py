@@ -13,6 +13,7 @@ from cave_training.data.training_photos import TrainingPhotos
 from cave_training.editing.adding import entry_of
 from cave_training.editing.edit import finish
 from cave_training.editing.edited_model import EditedModel
+from cave_training.evaluation.findings import FOLDS, proportion
 from cave_training.export.atlas.parts import parts_atlas
 from cave_training.learners.registry import learner_of
 from cave_training.studio.decisions import Decisions, Label, in_words
@@ -38,8 +39,8 @@ def save(session: Session, out: Path, force: bool = False) -> None:
     lines = [in_words(each) for each in changes if not isinstance(each, Label)]
     if labelled := len({each.photo for each in changes if isinstance(each, Label)}):
         lines.append(f"It was taught {labelled} corrected photo{'s' * (labelled > 1)}.")
-    right = f"{session.refit.right.sum()} of {session.refit.scored.sum()}"
-    lines.append(f"It was fitted again in the studio, whose folds got {right} right.")
+    lines += [f"“{part}” is called “{name}”." for part, name in plan.renames.parts.items()]
+    lines.append("It was fitted again in the studio, which kept its gate.")
     edited = replace(
         edited,
         head=head,
@@ -49,8 +50,11 @@ def save(session: Session, out: Path, force: bool = False) -> None:
         edits=[*edited.edits, *lines],
         notes=files,
     )
+    figures = {
+        f"accuracy.{FOLDS}": proportion(session.refit.right[session.refit.scored]).model_dump()
+    }
     measured = session.shelf.dataset if session.shelf.dataset.objects_in(VAL) else None
-    finish(bundle, edited, session.data, measured, out, force)
+    finish(bundle, edited, session.data, measured, out, force, figures)
 
 
 def _fitted(session: Session) -> Dataset:

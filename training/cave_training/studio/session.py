@@ -1,6 +1,7 @@
 """A model, its data and the decisions about them, of which each is on disk before it counts."""
 
 import copy
+import threading
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
@@ -9,7 +10,9 @@ from cave import CaveError, Explanation, Model, OptionError
 from cave.bundle.manifest import DECISIONS
 from cave.graph.threads import one_blas_thread
 from cave.head.gated import GatedHead
+from cave.head.matching import BACKGROUND
 from cave.outputs.staging import check_writable, put_files
+from cave.photos.box import Box
 from cave.progress import say
 from cave_training.data.reader import read_dataset
 from cave_training.data.source import Source
@@ -44,6 +47,8 @@ class Session:
             self.steps, self._plans = [], [self.plan]
         self.refit = self.first = self._refitter.fit(self.plan)
         self.before: Refit | None = None  # the last change
+        self.undone: Decision | None = None  # if that was an undo
+        self._writing, self._stale = threading.Lock(), False
 
     @property
     def plan(self) -> Plan:
@@ -69,14 +74,43 @@ class Session:
 
     @one_blas_thread
     def decide(self, decision: Decision) -> None:
-        plan = self.plan.after(decision, self.pointer)
-        self._become([*self.steps, decision], [*self._plans, plan], decision)
+        with self._writing:
+            plan = self.plan.after(decision, self.pointer)
+            self._become([*self.steps, decision], [*self._plans, plan], decision)
+
+    def note(self, decision: kinds.Label | kinds.Exclude) -> None:
+        """Keep a decision about a new photo at once, even during a fit. `settle` then fits it."""
+        with self._writing:
+            if self.shelf.number_of(decision.photo) not in self.plan.inbox:
+                raise OptionError("that is not one of the new photos")
+            self._keep(
+                [*self.steps, decision], [*self._plans, self.plan.after(decision, self.pointer)]
+            )
+            self._stale, self.undone = True, None
+
+    @one_blas_thread
+    def settle(self) -> None:
+        with self._writing:
+            plan, stale, self._stale = self.plan, self._stale, False
+        if stale:
+            self.before, self.refit = self.refit, self._refitter.fit(plan)
 
     @one_blas_thread
     def undo(self) -> None:
-        if not self.steps:
-            raise OptionError("there is nothing to undo")
-        self._become(self.steps[:-1], self._plans[:-1], self.steps[-1])
+        with self._writing:
+            if not self.steps:
+                raise OptionError("there is nothing to undo")
+            self._become(self.steps[:-1], self._plans[:-1], last := self.steps[-1])
+            self.undone = last
+
+    def avoided(self, number: int) -> list[Box]:
+        """The places in a photo that the model does not look at."""
+        if not (self.refit.head.owners == BACKGROUND).any():
+            return []
+        head, reading = self.refit.head, self.pointer.read(number)
+        cosines, barred = head.cosines(reading.features), head.owners == BACKGROUND
+        cells = cosines[:, barred].max(axis=1) > cosines[:, ~barred].max(axis=1) + 1e-5
+        return reading.grid.runs(cells.reshape(reading.grid.counted.shape) & reading.grid.counted)
 
     def explain(self, number: int) -> Explanation:
         """A training photo is explained by the fit that left it out, as it was scored."""
@@ -103,8 +137,12 @@ class Session:
     def _become(self, steps: list[Decision], plans: list[Plan], change: Decision) -> None:
         refits = isinstance(change, (*REFITTING, kinds.Inbox))
         refit = self._refitter.fit(plans[-1]) if refits else self.refit
+        self._keep(steps, plans)
+        self.before = self.refit if isinstance(change, REFITTING) else None
+        self.refit, self.undone = refit, None
+
+    def _keep(self, steps: list[Decision], plans: list[Plan]) -> None:
         if self.journal:
             kept = Decisions(model=self.model.version, decisions=tuple(steps))
             put_files({self.journal: kept.encode()})
-        self.before = self.refit if isinstance(change, REFITTING) else None
-        self.steps, self._plans, self.refit = steps, plans, refit
+        self.steps, self._plans = steps, plans

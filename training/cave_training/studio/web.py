@@ -19,7 +19,7 @@ from cave.errors import CaveError, OptionError, describe
 from cave.photos.box import Box
 from cave.photos.decoding import Photo
 from cave_training.data.dataset import Object
-from cave_training.studio.decisions import Decision, Name, Off
+from cave_training.studio.decisions import Decision, Exclude, Label, Name, Off
 from cave_training.studio.review import Review
 from cave_training.studio.saving import save
 
@@ -66,6 +66,7 @@ def new_app(review: Review, suggest: Callable[[], Path]) -> FastAPI:
     @app.get("/state")
     def state() -> dict[str, Any]:
         with turn:
+            session.settle()
             return review.state() | {"out": str(suggest())}
 
     @app.post("/decisions")
@@ -83,6 +84,17 @@ def new_app(review: Review, suggest: Callable[[], Path]) -> FastAPI:
             session.decide(decision)
         return state()
 
+    @app.post("/labels", status_code=204)
+    def label(photo: Annotated[int, Body()], label: Annotated[str | None, Body()] = None) -> None:
+        """Of a new photo, or none to skip it. It does not wait for a fit."""
+        item_of(photo)
+        shot = session.shelf.shot(photo)
+        session.note(
+            Label(do="label", photo=shot, label=label)
+            if label
+            else Exclude(do="exclude", photo=shot)
+        )
+
     @app.post("/undo")
     def undo() -> dict[str, Any]:
         with turn:
@@ -98,6 +110,7 @@ def new_app(review: Review, suggest: Callable[[], Path]) -> FastAPI:
         if folder.exists():
             raise OptionError(f"{folder.absolute()} exists: name a new folder")
         with turn:
+            session.settle()
             save(session, folder)
         return state() | {"saved": str(folder)}
 
@@ -120,8 +133,8 @@ def new_app(review: Review, suggest: Callable[[], Path]) -> FastAPI:
         item = item_of(number)
         with turn:
             answer, label = session.explain(number), session.plan.labels.get(number, item.label)
-        shot = session.shelf.shot(number)
-        return {"answer": answer.to_dict(), "file": shot.path, "label": label, "box": answer.box}
+            facts = {"file": session.shelf.shot(number).path, "avoided": session.avoided(number)}
+        return {"answer": answer.to_dict(), "label": label, "box": answer.box, **facts}
 
     return app
 

@@ -1,51 +1,52 @@
-// New photos, the least certain first. The next is shown at once, while the model is fitted again.
+// New photos, the least certain first. The next is shown once a label is on disk, while the model is fitted again.
 
 import { $, element, percent } from "./dom.js";
-import { decide, onSubmit, store } from "./store.js";
+import { ask, complain, decide, onSubmit, send, store } from "./store.js";
 import { button } from "./viewer.js";
 
 const KEYED = 9;
 const sent = new Set();
 let [current, keys] = [null, new Map()];
 
-async function answer(decision) {
+async function answer(label) {
   const { photo } = current;
-  sent.add(photo);
-  const done = decide({ ...decision, photo });
+  keys = new Map();
+  await ask("labels", { photo, label }).then(() => sent.add(photo), complain);
+  current = null;
   showInbox(store.state);
-  await done;
+  if (!sent.has(photo)) return;
+  await send("state");
   sent.delete(photo);
   showInbox(store.state);
 }
 
-export function showInbox({ inbox, waiting, classes }) {
+export function showInbox({ inbox, waiting, classes, undone }) {
+  const left = waiting - inbox.filter((each) => sent.has(each.photo)).length;
   // A photo and its keys stay as they are until it is answered, or a key would change under the finger.
-  if (current && !sent.has(current.photo) && inbox.some((each) => each.photo === current.photo)) {
-    $("#waiting").textContent = waiting - sent.size;
+  if (current && !undone && !sent.has(current.photo) && inbox.some((each) => each.photo === current.photo)) {
+    $("#waiting").textContent = left;
     return;
   }
   current = inbox.find((each) => !sent.has(each.photo));
   keys = new Map();
   if (!current) return $("#labelling").replaceChildren(element("p", { className: "faint" }, "No photo is waiting for a label."));
   const ranked = classes.map((label, at) => ({ label, chance: current.chances[at] })).sort((a, b) => b.chance - a.chance);
-  const choice = (key, text, decision) => {
-    keys.set(key, decision);
-    return button(element("span", {}, element("kbd", {}, key), text), () => answer(decision));
+  const choice = (key, text, label) => {
+    keys.set(key, label);
+    return button(element("span", {}, element("kbd", {}, key), text), () => answer(label));
   };
-  const likely = ranked
-    .slice(0, KEYED)
-    .map(({ label, chance }, at) => choice(`${at + 1}`, `${label} ${percent(chance)}`, { do: "label", label }));
+  const likely = ranked.slice(0, KEYED).map(({ label, chance }, at) => choice(`${at + 1}`, `${label} ${percent(chance)}`, label));
   const others = element(
     "select",
     { "aria-label": "Another class" },
     new Option("Another class", ""),
     ...classes.map((name) => new Option(name, name)),
   );
-  others.onchange = () => answer({ do: "label", label: others.value });
+  others.onchange = () => answer(others.value);
   $("#labelling").replaceChildren(
-    element("p", {}, "Press the key of its class. Photos waiting: ", element("span", { id: "waiting" }, waiting - sent.size)),
+    element("p", {}, `Press the key of the class of ${current.file}. Photos waiting: `, element("span", { id: "waiting" }, left)),
     element("img", { src: `photos/${current.photo}`, alt: "The photo that the model is least sure of" }),
-    element("div", { className: "row" }, ...likely, classes.length > KEYED && others, choice("s", "Skip", { do: "exclude" })),
+    element("div", { className: "row" }, ...likely, classes.length > KEYED && others, choice("s", "Skip", null)),
   );
 }
 

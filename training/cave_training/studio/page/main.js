@@ -7,6 +7,7 @@ import { onSubmit, send, store } from "./store.js";
 function showTab() {
   const tab = location.hash.slice(1) || "quality";
   for (const section of $("main").children) section.hidden = section.dataset.tab !== tab;
+  $("aside").hidden = tab === "new" || tab === "save";
   for (const link of $("nav").children) link.ariaCurrent = link.hash === `#${tab}` ? "page" : null;
 }
 

@@ -33,9 +33,10 @@ export function showQuality({ accuracy, linear, trained, classes, answers }) {
   );
 }
 
-export function showChange({ steps, change, accuracy }) {
+export function showChange({ steps, change, accuracy, undone }) {
   $("#undo").disabled = !steps.length;
-  const last = steps.length ? `Last decision: ${steps.at(-1)} ` : "No decision has been made. ";
+  const made = steps.length ? `Last decision: ${steps.at(-1)} ` : "No decision has been made. ";
+  const last = undone ? `Undone: ${undone} ` : made;
   const side = (word) =>
     button(`${change[word].length} ${word}`, () => showPhotos(`Photos that got ${word}`, change[word]), { disabled: !change[word].length });
   const effect = change ? [`From ${exactly(change.before)} to ${exactly(accuracy.value)}: `, side("better"), " ", side("worse")] : [];

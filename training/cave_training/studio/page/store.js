@@ -11,6 +11,7 @@ export async function ask(path, body) {
   const reply = await fetch(path, options).catch(() => {
     throw new Error("The studio is not running. Start it again, and it goes on from your last decision");
   });
+  if (reply.status === 204) return null;
   const content = await reply.json().catch(() => ({ detail: `The studio failed with status ${reply.status}` }));
   if (!reply.ok) throw new Error(content.detail);
   return content;

@@ -39,7 +39,10 @@ async function open(number, x, y) {
   const [turn, again] = [++asked, number === photo];
   $("#viewer").inert = true;
   try {
-    const [{ answer, file, label, box }, image] = await Promise.all([ask(`photos/${number}/explanation`), loadImage(`photos/${number}`)]);
+    const [{ answer, file, label, box, avoided }, image] = await Promise.all([
+      ask(`photos/${number}/explanation`),
+      loadImage(`photos/${number}`),
+    ]);
     const maps = await readMaps(answer);
     if (turn !== asked) return;
     [photo, marks] = [number, marksOf(answer).parts];
@@ -51,7 +54,8 @@ async function open(number, x, y) {
     $("#reasons").replaceChildren(
       ...marks.map((mark) => spotlight.row(mark, element("span", { className: "faint" }, percent(mark.share)))),
     );
-    view.load({ image, box, answer });
+    view.load({ image, box, answer: { ...answer, hidden: { boxes: avoided } } });
+    $("#avoided").hidden = !avoided.length;
     view.maps = maps;
     spotlight.onChange();
     choose(x === undefined ? null : [Math.round(x), Math.round(y)]);
