@@ -2,9 +2,11 @@
 # from conda-forge.
 FROM mambaorg/micromamba:2.3.3
 ARG MAMBA_DOCKERFILE_ACTIVATE=1
+ARG WITH="cuda-version=13 pytorch3d=0.7.9=cuda* torchvision"
 # No GPU is visible during a build, so the solver must be told to take the CUDA builds.
-RUN CONDA_OVERRIDE_CUDA=13.0 micromamba install --yes --name base --channel conda-forge \
-        python=3.12 pip "cuda-version=13" "pytorch3d=0.7.9=cuda*" torchvision \
+# hadolint ignore=SC2086
+RUN set -f && CONDA_OVERRIDE_CUDA=13.0 micromamba install --yes --name base --channel conda-forge \
+        python=3.12 pip $WITH \
     && micromamba clean --all --yes
 WORKDIR /tmp/src
 COPY --chown=$MAMBA_USER . .
