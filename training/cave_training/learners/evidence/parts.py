@@ -79,9 +79,12 @@ def with_own(parts: Parts, cells: Floats, seed: int) -> Parts:
 
 
 def used_by(parts: Parts, cells: Floats, most: int) -> Ints:
-    """A class's concepts, in the order of the parts, so that classes number them alike."""
+    """A class's concepts, in the order of the parts, so that classes number them alike.
+
+    Every class has the shared ones, so that "part 3" is always concept 3.
+    """
     counts = np.bincount((cells @ parts.vectors.T).argmax(axis=1), minlength=len(parts.names))
-    use = counts / len(cells) + (np.arange(len(counts)) < parts.common)
+    use = counts / len(cells) + (np.arange(len(counts)) < (parts.common or SHARED))
     commonest = np.argsort(-use, kind="stable")[:most]
     return np.sort(commonest[use[commonest] >= min(LEAST_USE, use.max())])
 
