@@ -1,5 +1,6 @@
 """The public calls. Each imports torch only once it runs, so that a mistake is told at once."""
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from itertools import count
@@ -13,11 +14,13 @@ from cave import Model, OptionError, load
 from cave.bundle.manifest import Poses
 from cave.bundle.reading import Bundle, locate
 from cave.bundle.writing import check_target
+from cave.photos.decoding import PHOTO_SUFFIXES
 from cave.progress import say
 from cave_training import arguments as args
 from cave_training.arguments import AnyModel, Several, call
 from cave_training.data.geometry.poses import DEFAULT_ESTIMATOR
 from cave_training.data.source import Source
+from cave_training.errors import WeakModelWarning
 from cave_training.evaluation.options import Options
 from cave_training.folders import page_folder, report_folder
 from cave_training.recipes import parse_overrides
@@ -88,7 +91,9 @@ def train(
         session = Session(load(out), data, options.work)
         session.replay(found)
         save(session, out, force=True)
-    return load(out)
+    for line in (model := load(out)).bundle.manifest.warnings:
+        warnings.warn(line, WeakModelWarning, stacklevel=3)
+    return model
 
 
 @call()
@@ -172,6 +177,8 @@ def edit(
         raise OptionError(
             "there is nothing to change: give --name, --teach, --off, --add, --drop or --data"
         )
+    if teach and teach.suffix.lower() in PHOTO_SUFFIXES:
+        raise OptionError(f"--teach takes class folders: put {teach.name} in corrected/ITS_CLASS/")
     bundle = bundle_of(model)
     if out.resolve().is_relative_to(bundle.folder.resolve()):
         raise OptionError("an edit never changes the old model: give --out another folder")

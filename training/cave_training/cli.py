@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import warnings
 from collections.abc import Callable
 from copy import copy
 from inspect import Parameter
@@ -14,6 +15,7 @@ from cave import CaveError, Model
 from cave.terminal import complain, new_app, printable, run_app
 from cave_training import api, stages
 from cave_training.arguments import Typed, help_of
+from cave_training.errors import WeakModelWarning
 
 Given = dict[str, Any]
 app = new_app("Train and evaluate CAVE models.")
@@ -69,10 +71,10 @@ def _bundle(model: Model | None, given: Given) -> None:
     if model:
         for line in figure_lines(model.bundle.manifest.figures):
             print(line)
-        out, warnings = given["out"], model.bundle.manifest.warnings
-        for line in warnings:
+        out, faults = given["out"], model.bundle.manifest.warnings
+        for line in faults:
             print(printable(f"Warning: {line}"))
-        advice = "Mend that before you rely on it. To try it" if warnings else "Serve it with"
+        advice = "Mend that before you rely on it. To try it" if faults else "Serve it with"
         print(printable(f"Wrote {out}. {advice}: cave serve --model {out}"))
 
 
@@ -113,4 +115,5 @@ _add("compare", api.compare, _page("compare.html"), failure=2)
 
 
 def main() -> None:
+    warnings.simplefilter("ignore", WeakModelWarning)  # they are printed with the figures
     run_app(app)

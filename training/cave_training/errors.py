@@ -17,3 +17,7 @@ class CheckpointError(CaveError):
 
 class EstimatorError(CaveError):
     code = "bad_estimator"
+
+
+class WeakModelWarning(UserWarning):
+    """A model was trained, but should not be relied on."""
