@@ -8,6 +8,11 @@ from cave.photos.box import Box
 
 MOST_NAMED, MOST_KNOWN = 3, 12
 LEAST_NAMED = 0.1  # of the strongest; a weaker part is no reason
+_RULED_OUT = {
+    "pass": "a defect is ruled out",
+    "reject": "it cannot be normal",
+    "review": "that is not certain enough",
+}
 
 
 def summarise(answer: Classification, plurals: Mapping[str, str], hide: Sequence[str] = ()) -> str:
@@ -30,7 +35,7 @@ def summarise(answer: Classification, plurals: Mapping[str, str], hide: Sequence
     if answer.contrast:
         sentences.append(_why_not(answer.contrast, target, plurals))
     if decision := answer.decision:
-        sentences.append(_decided(decision))
+        sentences.append(_decided(decision, answer.findings is not None))
     if hidden := answer.hidden:
         what = (
             _listed(hide) if len(hide) <= MOST_NAMED else f"{', '.join(hide[:MOST_NAMED])} and more"
@@ -38,6 +43,8 @@ def summarise(answer: Classification, plurals: Mapping[str, str], hide: Sequence
         name = hidden.label or max(hidden.logits, key=hidden.logits.__getitem__)
         before = f"it was {hidden.label}" if hidden.label else "it had no label"
         sentences.append(f"This is with {what or 'some pixels'} hidden.")
+        if again := [p.name for p in answer.parts[:MOST_NAMED] if p.hidden and p.name in shares]:
+            sentences.append(f"Other places now match its {_listed(again)}.")
         change = _change(hidden.logits[name], answer.logits[name])
         sentences.append(f"With nothing hidden {before}, and the score of {name} {change}.")
     return " ".join(sentences)
@@ -62,7 +69,7 @@ def _inspected(answer: Classification, findings: Sequence[Finding]) -> list[str]
         nearest = answer.recognition.box
         assert nearest
         return [
-            f"Nothing unusual was found, so it is {answer.label}.",
+            f"Nothing unusual was found, so it is {_hedge(answer)}{answer.label}.",
             f"The place that came nearest is {_place(nearest)}.",
         ]
     first, count = findings[0], len(findings)
@@ -77,17 +84,21 @@ def _inspected(answer: Classification, findings: Sequence[Finding]) -> list[str]
     return sentences
 
 
+def _hedge(answer: Classification) -> str:
+    return "probably " if answer.decision and answer.decision.outcome == "review" else ""
+
+
 def _place(box: Box) -> str:
     return "at x {:.0f}, y {:.0f}".format(*box.centre)
 
 
-def _decided(decision: Decision) -> str:
+def _decided(decision: Decision, inspected: bool) -> str:
+    start = f"At a miss rate of {100 * decision.miss_rate:g}%"
+    if inspected:
+        return f"{start}, {_RULED_OUT[decision.outcome]}, so the decision is to {decision.outcome}."
     names, more = decision.plausible, len(decision.plausible) - MOST_NAMED
     listed = f"{', '.join(names[:MOST_NAMED])} or {more} more" if more > 0 else _listed(names, "or")
-    return (
-        f"At a miss rate of {100 * decision.miss_rate:g}%, it can be only {listed}, "
-        f"so the decision is to {decision.outcome}."
-    )
+    return f"{start}, it may be {listed}, so the decision is to {decision.outcome}."
 
 
 def _no_label(answer: Classification) -> list[str]:
@@ -112,7 +123,7 @@ def _why_not(contrast: Contrast, target: str, plurals: Mapping[str, str]) -> str
     reasons = [
         f"{target} matches better, most of all on the {ahead}"
         if ahead
-        else f"{target} matches better nowhere",
+        else f"no part favours {target}",
         f"nothing here matches the {contrast.rival}'s {lacking}" if lacking else "",
     ]
     return f"Against {contrast.rival}, {', and '.join(filter(None, reasons))}."

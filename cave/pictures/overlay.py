@@ -97,10 +97,10 @@ def _peak(
     step = max(1, int(radius / scale))
     coarse = np.array(Image.fromarray(values).reduce(step))
     height, width = (side * scale for side in values.shape)
-    y, x = ((line + 0.5) * step * scale for line in np.indices(coarse.shape, sparse=True))
+    y, x = ((np.arange(side) + 0.5) * step * scale for side in coarse.shape)
     x, y = x.clip(radius, width - radius), y.clip(radius, height - radius)
     least = 0.2 * coarse.max()
     for other_x, other_y in taken:
-        coarse[(x - other_x) ** 2 + (y - other_y) ** 2 < 4 * radius**2] = -1
+        coarse[(x - other_x) ** 2 + (y[:, None] - other_y) ** 2 < 4 * radius**2] = -1
     row, column = divmod(int(coarse.argmax()), coarse.shape[1])
-    return (float(x[0, column]), float(y[row, 0])) if coarse[row, column] > least else None
+    return (float(x[column]), float(y[row])) if coarse[row, column] > least else None

@@ -100,8 +100,11 @@ def _summary(answer: Classification) -> str:
     verdict = f"{answer.label} ({answer.confidence:.1%})" if answer.label else "no known class"
     parts = ", ".join(
         f"{c.name} {c.share:.0%}" + ("" if c.effect is None else f" (hidden: {c.effect:+.3f})")
-        for c in answer.concepts
+        for c in answer.parts[: len(answer.concepts)]
+        if answer.findings != ()
     )
+    if answer.decision:
+        verdict += f", {answer.decision.outcome}"
     if answer.target != answer.label:
         parts = f"for {answer.target}: {parts or 'nothing matched'}"
     if pose := answer.pose:

@@ -56,7 +56,7 @@ export function evidenceList({ answer }, marks, spotlight, onHide, likeness) {
       parts.map((part) => row(part, likeness(part))),
       "concepts parts",
     ),
-    element("details", {}, element("summary", {}, `The ${concepts.length} concepts behind these parts`), all),
+    element("details", {}, element("summary", {}, "The concepts behind these parts"), all),
   ];
 }
 

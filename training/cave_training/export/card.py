@@ -115,7 +115,7 @@ with a {network}, `{recipe["backbone"]}`, which has its own licence.
 ## Limits
 
 - It knows only these classes. {strangers}
-- `val` comes from the same source as `train`. Run `cave-train evaluate` on your own photos.
+- Its figures are on photos from the same source as `train`. Run `cave-train evaluate` on others.
 - A name from part labels has a measured precision, and any other is unchecked.
   `GET /concepts/CLASS` says what each rests on.{guessed}{meshes}
 """

@@ -72,6 +72,8 @@ def report_files(
 
 
 def conclusions(figures: Figures, details: Mapping[str, Any]) -> Iterator[str]:
+    if decisions := details.get("decisions"):
+        yield from _decisions(figures, decisions["miss_rate"])
     if own := figures.get("accuracy.boxed"):
         yield (
             f"The model is right on {own.text()} of {own.n} objects, and chance could put the "
@@ -82,10 +84,8 @@ def conclusions(figures: Figures, details: Mapping[str, Any]) -> Iterator[str]:
         weakest = min(classes, key=lambda name: classes[name]["value"], default=None)
         if weakest and (worst := Figure(**classes[weakest])).value < own.value:
             ties = sum(each["value"] == worst.value for each in classes.values()) - 1
-            tied = f", level with {ties} more" if ties else ""
-            yield f"Its weakest class is {weakest}, with {worst.text()} of {worst.n}{tied}."
-    if decisions := details.get("decisions"):
-        yield from _decisions(figures, decisions["miss_rate"])
+            tied = f", and as weak on {ties} more" if ties else ""
+            yield f"The model is weakest on {weakest}, with {worst.text()} of {worst.n}{tied}."
     if half := figures.get("accuracy.occluded_40_60"):
         yield f"With about half of the object hidden, it is right on {half.text()}."
     if refused := figures.get("rejection"):
