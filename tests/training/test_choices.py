@@ -165,6 +165,33 @@ DOUBTS = {
         WHOLE,
     ),
     "masks": (unpaired_masks, "--relabel gt=", WHOLE),
+    "small": (lambda r: photos(classes(r), "disc/small/0.jpg", [9]), "--ignore small", WHOLE),
+    "holdout": (
+        lambda r: photos(
+            photos(r, "Training/{kind}/{n}.jpg", range(6)), "Holdout/{kind}/{n}.jpg", [6, 7]
+        ),
+        "--splits Holdout=test",
+        TESTED,
+    ),
+    "corrected": (
+        lambda r: flat(r, "image,label,new_label", "{n}.jpg,{kind},{kind}", "7.jpg,tile,disc"),
+        "--column class=new_label",
+        ONE_MORE,
+    ),
+    "test list": (
+        lambda r: table(classes(r) / "test_list.txt", "", "", "tile/7.jpg").parent,
+        "--ignore test_list.txt",
+        WHOLE,
+    ),
+    "submission": (
+        lambda r: (
+            table(
+                photos(r, "train/{kind}.{n}.jpg") / "sampleSubmission.csv", "id,label", "{n},0"
+            ).parent
+        ),
+        r"--class-from '^(.+?)[._ -]*\d'",
+        WHOLE,
+    ),
     "scans": (scans, "--ignore scan", WHOLE),
 }
 
@@ -237,6 +264,7 @@ PLAIN = {
     ),
     "NAS": (lambda r: photos(classes(r), "disc/@eaDir/0.jpg/THUMB.jpg", [9]), WHOLE),
     "long split names": (lambda r: photos(r, "seg_{split}/{kind}/{n}.jpg"), TESTED),
+    "splits in classes": (lambda r: photos(r, "{kind}/{split}/{n}.jpg"), TESTED),
     "doubled": (lambda r: photos(r, "{split}_set/{split}_set/{kind}/{n}.jpg"), TESTED),
     "unlabelled test": (
         lambda r: photos(photos(r, "train/{kind}/{n}.jpg"), "test/a.jpg", [9]),

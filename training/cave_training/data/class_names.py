@@ -51,7 +51,8 @@ def _doubts(names: dict[str, Row], classes: set[str], are_folders: bool) -> Iter
         start = f"the class {quoted(name)}, as in {first.problem('').removesuffix(': ')},"
         end = f"keep it with {keep}, or leave it out with {drop}"
         pieces = re.findall(r"[^\s,;|+&/\[\]'\"]+", name)
-        if _MISSING.fullmatch(re.sub(r"[\s_]+", " ", name.lower()).strip()):
+        missing = _MISSING.fullmatch(re.sub(r"[\s_]+", " ", name.lower()).strip())
+        if missing or (name == "-1" and "0" in classes):
             yield Doubt(f"{start} looks like a missing label: {end}")
         elif are_folders and (split := split_in(name)) and len(splits) > 1:
             yield Doubt(
@@ -84,12 +85,19 @@ def _plain(name: str) -> str:
 
 
 def _small_copies(listing: Listing) -> Iterator[Doubt]:
-    if "folders" in listing.layout:
-        paths = (Path(each.text("image")).relative_to(listing.root) for each in listing.objects)
-        for name in sorted(
-            {n for path in paths for n in path.parts[:-1] if _SMALL_COPIES.fullmatch(n.lower())}
-        ):
-            yield Doubt(
-                f"the folder {quoted(name)} may hold small copies of the photos: leave it out with "
-                f"{flag('ignore', name)}, or read it with --layout folders"
-            )
+    """A folder that is named so, or whose photos all have the names of those above it."""
+    if "folders" not in listing.layout:
+        return
+    files = defaultdict(set)
+    for each in listing.objects:
+        path = Path(each.text("image")).relative_to(listing.root)
+        files[path.parent].add(path.name)
+    names = {name for f in files for name in f.parts if _SMALL_COPIES.fullmatch(name.lower())}
+    names |= {
+        f.name for f, own in files.items() if f.parts[1:] and own <= files.get(f.parent, set())
+    }
+    for name in sorted(names):
+        yield Doubt(
+            f"the folder {quoted(name)} may hold small copies of the photos: leave it out with "
+            f"{flag('ignore', name)}, or read it with --layout folders"
+        )

@@ -154,11 +154,16 @@ def _from_folders(tree: Tree, source: Source) -> Listing | None:
         left = unread.names(tree, [path for path in files if path not in results])
         if folders.doubtful(listing) or (left and not _has_plain_classes(listing)):
             names = folders.doubtful(listing) or [listing.objects[0].text("class")]
+            others = sorted({each.text("class") for each in listing.objects} - set(names))
+            told = " ".join(flag("splits", f"{name}=test") for name in others[:2])
+            splits = (
+                f". If they are splits, add {told}" if split_of_folder(names[0]) and told else ""
+            )
             raise DataError(
                 f"{source.path} has no labels in a known format, and its folders "
                 f"({', '.join(map(quoted, names[:4]))}) do not look like classes: give the label "
                 f"file as DATA, or add --layout folders if they are, or leave one out with "
-                f"{flag('ignore', names[0])}{unread.why_not(tree)}"
+                f"{flag('ignore', names[0])}{splits or unread.why_not(tree)}"
             )
         if left:
             text = "The classes come from the folders' names. These files may hold labels"

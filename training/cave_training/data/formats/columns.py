@@ -42,6 +42,7 @@ _BOXES = {
 }
 _BOX_PREFIXES = "", "bbox", "box"
 _BINARY = re.compile(r"[01]([.,]0*)?(e[+-]?0+)?|true|false|yes|no|", re.IGNORECASE)
+_SPLIT_WORDS = re.compile("split|partition|h[eo]ld.?out", re.IGNORECASE)
 _NO_CLASS = "unlabeled"  # Roboflow's column for a photo that has no label yet
 
 
@@ -135,21 +136,21 @@ class Columns:
         sheet, taken = self.sheet, self.places.get("class")
         for place, name in enumerate(sheet.header):
             values = [value.lower() for value in sheet.column(place)]
-            if place in used or len(kinds := set(values) - {""}) < 2:
+            if place in used or not (kinds := set(values) - {""}):
                 continue
-            worded = split_in(name) or "split" in name.lower() or any(map(split_of_folder, kinds))
-            if worded and len(kinds) < 5 and not {"split"} & {*self.places, *self.given}:
+            worded = split_in(name) or _SPLIT_WORDS.search(name) or any(map(split_of_folder, kinds))
+            if worded and 1 < len(set(values)) < 5 and not {"split"} & {*self.places, *self.given}:
                 yield Doubt(
                     f"the column {quoted(name)} of {sheet.path} may hold the splits: read it with "
                     f"{flag('column', f'split={name}')}, or train on every row with --column split="
                 )
-            elif (
-                taken is not None
-                and "class" not in self.given
-                and plain_name(name) in _NAMES["class"].split()
-            ):
-                own, pairs = sheet.header[taken], set(zip(sheet.column(taken), values, strict=True))
-                if plain_name(own) != "class" and len(pairs) > min(len(kinds), len(dict(pairs))):
+            elif taken is not None and "class" not in self.given:
+                own, labels = sheet.header[taken], [v.lower() for v in sheet.column(taken)]
+                pairs = {pair for pair in zip(labels, values, strict=True) if pair[1]}
+                synonym = plain_name(name) in _NAMES["class"].split() and plain_name(own) != "class"
+                divides = len(kinds) > 1 and len(pairs) > min(len(kinds), len(dict(pairs)))
+                corrects = kinds <= set(labels) and any(a != b for a, b in pairs)
+                if (synonym and divides) or (corrects and re.search("label|class", name.lower())):
                     choices = " or ".join(flag("column", f"class={each}") for each in (own, name))
                     yield Doubt(f"two columns of {sheet.path} may hold the classes: add {choices}")
 

@@ -59,6 +59,7 @@ def read(tree: Tree, given: Given) -> Listing | None:
         companion = path.name in (*_BESIDE, *PART_FILES) or path.name.startswith(
             "~$"
         )  # Excel's lock
+        companion |= "submission" in path.name.lower()  # a competition's sample
         if not companion and len(path.parts) <= len(home.parts) + _DEEPEST + 1:
             try:
                 columns = _columns(path, given)
@@ -67,7 +68,7 @@ def read(tree: Tree, given: Given) -> Listing | None:
             if columns and not is_result(path):
                 found.setdefault(split_of_file(path, tree.root), []).append(columns)
     if len(found) > 1:
-        found.pop(None, None)  # such as a competition's sample submission
+        found.pop(None, None)
     if twins := next((each for each in found.values() if len(each) > 1), None):
         names = " and ".join(quoted(c.sheet.path.relative_to(tree.root), 200) for c in twins[:2])
         problem = f"{tree.root} has labels in both {names}: give the one to read as DATA"

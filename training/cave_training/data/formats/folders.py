@@ -58,14 +58,17 @@ def read(tree: Tree, source: Source) -> Listing | None:
         elif not is_ours(photo):  # such as a contact sheet
             listing.problems.append(Problem.at(photo, "", "it is in no class's folder: move it"))
     names = _leaf_names(set(found.values())) if leaves else {b: b[0] for b in found.values()}
+    inner = {} if splits or leaves else _inner_splits(set(found.values()), source)
+    if inner:
+        listing.origins["splits"] = f"the folders {', '.join(sorted(inner))} in each class"
     for photo, branch in found.items():
         cells = {"image": photo, "class": names[branch]}
-        cells["split"] = splits.get(inside[photo][0], TRAIN)
+        cells["split"] = splits.get(inside[photo][0]) or inner.get("".join(branch[1:2]), TRAIN)
         rows = listing.backgrounds if branch[0].lower() == BACKGROUND else listing.objects
         rows.append(row(photo, "", cells))
     _note_the_rest(listing, tree, inside, splits)
     deep = sorted({b for b in found.values() if len(b) > 1 and b[0].lower() != BACKGROUND})
-    if deep and not leaves:
+    if deep and not (leaves or inner):
         listing.remarks.append(
             f"The classes hold {len(deep)} folders of photos, such as {quoted('/'.join(deep[0]))}. "
             "If each of those is a class, add --layout leaves."
@@ -120,6 +123,13 @@ def _splits(places: set[Branch], source: Source) -> dict[str, str]:
         return named | loose
     nested = any(len(folders) > 1 and folders[0] in named for folders in places)
     return named if nested and (len(named) > 1 or len(named) == len(tops)) else {}
+
+
+def _inner_splits(branches: set[Branch], source: Source) -> dict[str, str]:
+    """As in cat/train and cat/test."""
+    given, names = source.pairs("splits"), {branch[1] for branch in branches if branch[1:]}
+    named = {n: split for n in names if (split := given.get(n.casefold()) or split_of_folder(n))}
+    return named if set(named.values()) - {TRAIN} else {}
 
 
 def _undoubled(inside: dict[Path, Branch], splits: dict[str, str]) -> dict[Path, Branch]:

@@ -53,7 +53,7 @@ def names(tree: Tree, files: list[Path]) -> list[str]:
 
 def why_not(tree: Tree) -> str:
     """A sentence on the likeliest reason that nothing was read."""
-    if files := [path for path in label_files(tree, ()) if not csv_files.is_result(path)]:
+    if files := [path for path in label_files(tree, ()) if not _is_result(path)]:
         return f". {names(tree, files)[0]} {_fault(files[0])}"
     if others := [path for path in tree.walked[0] if remedy(path)]:
         return f". It holds {names(tree, others)[0]}. {remedy(others[0])}"
@@ -70,11 +70,14 @@ def doubts(tree: Tree, listing: Listing) -> Iterator[Doubt]:
         p.stem for p in tree.photos if not p.stem.isdecimal()
     }
     for path in unread[:MOST_READ]:
-        if len(shown & _words(path)) >= min(3, len(tree.photos)) and not _is_about_more(path):
+        least = 1 if split_in(path.stem) else min(3, len(tree.photos))
+        if len(shown & _words(path)) >= least and not _is_about_more(path):
+            table = path.suffix.lower() in tables.SUFFIXES
+            use = "give it as DATA" if table else "put what it says in a CSV, and give that as DATA"
             name = path.relative_to(tree.root).as_posix()
             yield Doubt(
                 f"{path} names the photos, and was not read, so it may hold other classes or "
-                f"splits: give it as DATA, or add {flag('ignore', name)}"
+                f"splits: {use}, or add {flag('ignore', name)}"
             )
     with_photos = {parent for photo in tree.photos for parent in photo.parents}
     homes = {photo.parent.parent for photo in tree.photos} if "folders" in listing.layout else set()
@@ -101,8 +104,12 @@ def _words(path: Path) -> set[str]:
         return set()
 
 
+def _is_result(path: Path) -> bool:
+    return csv_files.is_result(path) or "submission" in path.name.lower()
+
+
 def _is_about_more(path: Path) -> bool:
     """Our own results, a competition's sample and keypoints say nothing of classes or splits."""
-    if is_ours(path) or csv_files.is_result(path) or "submission" in path.name.lower():
+    if is_ours(path) or _is_result(path):
         return True
     return path.suffix.lower() in tables.SUFFIXES and "keypoint" in own_columns(path)
