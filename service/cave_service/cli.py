@@ -130,7 +130,7 @@ def doctor(
 @app.command()
 def pack(
     model: Annotated[str, Argument(help="A bundle's folder, or a name in the model store.")],
-    folder: Annotated[Path, Argument(metavar="DIR")],
+    folder: Annotated[Path, Argument(metavar="DIR", help="The copy's folder.")],
     force: Annotated[
         bool, Option("--force", help="Replace a bundle that is already there.")
     ] = False,
@@ -144,7 +144,7 @@ def pack(
 @app.command()
 def export(
     model: Annotated[str, Argument(help="A bundle's folder, or a name in the model store.")],
-    file: Annotated[Path, Argument(metavar="FILE.onnx")],
+    file: Annotated[Path, Argument(metavar="FILE.onnx", help="The file to write.")],
     force: Annotated[bool, Option("--force", help="Replace an earlier export.")] = False,
 ) -> None:
     """Write a model as one standard ONNX file, for a phone, a browser or Triton."""

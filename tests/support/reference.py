@@ -5,6 +5,7 @@ import inspect
 import json
 import textwrap
 from itertools import pairwise
+from typing import Literal, get_args, get_origin
 
 import typer.main
 from pydantic import BaseModel
@@ -90,20 +91,27 @@ def settings():
     yield table("The service", ["Variable", "Default", "Meaning"], rows)
 
 
+def usage(parameter):
+    if (name := parameter.opts[0])[0] != "-":
+        return name.upper()
+    kind = parameter.type_descriptor.annotation
+    choices = get_args(kind) if get_origin(kind) is Literal else ()
+    return f"{name} {parameter.metavar or ','.join(choices)}".strip()
+
+
 def commands():
     for program, app in ("cave", cli.app), ("cave-train", training_cli.app):
         for name, command in typer.main.get_command(app).commands.items():
             rows = [
                 [
-                    code(p.opts[0] if p.opts[0][0] == "-" else p.opts[0].upper()),
+                    code(usage(p)),
                     code(p.default or None),
                     getattr(p, "help", "") or "",
                 ]
                 for p in command.params
             ]
-            yield table(
-                f"{program} {name}", ["Option", "Default", command.help.partition("\n")[0]], rows
-            )
+            title = f"{program} {name}\n\n{command.help.splitlines()[0]}"
+            yield table(title, ["Option", "Default", "Meaning"], rows)
 
 
 def fields(title, schema):

@@ -74,7 +74,7 @@ RecipeName = Annotated[
     str | Path | None,
     Typed(str | None),
     Option(
-        help="dino (the default), evidence (for --poses none), appearance, quick, paper, or a file."
+        help="dino, evidence (for --poses none), inspection, appearance, quick, paper, or a file."
     ),
 ]
 Overrides = Annotated[
