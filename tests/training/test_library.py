@@ -46,7 +46,7 @@ def test_the_calls_print_nothing_unless_asked(tiny_backbone, tmp_path, capfd):
         with pytest.raises(cave.CaveError, match="force"):
             result.save(tmp_path / page)
     cave_training.audit(model, DATA, progress=True)
-    assert "Reading the photos: 20/20" in capfd.readouterr().err
+    assert "Looking for shortcuts: 20/20" in capfd.readouterr().err
 
 
 def test_an_explanation_and_an_atlas_show_themselves(tiny):

@@ -74,6 +74,8 @@ def write_card(manifest: Manifest, method: str) -> str:
         if recipe.get("examples")
         else ""
     )
+    has_val = any(row.get("val") for row in data["objects"].values())
+    source = "`val` comes from the same source as `train`." if has_val else "There was no `val`."
     edits = "".join(f"\n- {_plain(edit)}" for edit in manifest.edits)
     edits = edits and f"\n## Edits\n\nThese were made after training, in this order.\n{edits}\n"
     warnings = "".join(f"\n- {_plain(line)}" for line in manifest.warnings)
@@ -115,7 +117,7 @@ with a {network}, `{recipe["backbone"]}`, which has its own licence.
 ## Limits
 
 - It knows only these classes. {strangers}
-- Its figures are on photos from the same source as `train`. Run `cave-train evaluate` on others.
+- {source} Run `cave-train evaluate` on your own photos.
 - A name from part labels has a measured precision, and any other is unchecked.
   `GET /concepts/CLASS` says what each rests on.{guessed}{meshes}
 """
