@@ -23,7 +23,9 @@ MOST_SHARED = 0.5  # of a class's cells, since classes may be alike all over
 def kinds_of(cells: Floats, count: int, seed: int) -> Floats:
     """K-Means by cosine, which is how cells are matched."""
     cells = np.resize(cells, (max(len(cells), count), cells.shape[1])).astype(np.float32)
-    kinds = kmeans_plusplus(cells, count, random_state=seed, n_local_trials=2)[0]
+    # In float32, scikit-learn would convert every cell again for each kind.
+    _, first = kmeans_plusplus(cells.astype(float), count, random_state=seed, n_local_trials=2)
+    kinds = cells[first]
     for _ in range(ROUNDS):
         members = (cells @ kinds.T).argmax(axis=1) == np.arange(count)[:, None]
         kinds = unit(members.astype(np.float32) @ cells + 1e-6 * kinds)
