@@ -89,9 +89,9 @@ class TransformerNetwork:
 
     def stages(self, precision: Precision = "fp32") -> list[Graph]:
         """They also give what the tracer needs, so that one copy of the weights serves both."""
-        return [self._backbone(precision), self._decoder()]
+        return [self.backbone(precision), self._decoder()]
 
-    def _backbone(self, precision: Precision) -> Graph:
+    def backbone(self, precision: Precision) -> Graph:
         """It is the same for any canvas and any decoder."""
         add, width = Builder(), self.offsets.shape[1]
         patches = add("Conv", IMAGE, self.embedding, strides=self.embedding.shape[2:])

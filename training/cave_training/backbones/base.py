@@ -13,6 +13,7 @@ from cave.bundle.backbone import HubWeights
 from cave.bundle.manifest import WEIGHTS
 from cave.bundle.network import StoredNetwork
 from cave.bundle.writing import tensor_file
+from cave.extractor.network import Precision
 from cave.photos.framing import Framing
 from cave_training.errors import RecipeError
 
@@ -77,6 +78,10 @@ class TorchNetwork(nn.Module, ABC):
     @abstractmethod
     def frozen_backbone(self) -> nn.Module:
         """The backbone, or a faster copy of it, for inference."""
+
+    def served_backbone(self, precision: Precision) -> nn.Module | None:
+        """The same taps from the served graph, on a CPU, if the family can give them."""
+        return None
 
     @abstractmethod
     def describe(self, height: int, width: int) -> tuple[StoredNetwork, Weights]:

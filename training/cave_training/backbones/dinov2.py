@@ -17,7 +17,14 @@ from transformers.utils import logging
 
 from cave.arrays import Floats, Weights
 from cave.bundle.network import StoredNetwork
-from cave.extractor.transformer import POSITIONS, RAISED, Architecture
+from cave.extractor.network import Precision
+from cave.extractor.transformer import (
+    POSITIONS,
+    RAISED,
+    Architecture,
+    TransformerNetwork,
+    read_transformer,
+)
 from cave.photos.framing import Framing
 from cave_training.backbones.base import (
     CHANNELS,
@@ -31,6 +38,7 @@ from cave_training.backbones.base import (
     under,
 )
 from cave_training.backbones.devices import best_device, has_fast_bfloat16
+from cave_training.backbones.served import ServedBackbone
 
 DECODERS = {"quick": [384], "paper": [1024, 512]}  # the hidden layers' widths
 # All of a configuration that changes the network. A bundle keeps these.
@@ -166,6 +174,16 @@ class Dinov2Network(PatchNetwork):
         if device.type == "cpu" and has_fast_bfloat16(device):  # the fused kernel is a third slower
             frozen.model.set_attn_implementation("eager")
         return frozen
+
+    def served_backbone(self, precision: Precision) -> nn.Module:
+        bare, width = copy.deepcopy(self).eval(), self.backbone.config.hidden_size
+        bare.decoder = Decoder([width * len(self.backbone.taps), 1, 1], 0)  # it is never run
+
+        def served(height: int, width: int) -> TransformerNetwork:
+            stored, weights = bare.describe(height, width)
+            return read_transformer(stored.architecture, weights)
+
+        return ServedBackbone(served, precision)
 
     def suited(self, framing: Framing) -> Framing:
         """Rounded to whole patches, so that a size chosen for another backbone still works."""

@@ -13,9 +13,16 @@ from torch import Tensor, nn
 
 from cave.arrays import Floats
 from cave.errors import OutputError
+from cave.extractor.network import Precision
 from cave.outputs.staging import put_files
 from cave_training.backbones.base import Taps, TorchNetwork
-from cave_training.backbones.devices import best_device, has_fast_bfloat16, in_bfloat16
+from cave_training.backbones.devices import (
+    best_device,
+    has_fast_bfloat16,
+    has_fast_int8,
+    in_bfloat16,
+    keep_freed_memory,
+)
 from cave_training.errors import CheckpointError
 from cave_training.folders import work_folder
 
@@ -92,15 +99,23 @@ class FeatureCache:
 
 class FeatureReader:
     def __init__(
-        self, network: TorchNetwork, cache: FeatureCache | None, fast: bool = False
+        self,
+        network: TorchNetwork,
+        cache: FeatureCache | None,
+        fast: bool = False,
+        served: bool = False,
     ) -> None:
-        """Products are in bfloat16 where that is the faster. If `fast`, so is everything else."""
+        """Products are in bfloat16 where that is the faster. If `fast`, so is everything else.
+
+        If `served`, a CPU runs the served graph instead, in int8 where that is the faster.
+        """
+        keep_freed_memory()
         self.device, self.cache = best_device(), cache
-        self.backbone, half = (
-            network.frozen_backbone().to(self.device),
-            has_fast_bfloat16(self.device),
-        )
-        self._source = f"{network.identity} {half} {fast}"
+        precision: Precision = "int8" if has_fast_int8() else "fp32"
+        graph = network.served_backbone(precision) if served and self.device.type == "cpu" else None
+        self.backbone = graph or network.frozen_backbone().to(self.device)
+        self._half = half = has_fast_bfloat16(self.device) and not graph
+        self._source = f"{network.identity} {precision if graph else half} {fast}"
         self._layout = torch.channels_last if fast else torch.contiguous_format
         self.backbone.to(memory_format=self._layout)
         if fast and half:
@@ -133,7 +148,7 @@ class FeatureReader:
 
     @torch.no_grad()
     def run(self, images: Tensor) -> Taps:
-        with in_bfloat16(self.device):
+        with in_bfloat16(self.device, self._half):
             return self.backbone(images.to(self.device).contiguous(memory_format=self._layout))
 
 

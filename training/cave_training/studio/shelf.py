@@ -56,7 +56,7 @@ class Shelf:
         network = rebuilt_network(stored)
         assert isinstance(network, PatchNetwork)
         self.decoder = Decoder.of(network.decoder_layers())
-        features = FeatureReader(network, FeatureCache(work, recipe.cache_gb))
+        features = FeatureReader(network, FeatureCache(work, recipe.cache_gb), served=True)
         framing, patch = bundle.manifest.framing, network.backbone.patch
         viewer = Viewer(framing, patch, self.seed, recipe.views.flip, self.dataset.crowded)
         self._reader = TokenReader(features, viewer)

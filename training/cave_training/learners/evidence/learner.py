@@ -71,7 +71,7 @@ class Evidence(Learner[EvidenceRecipe]):
         if not isinstance(network, PatchNetwork) or min(network.backbone.taps) < 2:
             raise RecipeError("the evidence recipe needs a DINOv2 backbone: use --recipe quick")
         network.backbone.taps = [1, *network.backbone.taps]
-        features = FeatureReader(network, FeatureCache(self.work, recipe.cache_gb))
+        features = FeatureReader(network, FeatureCache(self.work, recipe.cache_gb), served=True)
         viewer = Viewer(
             framing, network.backbone.patch, recipe.seed, recipe.views.flip, dataset.crowded
         )
