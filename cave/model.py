@@ -57,7 +57,7 @@ def load(
     """Load the built-in model, a name in the model store, or a bundle's folder.
 
     `threads` is how many CPU threads one photo uses; 0 is one for each core. `batch` is how many
-    concurrent `classify` calls may share a forward pass; 0 is 8 on a GPU, and 1 on a CPU.
+    concurrent calls may share a pass through the network; 0 is 8 on a GPU, and 1 on a CPU.
     `precision` may be "int8" for a CPU or "fp16" for a GPU, for a model with a DINOv2 backbone.
     """
     bundle = Bundle(locate(model))

@@ -76,10 +76,12 @@ class Extractor:
 
     def extract(self, images: Sequence[Floats]) -> list[Floats]:
         """One pass, for up to `batch` images (3, H, W)."""
-        size = next(size for size in self._sizes if size >= len(images))
-        batch = np.stack([*images, *[images[0]] * (size - len(images))])
-        features = self.session.run({IMAGE: batch}, [FEATURES], keep=())[FEATURES]
+        features = self.session.run({IMAGE: self.padded(images)}, [FEATURES], keep=())[FEATURES]
         return list(features[: len(images)])
+
+    def padded(self, images: Sequence[Floats]) -> Floats:
+        size = next(size for size in self._sizes if size >= len(images))
+        return np.stack([*images, *[images[0]] * (size - len(images))])
 
     def open(self, *graphs: Graph, as_written: bool = False) -> Chain:
         """On the same device, so that activations need never leave it."""

@@ -20,8 +20,9 @@ class Trail:
     image: Floats  # 3, H, W
     features: Floats  # C, h, w: the very ones that the extractor gives
     pooled: Floats  # the backbone's summary of the canvas
-    hidden: Any  # (1, rows, columns, channels): what the last layer reads; left on the device
+    hidden: Any  # (n, rows, columns, channels): what the last layer reads; left on the device
     activations: dict[str, Any]  # left on the device
+    place: int = 0  # among the n canvases that those two hold
 
 
 class Rules(Protocol):
@@ -36,7 +37,7 @@ class Rules(Protocol):
 
 
 class Tracer:
-    """Threads may share it: a call's state is in its `Trail`."""
+    """Threads may share it: a call's state is in its `Trail`. A transformer's may share a pass."""
 
     def __init__(
         self,

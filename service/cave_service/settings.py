@@ -35,7 +35,7 @@ class Settings(BaseSettings):
     threads: int = Field(0, ge=0)
     """CPU threads for one photo; `0` is one for each core. Set it under a container's CPU limit."""
     batch: int = Field(0, ge=0, le=64)
-    """The most `/classify` requests that share a forward pass. `0` means 8 on a GPU, and 1 on a
+    """The most requests that share a pass through the network. `0` means 8 on a GPU, and 1 on a
     CPU."""
 
     max_bytes: int = Field(Limits.max_bytes, gt=0)

@@ -1,12 +1,18 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import cave
 from cave.extractor.batching import Batcher
+from cave.extractor.network import network_input
+from cave.extractor.runtime import Extractor
+from cave.graph.sessions import Chain
 from cave.graph.threads import one_blas_thread
+from cave.tracer.attention.rules import AttentionRules
+from tests.support.engines import stored_network, tiny_dinov2
 from tests.support.photos import TINY, blobs, encode
 from tests.support.servers import assert_problem, serving, wait_for
 
@@ -65,6 +71,41 @@ def test_batched_requests_get_the_answers_of_lone_ones(tiny, monkeypatch):
             assert answer["logits"] == pytest.approx(alone["logits"], abs=1e-4)
             assert answer["pose"] == alone["pose"]
     assert held.sizes == [1, 3]
+
+
+@pytest.mark.parametrize("evidence", [False, True])  # its decoder reads the class token too
+def test_batched_explanations_get_the_maps_of_lone_ones(tiny_backbone, monkeypatch, evidence):
+    network = tiny_dinov2(tiny_backbone)
+    if evidence:
+        random = np.random.default_rng(0)
+        shapes = (16, 32 * (len(network.backbone.taps) + 1)), (8, 16)
+        network.set_decoder(
+            [(random.normal(size=s).astype("f"), np.ones(s[0], "f")) for s in shapes]
+        )
+    read = stored_network(network, 42, 56).read
+    lone, rules = (AttentionRules(read(), Extractor(read, batch=batch)) for batch in (1, 4))
+    images = [network_input(blobs(seed, (56, 42))) for seed in range(5)]
+
+    def maps(rules, trail):
+        whole = np.abs(trail.features[0])
+        return rules.trace(trail, trail.features.transpose(1, 2, 0), whole, whole[None])
+
+    with ThreadPoolExecutor(8) as pool:
+        rules._forwards._run = forward = Held(rules._forward)
+        trails = [each.result() for each in pile_up(rules._forwards, forward, images, pool)]
+        passes, run = [], Chain.run
+        monkeypatch.setattr(Chain, "run", lambda *given: passes.append(1) or run(*given))
+        rules._backwards._run = backward = Held(rules._backward)
+        order = [4, 3, 0, 1]  # the last three wait together, and come from two forward passes
+        futures = [pool.submit(maps, rules, trails[order[0]])]
+        wait_for(lambda: backward.sizes)
+        futures += [pool.submit(maps, rules, trails[n]) for n in order[1:]]
+        wait_for(lambda: len(rules._backwards._waiting) == 3)
+        backward.go.set()
+    assert (forward.sizes, backward.sizes, len(passes)) == ([1, 4], [1, 3], 3)
+    for n, future in zip(order, futures, strict=True):
+        wanted = maps(lone, lone.forward(images[n]))
+        assert np.abs(future.result() - wanted).sum() < 1e-4 * wanted.sum()
 
 
 def test_blas_has_one_thread_only_while_a_call_is_at_work():

@@ -8,83 +8,96 @@ import math
 from typing import Any
 
 import numpy as np
+from onnx import TensorProto
 
 from cave.extractor.network import Precision
 from cave.extractor.transformer import HIDDEN, TransformerNetwork, kept
-from cave.graph.builder import MICROSOFT, Builder, Graph, Shape
+from cave.graph.builder import MICROSOFT, Builder, Graph, Operand, Shape
 
-GRADIENT = "cave/gradient"  # patches, C: of the score, at the decoder's output
-ROUTES = "cave/routes"  # patches, patches: each row adds up to 1
+GRADIENT = "cave/gradient"  # n × patches, C: of the score, at the decoder's output
+PLACES = "cave/places"  # n: which canvases of the forward pass are traced
+ROUTES = "cave/routes"  # n, patches, patches: each row adds up to 1
 _SAME = "cave/same"  # tokens, tokens: the identity
-_CONTEXT = "cave/context"  # tokens, 1: the share of each that starts at the class token
+_CONTEXT = "cave/context"  # n, tokens, 1: the share of each that starts at the class token
 TRACE = 1e-20  # added to a share, so that relevance has a way on where every product is negative
 
 
 class Routing:
-    """Two graphs: the decoder's, and the blocks', which suits any canvas."""
+    """Two graphs: the decoder's, and the blocks', which suits any canvas.
 
-    def __init__(self, network: TransformerNetwork, precision: Precision) -> None:
-        self._network, self._precision = network, precision
+    Activations and gradients have a row for each token of each canvas, and shares an axis more.
+    """
+
+    def __init__(self, network: TransformerNetwork, precision: Precision, batched: bool) -> None:
+        """Only if `batched` does it take `PLACES`, since picking them copies every activation."""
+        self._network, self._precision, self._batched = network, precision, batched
         self._count, self._width = network.offsets.shape
         self._first = network.first_patch
         self._add = Builder()
+        self._tokens: Operand = np.array([self._count])  # in the blocks' graph, any canvas's
         self._inputs: dict[str, Shape] = {}  # of the graph that is being written
+        self._picked: dict[str, str] = {}
 
     def stages(self) -> list[Graph]:
         decoder = self._through_decoder()
-        self._add, self._inputs = Builder(), {}
+        self._add, self._inputs, self._picked = Builder(), {}, {}
         return [decoder, self._through_blocks()]
 
     def _through_blocks(self) -> Graph:
         add, last = self._add, len(self._network.blocks)
-        add.given(_SAME, np.eye(self._count))
+        self._tokens = add("Shape", add.given(_SAME, np.eye(self._count)), end=1)
         gradient, routes = self._entering(last)
         if self._network.architecture.context:
-            self._inputs[_CONTEXT] = "tokens", 1
+            self._inputs[_CONTEXT] = "n", "tokens", 1
             first = add.given("cave/first-token", np.arange(self._count) == 0)
             routes = add("Add", routes, add("Mul", _CONTEXT, first))
         for depth in reversed(range(last)):
             gradient = self._through_perceptron(depth, gradient)
             table, gradient = self._through_attention(depth, gradient)
-            routes = add("MatMul", routes, add("Div", table, add.total(table, 1)))
+            routes = add("MatMul", routes, add("Div", table, add.total(table, 2)))
             if depth:
                 more, starting = self._entering(depth)
                 gradient, routes = add("Add", gradient, more), add("Add", routes, starting)
-        add("Slice", routes, np.full(2, self._first), np.full(2, 2**31), output=ROUTES)
+        add("Slice", routes, *np.array([[self._first] * 2, [2**31] * 2, [1, 2]]), output=ROUTES)
         return add.finish(self._inputs, [ROUTES])
 
     def _entering(self, depth: int) -> tuple[str, str]:
         """The gradient and the routes that start there. They are 0 where the decoder is not."""
-        gradient, share = (
-            self._add.given(kept(depth, what), np.zeros((1, 1))) for what in ("gradient", "share")
-        )
+        gradient = self._add.given(kept(depth, "gradient"), np.zeros((1, 1)))
+        share = self._add.given(kept(depth, "share"), np.zeros((1, 1, 1)))
         return gradient, self._add("Mul", _SAME, share)
 
     def _through_decoder(self) -> Graph:
         """For each depth that the decoder reads: the gradient, and the shares that start there."""
         add, layers, gradient = self._add, self._network.decoder, GRADIENT
+        patches = np.array([self._count - self._first])
         for number in reversed(range(len(layers) - 1)):
-            self._inputs[hidden := f"{HIDDEN}/{number}"] = "patches", len(layers[number].bias)
+            hidden = self._pick(f"{HIDDEN}/{number}", patches, len(layers[number].bias))
             gradient = add("Mul", layers[number + 1].back(add, gradient), add("Sign", hidden))
         # The class token and the registers have no cell, and so no gradient of their own.
-        gradient = add("Pad", layers[0].back(add, gradient), np.array([self._first, 0, 0, 0]))
+        gradient = add.reshape(layers[0].back(add, gradient), -1, *patches, len(layers[0].weight))
+        gradient = add("Pad", gradient, np.array([0, self._first, 0, 0, 0, 0]))
         gradients, shares = {}, {}
         for number, depth in enumerate(self._network.architecture.taps):
-            own = add.cut(gradient, 1, number * self._width, (number + 1) * self._width)
-            gradients[depth] = self._through_norm(own, x := self._read(depth, "input"))
+            own = add.cut(gradient, 2, number * self._width, (number + 1) * self._width)
+            x = add.reshape(self._read(depth, "input"), -1, self._count, self._width)
+            gradients[depth] = self._through_norm(own, x)
             shares[depth] = self._support(x, gradients[depth])
         starts = {kept(at, "share"): share for at, share in shares.items()}
         if self._network.architecture.context:
-            token = add.cut(x, 0, 0, 1)
-            own = add.cut(gradient, 1, len(shares) * self._width, (len(shares) + 1) * self._width)
+            token = add.cut(x, 1, 0, 1)
+            own = add.cut(gradient, 2, len(shares) * self._width, (len(shares) + 1) * self._width)
             own = self._through_norm(own, token)
-            starts[_CONTEXT] = add.total(add("Relu", add("Mul", token, own)), 1)
-            gathered = add("Pad", add.total(own, 0), np.array([0, 0, self._count - 1, 0]))
+            starts[_CONTEXT] = add.total(add("Relu", add("Mul", token, own)), 2)
+            gathered = add("Pad", add.total(own, 1), np.array([0, 0, 0, 0, self._count - 1, 0]))
             gradients[depth] = add("Add", gradients[depth], gathered)
         total = add("Sum", *starts.values())
-        outputs = [add("Identity", g, output=kept(at, "gradient")) for at, g in gradients.items()]
+        rows = np.array([-1, self._width])
+        outputs = [
+            add("Reshape", g, rows, output=kept(n, "gradient")) for n, g in gradients.items()
+        ]
         outputs += [add("Div", share, total, output=name) for name, share in starts.items()]
-        return add.finish({**self._inputs, GRADIENT: ("patches", len(layers[-1].bias))}, outputs)
+        return add.finish({**self._inputs, GRADIENT: ("rows", len(layers[-1].bias))}, outputs)
 
     def _through_perceptron(self, depth: int, gradient: str) -> str:
         """It moves nothing between tokens, so only the gradient changes."""
@@ -108,42 +121,56 @@ class Routing:
         keys = self._by_head(self._read(depth, "key"))
         attention = add(
             "Softmax", self._product(queries, keys, transB=1, alpha=size**-0.5)
-        )  # heads, i, j
+        )  # n, heads, i, j
         attended = self._by_head(block.mix.back(add, gradient, self._precision))
         values = self._read(depth, "value")  # without the bias, which is evidence from no token
         products = self._product(attended, self._by_head(values), transB=1)
-        flows = add("Relu", add.total(add("Mul", attention, products), 0, keep=False))
+        flows = add("Relu", add.total(add("Mul", attention, products), 1, keep=False))
         flows = add("Add", flows, add("Mul", _SAME, self._support(x, gradient)))
         if depth == 0:  # a token that shows no pixel must pass on all that it has
             is_patch = np.arange(self._count) >= self._first
             flows = add("Add", flows, add.given("cave/class-token", TRACE * ~is_patch[:, None]))
             return add("Mul", flows, add.given("cave/patches", is_patch)), ""
-        inner = add("Transpose", self._product(attention, attended, transA=1), perm=(1, 0, 2))
+        inner = add("Transpose", self._product(attention, attended, transA=1), perm=(0, 2, 1, 3))
         inner = block.value.back(add, add.reshape(inner, -1, self._width), self._precision)
         return flows, add("Add", gradient, self._through_norm(inner, x))
 
     def _through_norm(self, gradient: str, x: str) -> str:
         """The gain and the centring are in the next layer's weights, which leaves the deviation."""
-        add, channels = self._add, np.array([1])
+        add, channels = self._add, np.array([-1])
         squares = add("ReduceSumSquare", add("Sub", x, add("ReduceMean", x, channels)), channels)
         variance = add("Mul", squares, 1 / self._width)
         deviation = add("Sqrt", add("Add", variance, self._network.architecture.epsilon))
         return add("Div", gradient, deviation)
 
     def _support(self, x: str, gradient: str) -> str:
-        """(tokens, 1): the sum of each token's positive products with its gradient."""
+        """(n, tokens, 1): the sum of each token's positive products with its gradient."""
         add = self._add
-        return add("Add", add.total(add("Relu", add("Mul", x, gradient)), 1), TRACE)
+        sums = add.total(add("Relu", add("Mul", x, gradient)), -1)
+        return add("Add", self._by_canvas(sums, self._tokens, 1), TRACE)
 
     def _read(self, depth: int, what: str, width: int = 0) -> str:
-        self._inputs[kept(depth, what)] = "tokens", width or self._width
-        return kept(depth, what)
+        return self._pick(kept(depth, what), self._tokens, width or self._width)
+
+    def _pick(self, name: str, each: Operand, width: int) -> str:
+        """The rows of the traced canvases, from an activation with `each` for every canvas."""
+        add, self._inputs[name] = self._add, (f"{name}/rows", width)
+        if self._batched and name not in self._picked:
+            self._inputs[PLACES] = ("n",)
+            places = add("Cast", PLACES, to=TensorProto.INT64)
+            picked = add("Gather", self._by_canvas(name, each, width), places)
+            self._picked[name] = add.reshape(picked, -1, width)
+        return self._picked.get(name, name)
+
+    def _by_canvas(self, x: str, each: Operand, *rest: int) -> str:
+        shape = self._add("Concat", np.array([-1]), each, np.array(rest), axis=0)
+        return self._add("Reshape", x, shape)
 
     def _by_head(self, x: str) -> str:
-        """(heads, tokens, size)."""
+        """(n, heads, tokens, size)."""
         heads = self._network.architecture.heads
-        split = self._add.reshape(x, -1, heads, self._width // heads)
-        return self._add("Transpose", split, perm=(1, 0, 2))
+        split = self._by_canvas(x, self._tokens, heads, self._width // heads)
+        return self._add("Transpose", split, perm=(0, 2, 1, 3))
 
     def _product(self, left: str, right: str, **how: Any) -> str:
         return self._add("FusedMatMul", left, right, domain=MICROSOFT, **how)

@@ -74,7 +74,7 @@ class PostHoc:
     def _cells(self, reading: Reading) -> Floats:
         """(h × w, C): what the projection reads."""
         assert reading.trail
-        hidden = reading.trail.hidden.numpy()
+        hidden = reading.trail.hidden.numpy()[reading.trail.place]
         return hidden.reshape(-1, hidden.shape[-1])
 
     def _counted(self, reading: Reading) -> Bools:
