@@ -1,4 +1,4 @@
-"""A cell's feature: its colour, a middle and the last block's token, and the class token."""
+"""A cell's feature: its colour, an early and the last block's token, and the class token."""
 
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -23,7 +23,8 @@ from cave_training.learners.evidence.views import View, Viewer
 
 BATCH = 8
 COLOUR, TEXTURE, CONTEXT = 0.5, 0.6, 0.3  # their usual lengths, where the last block's is 1
-TEXTURES, WHITENING = 128, 0.25
+WHITENING = 0.25
+TEXTURE_WHITENING = 0.5  # in full, since an early block's main directions are only light and colour
 EACH = 128  # patches of each photo that the decoder is computed from
 
 
@@ -74,7 +75,7 @@ class Decoder:
             tokens.append(patches.flatten(0, 1)[some].float().numpy())
             colours.append(functional.avg_pool2d(view.image, patch).flatten(1).T[some].numpy())
             summaries.append(summary.chunk(2)[0].numpy())
-        first, middle, last = np.hsplit(np.concatenate(tokens), 3)
+        first, early, last = np.hsplit(np.concatenate(tokens), 3)
         rgb = np.concatenate(colours) * IMAGENET_DEVIATION + IMAGENET_MEAN
         mean = np.mean(summaries, axis=0)
         # Photos that are all alike must not make a new one's class token outweigh its patches.
@@ -82,8 +83,8 @@ class Decoder:
         return cls(
             (
                 colour_waves(first, rgb, COLOUR, seed),
-                main_directions(middle, min(TEXTURES, middle.shape[1] - 2), WHITENING, TEXTURE),
                 # A norm leaves two directions with next to no variance.
+                main_directions(early, early.shape[1] - 2, TEXTURE_WHITENING, TEXTURE),
                 main_directions(last, last.shape[1] - 2, WHITENING),
                 linear(np.eye(len(mean)) * CONTEXT / spread, mean),
             )
@@ -94,7 +95,7 @@ class Decoder:
         """From the served one, in which the four lie side by side."""
         (hidden, lift), (output, bias) = layers
         width = hidden.shape[1] // 4
-        straight = [min(TEXTURES, width - 2), width - 2, width]
+        straight = [width - 2, width - 2, width]
         units, channels = (
             list(starmap(slice, pairwise(np.cumsum([0, len(b) - sum(straight), *straight]))))
             for b in (lift, bias)

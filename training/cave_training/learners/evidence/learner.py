@@ -68,9 +68,9 @@ class Evidence(Learner[EvidenceRecipe]):
     def fit(self, data: TrainingSet) -> Fitted:
         dataset, recipe, framing = data.dataset, self.recipe, self.recipe.framing
         network = new_network(recipe.backbone)
-        if not isinstance(network, PatchNetwork) or min(network.backbone.taps) < 2:
+        if not isinstance(network, PatchNetwork) or (depth := max(network.backbone.taps)) < 3:
             raise RecipeError("the evidence recipe needs a DINOv2 backbone: use --recipe quick")
-        network.backbone.taps = [1, *network.backbone.taps]
+        network.backbone.taps = [1, max(2, depth // 4), depth]
         features = FeatureReader(network, FeatureCache(self.work, recipe.cache_gb), served=True)
         viewer = Viewer(
             framing, network.backbone.patch, recipe.seed, recipe.views.flip, dataset.crowded
