@@ -16,6 +16,7 @@ from cave_training.data.source import Source
 from cave_training.export.quality import behind_linear, weaknesses
 from cave_training.learners.base import Validation
 from cave_training.learners.evidence import gate, readout
+from cave_training.learners.evidence.backdrop import backdrop_of, rim
 from cave_training.learners.evidence.folds import folds_of, groups_of
 from cave_training.stages import concepts
 from tests.support.engines import write_shallow_dinov2
@@ -49,6 +50,15 @@ def test_the_readout_is_balanced_ridge_regression_even_when_a_class_is_added_lat
     ridge = Ridge(0.4 * variance).fit(pooled, np.eye(3)[labels] - 1 / 3, shares)
     assert np.allclose(found["readout"], readout.SCALE * ridge.coef_, atol=1e-4)
     assert np.allclose(found["bias"], readout.SCALE * ridge.intercept_, atol=1e-4)
+
+
+def test_a_backdrop_keeps_to_the_rim_and_is_no_one_classs():
+    kinds = np.zeros((4, 8, 8), int)  # the ground, around an object, with a mark in one class
+    kinds[:, 1:-1, 1:-1], kinds[:2, 0, :2] = 1, 2
+    on_rim = np.tile(rim(np.ones((8, 8), bool)).ravel(), 4)
+    labels = np.repeat([0, 0, 1, 1], 64)
+    assert backdrop_of(kinds.ravel(), on_rim, labels, 4).tolist() == [1, 0, 0, 0]
+    assert not backdrop_of(0 * labels, on_rim, labels, 1).any()  # it fills the photo
 
 
 def test_photos_of_one_thing_stay_in_one_fold():

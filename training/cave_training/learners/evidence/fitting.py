@@ -115,7 +115,7 @@ class Fitting:
         """Those of the better aim. It also draws the sampled objects' cells."""
         wanted = aims(len(np.unique(sample.groups)))
         trials = [(aim, all_but(sample.folds, n)) for aim in wanted for n in range(FOLDS)]
-        gates = fit_gates(sample, self.decoder.channels, trials, self.seed)
+        gates = fit_gates(sample, self.decoder.channels, self.grid, trials, self.seed)
         for name in "gate", "pull":
             own = gates[name].reshape(len(wanted), FOLDS, *gates[name].shape[1:])
             gates[name] = np.concatenate([own, own.mean(axis=1, keepdims=True)], axis=1)

@@ -14,6 +14,7 @@ from torch.nn import functional
 from cave.arrays import Bools, Floats, Ints, Weights
 from cave.progress import track
 from cave_training.backbones.devices import best_device
+from cave_training.learners.evidence.backdrop import backdrop_of, rim
 from cave_training.learners.evidence.features import Channels
 from cave_training.learners.evidence.sample import Sample
 from cave_training.learners.kinds import kinds_of
@@ -22,6 +23,7 @@ INPUTS, POOLED = 64, 192  # of the last block's main directions: the gate's, and
 USUAL, SAMPLED = 64, 6000  # kinds of cell, and the cells that they are found in
 STEPS, RATE, DECAY, RIDGE = 36, 0.1, 0.003, 0.3
 COVERED = 0.4  # the loss for a gate that lies on the rectangles; off a labelled object it is 1
+BACKDROP = 2  # and on the backdrop, which may well tell the class, but only in these photos
 SUMMARY = 64  # of the class token's main directions
 
 
@@ -44,7 +46,11 @@ def aims(photos: int) -> list[Aim]:
 
 
 def fit_gates(
-    views: Sample, channels: Channels, trials: Sequence[tuple[Aim, Bools]], seed: int
+    views: Sample,
+    channels: Channels,
+    grid: tuple[int, int],
+    trials: Sequence[tuple[Aim, Bools]],
+    seed: int,
 ) -> Weights:
     """A `gate` (trials, C) and a `pull` for each aim, from the views that it marks."""
     random, device = np.random.default_rng(seed), best_device()
@@ -53,10 +59,11 @@ def fit_gates(
     usual = kinds_of(views.cells[*random.permutation(bare)[:SAMPLED].T, local], USUAL, seed)
     some = np.flatnonzero(_chequered(views.cells.shape[1]))
     inputs, pooled = channels.strongest(INPUTS), channels.strongest(POOLED)
-    values, given = [], []
+    values, given, kinds = [], [], []
     for own in views.cells:
         cells = torch.from_numpy(own[some, local]).float()
-        nearest = (cells @ torch.from_numpy(usual).T).amax(dim=1, keepdim=True)
+        nearest, kind = (cells @ torch.from_numpy(usual).T).max(dim=1, keepdim=True)
+        kinds.append(kind.ravel().numpy())
         given.append(torch.cat([cells[:, inputs], nearest], dim=1))
         values.append(torch.cat([cells[:, channels.colour], cells[:, pooled]], dim=1))
     given_, values_ = torch.stack(given).to(device), torch.stack(values).to(device)
@@ -64,7 +71,8 @@ def fit_gates(
     spread = given_[::3].std(dim=(0, 1)).clamp(min=1e-4)
     given_ /= spread
 
-    losses = [_Loss(views, some, aim, rows, device) for aim, rows in trials]
+    backdrop = _backdrop(views, np.array(kinds), some, grid)
+    losses = [_Loss(views, some, backdrop, aim, rows, device) for aim, rows in trials]
     barred = torch.from_numpy(~views.counted[:, None, some]).to(device) * -1e4
     weights = torch.zeros(len(trials), len(spread), device=device, requires_grad=True)
     sharpness = torch.full((len(trials),), 2.0, device=device, requires_grad=True)
@@ -110,7 +118,13 @@ def blocks_of(groups: Ints) -> list[Tensor]:
 
 class _Loss:
     def __init__(
-        self, views: Sample, some: Ints, aim: Aim, rows: Bools, device: torch.device
+        self,
+        views: Sample,
+        some: Ints,
+        backdrop: Floats,
+        aim: Aim,
+        rows: Bools,
+        device: torch.device,
     ) -> None:
         def tensor(values: Floats | Ints) -> Tensor:
             return torch.from_numpy(values).to(device)
@@ -129,8 +143,8 @@ class _Loss:
         # However few photos have labels, together they have their full weight.
         outside = views.outside[np.ix_(rows, some)]
         told = max(np.isfinite(outside[:, 0]).sum(), 1)
-        covered = COVERED * views.covered[np.ix_(rows, some)] / rows.sum()
-        self.amiss = tensor(covered + np.nan_to_num(outside) / told).float()
+        astray = COVERED * views.covered[np.ix_(rows, some)] + BACKDROP * backdrop[rows]
+        self.amiss = tensor(astray / rows.sum() + np.nan_to_num(outside) / told).float()
 
     def __call__(self, gates: Tensor, logs: Tensor, pooled: Tensor, sharpness: Tensor) -> Tensor:
         gates, aim, classes = gates[self.rows], self.aim, len(self.balance)
@@ -144,6 +158,14 @@ class _Loss:
             + aim.evenness * (gates * logs[self.rows]).sum(dim=1).mean()
             + (gates * self.amiss).sum()
         )
+
+
+def _backdrop(views: Sample, kinds: Ints, some: Ints, grid: tuple[int, int]) -> Floats:
+    """For each view's `some` patches. Where labels outline the object, they know better."""
+    seen = views.counted[:, some] & views.plain[:, None]
+    on_rim = np.array([rim(each.reshape(grid)).ravel()[some] for each in views.counted])
+    by_kind = backdrop_of(kinds[seen], on_rim[seen], views.labels[seen.nonzero()[0]], USUAL)
+    return by_kind[kinds] * np.isnan(views.outside[:, some])
 
 
 def _chequered(patches: int) -> Bools:

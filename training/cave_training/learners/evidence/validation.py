@@ -4,14 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cave.arrays import Bools, Floats, Ints, Weights
+from cave.arrays import Floats, Ints, Weights
 from cave.head.gated import GatedHead
 from cave.progress import track
 from cave_training.learners.base import Validation
+from cave_training.learners.evidence.backdrop import rim
 from cave_training.learners.evidence.sample import Sample
 from cave_training.learners.linear import fit_linear
-
-RIM = 0.125  # of each side: a photo's border
 
 
 def validate(
@@ -32,7 +31,7 @@ def validate(
         logits.append(match.logits)
         scores.append(match.recognition)
         if match.logits.any():
-            border.append(match.payments[_rim(match.counted)].sum() / match.logits.max())
+            border.append(match.payments[rim(match.counted)].sum() / match.logits.max())
     baseline, own = linear_by_fold(summaries, labels, folds, count), labels[tested] < count
     return Validation(
         labels[tested[own]],
@@ -57,11 +56,3 @@ def linear_by_fold(summaries: Floats, labels: Ints, folds: Ints, classes: int) -
             found = summaries[folds == fold] @ linear["weight"].T + linear["bias"]
             answers[folds == fold] = present[found.argmax(axis=1)]
     return answers
-
-
-def _rim(counted: Bools) -> Bools:
-    inner = []
-    for line in counted.any(axis=1), counted.any(axis=0):
-        along = (np.cumsum(line) - 0.5) / line.sum()
-        inner.append(np.abs(along - 0.5) < 0.5 - RIM)
-    return ~np.outer(*inner)
