@@ -1,6 +1,7 @@
 """The evidence learner: its arithmetic, its folds, and a model of drawn discs."""
 
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -18,6 +19,8 @@ from cave_training.learners.base import Validation
 from cave_training.learners.evidence import gate, readout
 from cave_training.learners.evidence.backdrop import backdrop_of, rim
 from cave_training.learners.evidence.folds import folds_of, groups_of
+from cave_training.learners.evidence.parts import Drawn, Parts, evened
+from cave_training.learners.evidence.selection import Settings, best_settings
 from cave_training.stages import concepts
 from tests.support.engines import write_shallow_dinov2
 from tests.support.exported import assert_agrees
@@ -59,6 +62,23 @@ def test_a_backdrop_keeps_to_the_rim_and_is_no_one_classs():
     labels = np.repeat([0, 0, 1, 1], 64)
     assert backdrop_of(kinds.ravel(), on_rim, labels, 4).tolist() == [1, 0, 0, 0]
     assert not backdrop_of(0 * labels, on_rim, labels, 1).any()  # it fills the photo
+
+
+def test_a_regular_part_is_not_favoured_over_a_varied_one():
+    cells = np.array([[0.9, 0, 0.436], [0.9, 0, 0.436], [0, 0.45, 0.893]])
+    scaled = evened(Parts(np.eye(2, 3), ["vein", "spot"]), [Drawn(None, cells)])
+    assert (cells @ scaled.T).max(axis=1) == pytest.approx([0.9] * 3)
+
+
+def test_a_setting_must_beat_the_plain_one_and_the_class_token_by_more():
+    def chosen(**gains):
+        def quality(settings):
+            return sum(gains.get(k, {}).get(v, 0) for k, v in settings._asdict().items())
+
+        return best_settings(SimpleNamespace(plainly=0, quality=quality))
+
+    assert chosen(context={1: 0.01}, texture={2: 0.01}, ridge={1: 0.004}) == Settings(texture=2)
+    assert chosen(context={1: 0.02, 2: 0.021}) == Settings(context=2)
 
 
 def test_photos_of_one_thing_stay_in_one_fold():

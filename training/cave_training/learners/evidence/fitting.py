@@ -20,10 +20,15 @@ from cave_training.learners.evidence import sample as sampling
 from cave_training.learners.evidence.features import Decoder, TokenReader, Tokens
 from cave_training.learners.evidence.folds import FOLDS, all_but, folds_of, groups_of
 from cave_training.learners.evidence.gate import aims, fit_gates
-from cave_training.learners.evidence.parts import Drawn, Parts, find_parts, with_own
+from cave_training.learners.evidence.parts import Drawn, Parts, evened, find_parts, with_own
 from cave_training.learners.evidence.readout import Moments
 from cave_training.learners.evidence.sample import Sample
-from cave_training.learners.evidence.selection import Settings, Trial, best_settings
+from cave_training.learners.evidence.selection import (
+    LEAST_FOR_SCENE,
+    Settings,
+    Trial,
+    best_settings,
+)
 from cave_training.learners.evidence.validation import validate
 from cave_training.learners.kinds import kinds_of
 from cave_training.learners.linear import fit_linear
@@ -32,8 +37,6 @@ ENOUGH_VIEWS = 1200  # a smaller set gets four of each object, and not two
 SURVEYED, MOST_LABELLED = 160, 200  # objects, for the decoder and for named parts
 DRAWN = 24  # cells of each object, for its parts
 KNOWN, KNOWN_FROM = 128, 5000  # kinds of cell by which a photo is recognised
-# A gate that learns from the class token takes in the scene, which folds from one place reward.
-LEAST_FOR_SCENE = 0.015
 # Favouring cells that are typical of a part moves its map's peak from its edge to its middle.
 FOCUS, EASED = 14, 0.6  # that pull, and what is left of the gate beside it
 MOST_FOR_FOCUS = 0.02, 0.05  # that it may cost; the second, if the parts have names
@@ -74,11 +77,12 @@ class Fitting:
         aim, gates, trial = self._gates(sample)
         parts = find_parts(self._drawn(), self._labelled(), self.seed)
         focused: Weights = {name: EASED * gates[name] for name in ("gate", "pull")}
-        focused = gates | focused | {"parts": FOCUS * parts.vectors}
+        focused = gates | focused | {"parts": FOCUS * evened(parts, self._drawn())}
         other = self._trial(sample, _pooled_views(focused, sample)[1])
-        if focus := other.plainly >= trial.plainly - MOST_FOR_FOCUS[parts.common > 0]:
-            gates, trial = focused, other
         settings = best_settings(trial)
+        cost = trial.quality(settings) - other.quality(settings)
+        if focus := cost <= MOST_FOR_FOCUS[parts.common > 0]:
+            gates, trial = focused, other
         chosen = {"gate": aim, "focus": focus, "views": self.views, **settings._asdict()}
         say("Cross-validation chose " + ", ".join(f"{k} {v}" for k, v in chosen.items()) + ".")
 

@@ -12,12 +12,14 @@ from cave_training.data.dataset import Object
 from cave_training.data.part_labels import labels_at
 from cave_training.learners.kinds import kinds_of
 
-SHARED = 12
+SHARED = 8  # with more, a head or a wing is split, and which half wins is chance
 FAR = 0.2  # a cell whose cosine to every part is less is none of them
 LEAST_OWN, PER_OWN = 0.08, 0.2  # of a class's cells: far ones that earn a part, and one more
 LEAST_USE = 0.02  # of a class's cells, for a part to be one of its concepts
 REACH = 0.08  # of the keypoints' span: a cell further from them all has no label
 LEAST_PHOTOS, TRUE = 3, 0.8  # with a label; and the share of them in which its name must hold
+TYPICAL = 0.8  # the quantile of a part's cosines to its own cells
+FOUND_AGAIN = 0.8  # by cosine
 MOST_CELLS = 12_000
 
 
@@ -76,6 +78,27 @@ def with_own(parts: Parts, cells: Floats, seed: int) -> Parts:
     if (share := len(far) / len(cells)) < LEAST_OWN:
         return parts
     return parts.with_unnamed(kinds_of(far, 1 + int(share / PER_OWN), seed))
+
+
+def keeping(parts: Parts, named: Floats) -> Parts:
+    """With each part that an owner has `named`, if K-Means has not found it again."""
+    for vector in named[named.any(axis=1)]:
+        if (parts.vectors @ vector).max() < FOUND_AGAIN:
+            parts = parts.with_unnamed(vector[None])
+    return parts
+
+
+def evened(parts: Parts, seen: Sequence[Drawn]) -> Floats:
+    """Scaled so that each one's typical cells match it equally well.
+
+    Or a gate that favours typical cells would favour a regular part, such as a vein, over a lesion.
+    """
+    cosines = np.concatenate([each.cells for each in seen]) @ parts.vectors.T
+    won = cosines.argmax(axis=1)
+    typical = np.ones(len(parts.vectors), np.float32)
+    for part in np.unique(won):
+        typical[part] = max(np.quantile(cosines[won == part, part], TYPICAL), FAR)
+    return parts.vectors * (np.median(typical[won]) / typical)[:, None]
 
 
 def used_by(parts: Parts, cells: Floats, most: int) -> Ints:

@@ -11,6 +11,8 @@ from cave_training.learners.evidence.features import Channels
 from cave_training.learners.evidence.readout import Moments
 
 LEAST_GAIN = 0.005  # in the mean probability of the right class; less may be chance
+# The class token takes in the scene, which folds from one place reward, so it must gain more.
+LEAST_FOR_SCENE = 0.015
 ALTERED = 0.3  # the weight of a view that is not the plain one
 
 
@@ -30,7 +32,7 @@ class Settings(NamedTuple):
         return values
 
 
-# They are tried in this order. The class token sees the whole scene, so it must earn its place.
+# They are tried in this order.
 OTHERS = {"context": (1, 2), "ridge": (0.15, 1), "texture": (0.4, 2), "colour": (0.4, 2.5)}
 
 
@@ -67,8 +69,8 @@ def best_settings(trial: Trial) -> Settings:
     """A plainer choice stands until another beats it by more than chance might."""
     settings, best = Settings(), trial.plainly
     for name, values in OTHERS.items():
-        for value in values:
-            other = settings._replace(**{name: value})
-            if (found := trial.quality(other)) > best + LEAST_GAIN:
-                settings, best = other, found
+        others = [settings._replace(**{name: value}) for value in values]
+        found, other = max((trial.quality(other), other) for other in others)
+        if found > best + (LEAST_FOR_SCENE if name == "context" else LEAST_GAIN):
+            settings, best = other, found
     return settings
