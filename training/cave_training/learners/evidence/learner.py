@@ -32,6 +32,7 @@ from cave_training.learners.evidence.parts import (
     Parts,
     by_class,
     find_parts,
+    keeping,
     used_by,
     with_own,
 )
@@ -145,7 +146,9 @@ class Evidence(Learner[EvidenceRecipe]):
             [self._drawn(engine, item, every) for item in track(items, "Reading the photos")]
             for items, every in ((some, False), (labelled, True))
         ]
-        parts = find_parts(seen, labels, self.recipe.seed)
+        named = np.array([c.named_by == "owner" for page in model.atlas for c in page.concepts])
+        own = head.vectors[np.concatenate(head.rows)[named]]
+        parts = keeping(find_parts(seen, labels, self.recipe.seed), own)
         return replace(
             self._head(head.classes, head.weights, parts, seen), conformal=head.conformal
         )
