@@ -20,7 +20,14 @@ from cave_training.learners.evidence import sample as sampling
 from cave_training.learners.evidence.features import Decoder, TokenReader, Tokens
 from cave_training.learners.evidence.folds import FOLDS, all_but, folds_of, groups_of
 from cave_training.learners.evidence.gate import aims, fit_gates
-from cave_training.learners.evidence.parts import Drawn, Parts, evened, find_parts, with_own
+from cave_training.learners.evidence.parts import (
+    Drawn,
+    Parts,
+    evened,
+    find_parts,
+    shared_share,
+    with_own,
+)
 from cave_training.learners.evidence.readout import Moments
 from cave_training.learners.evidence.sample import Sample
 from cave_training.learners.evidence.selection import (
@@ -39,7 +46,7 @@ DRAWN = 24  # cells of each object, for its parts
 KNOWN, KNOWN_FROM = 128, 5000  # kinds of cell by which a photo is recognised
 # Favouring cells that are typical of a part moves its map's peak from its edge to its middle.
 FOCUS, EASED = 14, 0.6  # that pull, and what is left of the gate beside it
-MOST_FOR_FOCUS = 0.02, 0.05  # that it may cost; the second, if the parts have names
+MOST_FOR_FOCUS = 0.02, 0.05  # that it may cost if all parts are shared; and if they have names
 
 
 class Found(NamedTuple):
@@ -81,7 +88,7 @@ class Fitting:
         other = self._trial(sample, _pooled_views(focused, sample)[1])
         settings = best_settings(trial)
         cost = trial.quality(settings) - other.quality(settings)
-        if focus := cost <= MOST_FOR_FOCUS[parts.common > 0]:
+        if focus := cost <= MOST_FOR_FOCUS[parts.common > 0] * shared_share(parts, self._drawn()):
             gates, trial = focused, other
         chosen = {"gate": aim, "focus": focus, "views": self.views, **settings._asdict()}
         say("Cross-validation chose " + ", ".join(f"{k} {v}" for k, v in chosen.items()) + ".")

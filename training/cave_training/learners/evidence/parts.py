@@ -101,6 +101,12 @@ def evened(parts: Parts, seen: Sequence[Drawn]) -> Floats:
     return parts.vectors * (np.median(typical[won]) / typical)[:, None]
 
 
+def shared_share(parts: Parts, seen: Sequence[Drawn]) -> float:
+    """Of the cells, those on a part that every class has."""
+    won = (np.concatenate([each.cells for each in seen]) @ parts.vectors.T).argmax(axis=1)
+    return float(np.mean(won < (parts.common or SHARED)))
+
+
 def used_by(parts: Parts, cells: Floats, most: int) -> Ints:
     """A class's concepts, in the order of the parts, so that classes number them alike.
 
