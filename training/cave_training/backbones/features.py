@@ -21,7 +21,6 @@ from cave_training.backbones.devices import (
     has_fast_bfloat16,
     has_fast_int8,
     in_bfloat16,
-    keep_freed_memory,
 )
 from cave_training.errors import CheckpointError
 from cave_training.folders import work_folder
@@ -109,7 +108,6 @@ class FeatureReader:
 
         If `served`, a CPU runs the served graph instead, in int8 where that is the faster.
         """
-        keep_freed_memory()
         self.device, self.cache = best_device(), cache
         precision: Precision = "int8" if has_fast_int8() else "fp32"
         graph = network.served_backbone(precision) if served and self.device.type == "cpu" else None

@@ -1,6 +1,8 @@
 """The training loop, and its log for TensorBoard."""
 
+import ctypes
 import math
+import platform
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -16,7 +18,7 @@ from cave.photos.decoding import Photo
 from cave.photos.grid import Grid
 from cave.progress import say, track
 from cave_training.backbones import ranks
-from cave_training.backbones.devices import best_device, keep_freed_memory
+from cave_training.backbones.devices import best_device
 from cave_training.backbones.registry import new_network
 from cave_training.data.dataset import HELD_OUT, VAL, Dataset, Object, evenly
 from cave_training.errors import RecipeError
@@ -34,7 +36,7 @@ def fit(dataset: Dataset, volumes: list[Volume], recipe: VolumesRecipe, checkpoi
     device, rank, count = best_device(), ranks.rank(), ranks.count()
     if recipe.batch_size < 2 * count:
         raise RecipeError(f"{count} processes share each batch: set batch_size={2 * count} or more")
-    keep_freed_memory()
+    _keep_freed_memory()
     torch.manual_seed(recipe.seed)
     network = new_network(recipe.backbone, recipe.decoder, recipe.dropout)
     views = ViewSampler(dataset, volumes, recipe, network.stride)
@@ -106,6 +108,14 @@ def _repeatable(device: torch.device) -> Iterator[None]:
         yield
     finally:
         torch.set_deterministic_debug_mode(before)
+
+
+def _keep_freed_memory() -> None:
+    """glibc unmaps each large tensor when it is freed, and mapping the next takes 30% of a step."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        for option in (trim_threshold, mmap_threshold):
+            ctypes.CDLL(None).mallopt(option, 2**31 - 1)
 
 
 def learning_rate(recipe: VolumesRecipe, epochs_done: float) -> float:
