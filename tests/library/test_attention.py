@@ -15,9 +15,10 @@ from cave.extractor.linear import Linear
 from cave.extractor.network import network_input
 from cave.extractor.runtime import Extractor
 from cave.graph.builder import Builder
+from cave.graph.sessions import Chain, Session
 from cave.photos.box import Box
 from cave.photos.decoding import Photo
-from cave.tracer.attention.pixels import to_pixels
+from cave.tracer.attention.pixels import Pixels
 from cave.tracer.attention.rules import without_haze
 from tests.support.answers import assert_conserved
 from tests.support.attention_oracle import patch_relevance, pixel_relevance
@@ -80,6 +81,11 @@ def test_haze_by_hand():
     routes = np.array([[0.4, 0.1, 0.5], [0.2, 0.3, 0.5], [0.1, 0.1, 0.8]])
     assert without_haze(routes) == pytest.approx(np.array([[3, 0, 0], [1, 2, 0], [0, 0, 3]]) / 3)
     assert without_haze(np.full((2, 2), 0.5)) == pytest.approx(np.eye(2))
+
+
+def to_pixels(image, whole, parts):
+    pixels = Pixels(image.shape[1:], whole.shape, lambda g: Chain([Session(g, "cpu", 1)], {}))
+    return pixels(image, whole, parts)
 
 
 def test_patches_print_no_grid():

@@ -1,5 +1,6 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,7 +10,6 @@ import cave
 from cave.extractor.batching import Batcher
 from cave.extractor.network import network_input
 from cave.extractor.runtime import Extractor
-from cave.graph.sessions import Chain
 from cave.graph.threads import one_blas_thread
 from cave.tracer.attention.rules import AttentionRules
 from tests.support.engines import stored_network, tiny_dinov2
@@ -74,7 +74,7 @@ def test_batched_requests_get_the_answers_of_lone_ones(tiny, monkeypatch):
 
 
 @pytest.mark.parametrize("evidence", [False, True])  # its decoder reads the class token too
-def test_batched_explanations_get_the_maps_of_lone_ones(tiny_backbone, monkeypatch, evidence):
+def test_batched_explanations_get_the_maps_of_lone_ones(tiny_backbone, evidence):
     network = tiny_dinov2(tiny_backbone)
     if evidence:
         random = np.random.default_rng(0)
@@ -93,8 +93,8 @@ def test_batched_explanations_get_the_maps_of_lone_ones(tiny_backbone, monkeypat
     with ThreadPoolExecutor(8) as pool:
         rules._forwards._run = forward = Held(rules._forward)
         trails = [each.result() for each in pile_up(rules._forwards, forward, images, pool)]
-        passes, run = [], Chain.run
-        monkeypatch.setattr(Chain, "run", lambda *given: passes.append(1) or run(*given))
+        passes, run = [], rules._routing.run
+        rules._routing = SimpleNamespace(run=lambda *given: passes.append(1) or run(*given))
         rules._backwards._run = backward = Held(rules._backward)
         order = [4, 3, 0, 1]  # the last three wait together, and come from two forward passes
         futures = [pool.submit(maps, rules, trails[order[0]])]

@@ -4,13 +4,15 @@ A transformer reads a patch as a whole. So detail finer than a patch comes from 
 colours, and not from the model.
 """
 
-from functools import lru_cache
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from PIL import Image
 
 from cave.arrays import Floats
 from cave.extractor.network import IMAGENET_DEVIATION, IMAGENET_MEAN
+from cave.graph.builder import Builder, Graph, Shape
+from cave.graph.sessions import Chain
 
 COLOURS = 12  # in the canvas's palette
 TOLERANCE = 0.09  # the distance in RGB, from 0 to 1, within which a pixel shares in a colour
@@ -18,58 +20,84 @@ REACH = 0.6  # how far a patch's relevance spreads, as a deviation in patches
 SURROUNDINGS = 1.5  # over how many patches a colour's usual relevance is judged, likewise
 CONTRAST = 1.5  # the power of that usual relevance, by which a patch's colours share its own
 TINY = 1e-12
+AT_ONCE = 5  # maps; each takes a canvas for every colour
 
 
-def to_pixels(image: Floats, whole: Floats, parts: Floats) -> Floats:
-    """Maps (n, H, W) with the sums of `parts` (n, rows, columns), which are parts of `whole`.
-
-    A patch's relevance is divided among its colours, in favour of those that are relevant all
+class Pixels:
+    """A patch's relevance is divided among its colours, in favour of those that are relevant all
     around it: the object's, and not the background's. Each colour's share then goes to the
     pixels of that colour nearby.
     """
-    (rows, columns), (height, width) = whole.shape, image.shape[1:]
-    members = _memberships(image)  # colours, H, W
-    amounts = (
-        _pooling(rows, height) @ members @ _pooling(columns, width).T
-    )  # colours, rows, columns
-    down, across = _bell(rows, rows, SURROUNDINGS), _bell(columns, columns, SURROUNDINGS)
-    level = (whole / max(whole.max(), TINY)).astype(np.float32)
-    usual = (down @ (level * amounts) @ across.T) / (down @ amounts @ across.T + TINY)
-    shares = amounts * (usual**CONTRAST + TINY)
-    shares /= shares.sum(axis=0)
 
-    down, across = _bell(height, rows, REACH), _bell(width, columns, REACH)
-    room = down.T @ members @ across  # colours, rows, columns: the pixels that a share can go to
-    weights = shares / np.maximum(room, TINY)
-    maps = np.empty((len(parts), height, width), np.float32)
-    for values, part in zip(maps, parts.astype(np.float32), strict=True):
-        spread = (down @ (part * weights)).reshape(-1, columns) @ across.T
-        np.einsum("chw,chw->hw", spread.reshape(members.shape), members, out=values)
-    return maps
+    def __init__(
+        self, canvas: Sequence[int], patches: Sequence[int], start: Callable[[Graph], Chain]
+    ) -> None:
+        self._divide, self._spread = (start(each(*canvas, *patches)) for each in (_divide, _spread))
+
+    def __call__(self, image: Floats, whole: Floats, parts: Floats) -> Floats:
+        """Maps (n, H, W) with the sums of `parts` (n, rows, columns), which divide `whole`."""
+        level = whole / max(whole.max(), TINY)
+        kept = self._divide.run({"image": image, "palette": _palette(image), "level": level})
+        some = (parts[start : start + AT_ONCE, None] for start in range(0, len(parts), AT_ONCE))
+        return np.concatenate(
+            [self._spread.run(kept | {"parts": p}, ["maps"])["maps"] for p in some]
+        )
 
 
-def _memberships(image: Floats) -> Floats:
-    """How far each pixel belongs to each colour of the palette. They add up to 1."""
-    pixels = (image * IMAGENET_DEVIATION[:, None, None] + IMAGENET_MEAN[:, None, None]).clip(0, 1)
-    sample = (pixels[:, 1::4, 1::4].transpose(1, 2, 0) * 255).round().astype(np.uint8)
-    palette = np.reshape(Image.fromarray(sample).quantize(COLOURS).getpalette() or [], (-1, 3))
-    colours = palette.astype(np.float32) / 255
-    closeness = (colours / TOLERANCE**2) @ pixels.reshape(3, -1)
-    closeness -= (colours**2).sum(axis=1, keepdims=True) / (2 * TOLERANCE**2)
-    closeness -= closeness.max(axis=0)
+def _palette(image: Floats) -> Floats:
+    pixels = image[:, 1::4, 1::4].transpose(1, 2, 0) * IMAGENET_DEVIATION + IMAGENET_MEAN
+    sample = Image.fromarray((pixels.clip(0, 1) * 255).round().astype(np.uint8))
+    return np.reshape(sample.quantize(COLOURS).getpalette() or [], (-1, 3)) / 255
+
+
+def _divide(height: int, width: int, rows: int, columns: int) -> Graph:
+    """`members` is how far each pixel belongs to each colour, and `weights` are by patch."""
+    add = Builder()
+    pixels = add("Mul", add.reshape("image", 3, -1), IMAGENET_DEVIATION[:, None])
+    pixels = add("Clip", add("Add", pixels, IMAGENET_MEAN[:, None]), 0.0, 1.0)
+    scaled = add("Mul", "palette", TOLERANCE**-2)
+    lengths = add("Mul", add.total(add("Mul", scaled, "palette"), 1), 0.5)
+    closeness = add("Sub", add("MatMul", scaled, pixels), lengths)
+    closeness = add("Sub", closeness, add("ReduceMax", closeness, np.array([0])))
     # Cut off, because the tail would be denormal numbers, which a CPU multiplies slowly.
-    members = np.exp(np.maximum(closeness, -12, out=closeness), out=closeness)
-    members *= 1 / members.sum(axis=0)
-    return members.reshape(-1, *image.shape[1:])
+    members = add("Exp", add("Clip", closeness, -12.0))
+    members = add("Div", members, add.total(members, 0))
+    members = add("Reshape", members, np.array([-1, height, width]), output="members")
+
+    amounts = _between(add, _pooling(rows, height), members, _pooling(columns, width))
+    down, across = _bell(rows, rows, SURROUNDINGS), _bell(columns, columns, SURROUNDINGS)
+    around = add("Add", _between(add, down, amounts, across), TINY)
+    usual = add("Div", _between(add, down, add("Mul", "level", amounts), across), around)
+    shares = add("Mul", amounts, add("Add", add("Pow", usual, CONTRAST), TINY))
+    shares = add("Div", shares, add.total(shares, 0))
+    # The pixels that a share can go to.
+    room = _between(add, _bell(height, rows, REACH).T, members, _bell(width, columns, REACH).T)
+    weights = add("Div", shares, add("Max", room, TINY), output="weights")
+    inputs: dict[str, Shape] = {"image": (3, height, width), "palette": ("colours", 3)}
+    return add.finish(inputs | {"level": (rows, columns)}, [members, weights])
 
 
-@lru_cache(maxsize=16)
+def _spread(height: int, width: int, rows: int, columns: int) -> Graph:
+    add, down, across = Builder(), _bell(height, rows, REACH), _bell(width, columns, REACH)
+    spread = add("MatMul", add("MatMul", down, add("Mul", "parts", "weights")), across.T)
+    add("ReduceSum", add("Mul", spread, "members"), np.array([1]), keepdims=0, output="maps")
+    inputs: dict[str, Shape] = {
+        "members": ("colours", height, width),
+        "weights": ("colours", rows, columns),
+        "parts": ("n", 1, rows, columns),
+    }
+    return add.finish(inputs, ["maps"])
+
+
+def _between(add: Builder, down: Floats, x: str, across: Floats) -> str:
+    return add("MatMul", down, add("MatMul", x, across.T))
+
+
 def _pooling(patches: int, pixels: int) -> Floats:
     side = pixels // patches
     return np.repeat(np.eye(patches, dtype=np.float32), side, axis=1) / side
 
 
-@lru_cache(maxsize=16)
 def _bell(points: int, patches: int, deviation: float) -> Floats:
     """(points, patches): Gaussian weights. Mirroring at the two ends keeps a flat map flat."""
     places = (np.arange(points)[:, None] + 0.5) * patches / points

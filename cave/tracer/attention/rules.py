@@ -9,7 +9,7 @@ from cave.extractor.batching import Batcher
 from cave.extractor.network import FEATURES, IMAGE, POOLED
 from cave.extractor.runtime import Extractor
 from cave.extractor.transformer import HIDDEN, TransformerNetwork, raising
-from cave.tracer.attention.pixels import to_pixels
+from cave.tracer.attention.pixels import Pixels
 from cave.tracer.attention.routing import GRADIENT, PLACES, ROUTES, TRACE, Routing
 from cave.tracer.runtime import Trail
 
@@ -23,6 +23,7 @@ class AttentionRules:
         self._routing = extractor.open(*routing.stages(), as_written=True)
         self._needed = {name for session in self._routing.sessions for name in session.inputs}
         self._down, self._across = map(raising, network.patches)
+        self._pixels = Pixels(network.canvas, network.patches, extractor.open)
         self._forwards = Batcher(self._forward, extractor.batch)
         self._backwards = Batcher(self._backward, extractor.batch)
 
@@ -36,7 +37,7 @@ class AttentionRules:
         routes = without_haze(self._backwards((trail, gradient.reshape(len(gradient), -1).T)))
         payments = self._to_tokens(np.concatenate([whole[None], parts]))
         patches = (payments.reshape(len(payments), -1) @ routes).reshape(payments.shape)
-        return to_pixels(trail.image, patches[0], patches[1:])
+        return self._pixels(trail.image, patches[0], patches[1:])
 
     def _forward(self, images: list[Floats]) -> list[Trail]:
         batch = {IMAGE: self._extractor.padded(images)}
