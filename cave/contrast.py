@@ -15,6 +15,7 @@ from cave.photos.box import Box
 from cave.pictures.palette import colour
 
 MOST_MISSING = 5
+NEARLY = 0.9  # of its usual cosine: a concept that comes so near is not missing
 IN_VIEW = 0.35  # of a concept must face the camera, or its absence tells nothing
 
 
@@ -43,19 +44,22 @@ class Contest:
             (self._side(0, target), self._side(1, rival)),
         )
         # A part that either class has matched here is weaker, perhaps, but it is not missing.
-        present = {_part(page, n) for page, label in zip((target, rival), self.labels, strict=True)
+        present = {page.concepts[n].group
+                   for page, label in zip((target, rival), self.labels, strict=True)
                    for n in np.flatnonzero(match.contributions[label]).tolist()}  # fmt: skip
         if self._engine.head.payment == "gate":  # a shared part that is out of sight tells nothing
-            present |= {_part(target, n) for n in range(len(target.concepts))}
+            present |= {facts.group for facts in target.concepts}
         shown = in_view(rival, pose) if pose else np.ones(len(rival.concepts), bool)
+        usual = np.array([facts.usual or np.inf for facts in rival.concepts])
+        shown &= self._cosines[1][looked].max(axis=0) < NEARLY * usual
         absent = [
             index
             for index, facts in enumerate(rival.concepts)
-            if shown[index] and not facts.off and _part(rival, index) not in present
+            if shown[index] and not facts.off and facts.group not in present
         ]
         commonest = sorted(absent, key=lambda index: -rival.concepts[index].presence)
         # One of each part comes first, or five windows would crowd out the wheel.
-        firsts = {_part(rival, i): i for i in reversed(commonest)}.values()
+        firsts = {rival.concepts[i].group: i for i in reversed(commonest)}.values()
         chosen = sorted(commonest, key=lambda index: index not in firsts)[:MOST_MISSING]
         looked_at = looked | match.won_by(self.labels[1])
         nearest = int(self._cosines[1][looked_at].max(axis=0).argmax())
@@ -127,10 +131,6 @@ def _by_part(ahead: Sequence[Side], behind: Sequence[Side]) -> tuple[PartMargin,
         for name, own in groups.items()
     )
     return tuple(sorted(found, key=lambda part: -part.margin))
-
-
-def _part(page: ClassAtlas, index: int) -> str:
-    return page.concepts[index].part or page.concepts[index].name
 
 
 def around_best(reading: Reading, values: Floats, cells: Bools) -> Box:

@@ -15,6 +15,7 @@ from cave.evidence import concepts_of, judge, parts_of
 from cave.geometry.camera import Pose
 from cave.head.matching import Head
 from cave.options import parse_hide
+from cave.photos.box import Box
 from cave.photos.decoding import Photo
 from cave.photos.framing import Framing
 from cave.photos.grid import Grid
@@ -242,3 +243,15 @@ def test_latin_greek_and_cyrillic_have_letters_and_a_bad_font_is_named(monkeypat
     monkeypatch.setenv("CAVE_FONT", "nowhere.ttf")
     with pytest.raises(cave.OptionError, match=r"CAVE_FONT is 'nowhere\.ttf'"):
         cave.load()
+
+
+def test_a_concept_that_comes_as_near_as_usual_is_not_missing(model):
+    engine, photo = model.engine, Photo(motorbike())
+    labels = [engine.head.classes.index(name) for name in ("motorbike", "bus")]
+    contest = Contest(engine, engine.read(photo, Box(0, 0, *photo.size), False), *labels)
+    own, rival = model.atlas("motorbike"), model.atlas("bus")
+    first = contest.contrast(own, rival).missing[0]
+    concepts = [*rival.concepts]
+    concepts[first.index] = concepts[first.index].model_copy(update={"usual": first.similarity})
+    missing = contest.contrast(own, replace(rival, concepts=concepts)).missing
+    assert first.similarity > 0 and missing and first.id not in [each.id for each in missing]
