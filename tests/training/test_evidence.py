@@ -9,6 +9,7 @@ import torch
 from sklearn.linear_model import Ridge
 
 import cave
+from cave.arrays import unit
 from cave.photos.box import Box
 from cave_training import audit, compare, edit, train
 from cave_training.data.dataset import Object, Scene
@@ -19,7 +20,7 @@ from cave_training.learners.base import Validation
 from cave_training.learners.evidence import gate, readout
 from cave_training.learners.evidence.backdrop import backdrop_of, rim
 from cave_training.learners.evidence.folds import folds_of, groups_of
-from cave_training.learners.evidence.parts import Drawn, Parts, evened
+from cave_training.learners.evidence.parts import Drawn, Parts, evened, shared_parts
 from cave_training.learners.evidence.selection import Settings, best_settings
 from cave_training.stages import concepts
 from tests.support.engines import write_shallow_dinov2
@@ -68,6 +69,13 @@ def test_a_regular_part_is_not_favoured_over_a_varied_one():
     cells = np.array([[0.9, 0, 0.436], [0.9, 0, 0.436], [0, 0.45, 0.893]])
     scaled = evened(Parts(np.eye(2, 3), ["vein", "spot"]), [Drawn(None, cells)])
     assert (cells @ scaled.T).max(axis=1) == pytest.approx([0.9] * 3)
+
+
+def test_among_a_few_photos_a_part_is_not_one_photo():
+    axes = np.eye(16, dtype=np.float32)  # each of eight photos is more unlike than its eight parts
+    seen = [Drawn(SimpleNamespace(label="a"), unit(2 * axes[8 + n] + axes[:8])) for n in range(8)]
+    parts = shared_parts(seen, [], seed=0)
+    assert all(len(set((each.cells @ parts.vectors.T).argmax(axis=1))) >= 7 for each in seen)
 
 
 def test_a_setting_must_beat_the_plain_one_and_the_class_token_by_more():

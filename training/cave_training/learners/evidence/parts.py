@@ -20,6 +20,7 @@ REACH = 0.08  # of the keypoints' span: a cell further from them all has no labe
 LEAST_PHOTOS, TRUE = 3, 0.8  # with a label; and the share of them in which its name must hold
 TYPICAL = 0.8  # the quantile of a part's cosines to its own cells
 FOUND_AGAIN = 0.8  # by cosine
+FEW = 5 * SHARED  # photos
 MOST_CELLS = 12_000
 
 
@@ -52,7 +53,9 @@ def shared_parts(seen: Sequence[Drawn], labelled: Sequence[Drawn], seed: int) ->
     if parts := _from_labels(labelled):
         return parts
     # What tells a class apart is taken out, or each species would make a part of its own.
-    cells = np.concatenate([unit(own - own.mean(axis=0)) for own in by_class(seen).values()])
+    # Among a few photos, so would each photo.
+    groups = by_class(seen).values() if len(seen) >= FEW else [each.cells for each in seen]
+    cells = np.concatenate([unit(own - own.mean(axis=0)) for own in groups])
     kinds = kinds_of(np.random.default_rng(seed).permutation(cells)[:MOST_CELLS], SHARED, seed)
     sizes = np.bincount((cells @ kinds.T).argmax(axis=1), minlength=SHARED)
     return Parts(kinds[:0], []).with_unnamed(kinds[np.argsort(-sizes)])
