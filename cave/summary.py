@@ -1,5 +1,6 @@
 """An answer in a few sentences."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 
 from cave.answers import NOTHING_KNOWN, Classification, Contrast, Decision, Finding
@@ -121,12 +122,16 @@ def _why_not(contrast: Contrast, target: str, plurals: Mapping[str, str]) -> str
     ahead = _listed(plurals.get(name, name) for name in clear)
     lacking = _listed(dict.fromkeys(each.name for each in contrast.missing), "or")
     reasons = [
-        f"{target} matches better, most of all on the {ahead}"
+        f"{target} matches better, most of all on {_the(ahead)}"
         if ahead
         else f"no part favours {target}",
         f"nothing here matches the {contrast.rival}'s {lacking}" if lacking else "",
     ]
     return f"Against {contrast.rival}, {', and '.join(filter(None, reasons))}."
+
+
+def _the(parts: str) -> str:
+    return parts if re.match(r"part \d", parts) else f"the {parts}"
 
 
 def _one(name: str) -> str:

@@ -85,7 +85,7 @@ def write_card(manifest: Manifest, method: str) -> str:
         splits = _FOLDED.format(", ".join(f"{name} {value}" for name, value in chosen.items()))
         folds = " A cross-validated figure is from fits to four fifths of `train`."
     measured = (
-        "Measured on `val` by `cave-train`, in the runtime that serves the model\n"
+        f"Measured{' on `val`' * has_val} by `cave-train`, in the runtime that serves the model\n"
         f"({data['measured_with']}).{folds}\n\n{markdown(figures)}"
         if manifest.figures or not manifest.edits
         else "There are none, since the model has changed. Add `--data` to an edit to measure it."
