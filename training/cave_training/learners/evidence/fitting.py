@@ -82,13 +82,14 @@ class Fitting:
     def run(self) -> Found:
         sample = self._sample()
         aim, gates, trial = self._gates(sample)
-        parts = find_parts(self._drawn(), self._labelled(), self.seed)
+        drawn = self._drawn()
+        parts = find_parts(drawn, self._labelled(), self.seed)
         focused: Weights = {name: EASED * gates[name] for name in ("gate", "pull")}
-        focused = gates | focused | {"parts": FOCUS * evened(parts, self._drawn())}
+        focused = gates | focused | {"parts": FOCUS * evened(parts, drawn)}
         other = self._trial(sample, _pooled_views(focused, sample)[1])
         settings = best_settings(trial)
         cost = trial.quality(settings) - other.quality(settings)
-        if focus := cost <= MOST_FOR_FOCUS[parts.common > 0] * shared_share(parts, self._drawn()):
+        if focus := cost <= MOST_FOR_FOCUS[parts.common > 0] * shared_share(parts, drawn):
             gates, trial = focused, other
         chosen = {"gate": aim, "focus": focus, "views": self.views, **settings._asdict()}
         say("Cross-validation chose " + ", ".join(f"{k} {v}" for k, v in chosen.items()) + ".")

@@ -1,5 +1,6 @@
 """Compare gates and choose the readout's settings, on folds that neither has seen."""
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -48,7 +49,10 @@ class Trial:
             Moments.of(pooled[folds != n, n], labels[folds != n], labels.max() + 1)
             for n in np.unique(folds)
         ]
-        self.plainly = self.quality(Settings())
+
+    @cached_property
+    def plainly(self) -> float:
+        return self.quality(Settings())
 
     def quality(self, settings: Settings) -> float:
         """The mean probability of the right class, by class. It is steadier than the accuracy."""
