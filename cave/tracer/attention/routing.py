@@ -17,6 +17,7 @@ from cave.graph.builder import MICROSOFT, Builder, Graph, Operand, Shape
 GRADIENT = "cave/gradient"  # n × patches, C: of the score, at the decoder's output
 PLACES = "cave/places"  # n: which canvases of the forward pass are traced
 ROUTES = "cave/routes"  # n, patches, patches: each row adds up to 1
+_INDICES = "cave/indices"  # the places, as integers
 _SAME = "cave/same"  # tokens, tokens: the identity
 _CONTEXT = "cave/context"  # n, tokens, 1: the share of each that starts at the class token
 TRACE = 1e-20  # added to a share, so that relevance has a way on where every product is negative
@@ -156,9 +157,10 @@ class Routing:
         """The rows of the traced canvases, from an activation with `each` for every canvas."""
         add, self._inputs[name] = self._add, (f"{name}/rows", width)
         if self._batched and name not in self._picked:
-            self._inputs[PLACES] = ("n",)
-            places = add("Cast", PLACES, to=TensorProto.INT64)
-            picked = add("Gather", self._by_canvas(name, each, width), places)
+            if PLACES not in self._inputs:
+                self._inputs[PLACES] = ("n",)
+                add("Cast", PLACES, to=TensorProto.INT64, output=_INDICES)
+            picked = add("Gather", self._by_canvas(name, each, width), _INDICES)
             self._picked[name] = add.reshape(picked, -1, width)
         return self._picked.get(name, name)
 
