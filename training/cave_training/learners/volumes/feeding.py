@@ -34,9 +34,11 @@ class Feed:
     def __init__(self, views: ViewSampler, model: VolumeModel) -> None:
         self.views, self.model, self.recipe = views, model, model.recipe
         self.steps = math.ceil(len(views) / self.recipe.batch_size)  # in an epoch
-        self.count = self.steps * self.recipe.batch_size  # of the views that `pooled` may draw on
+        self.count = self.steps * self.recipe.batch_size  # of the views that `first` may draw on
         trained = self.recipe.train_backbone
-        self.frozen = None if trained else FeatureReader(model.network, None, fast=True)
+        self.frozen = (
+            None if trained else FeatureReader(model.network, None, fast=True, served=True)
+        )
 
     def epoch(self, epoch: int) -> Iterator[Batch]:
         """Each batch `echoes` times. A frozen backbone is most of a step, and runs only once."""
@@ -60,15 +62,19 @@ class Feed:
 
     def pooled(self) -> tuple[Floats, Ints]:
         """A frozen backbone's summaries of the first views that show a class, and their labels."""
-        count, found, labels = min(self.count, MOST_POOLED), [], []
-        parts = np.array_split(np.arange(count), math.ceil(count / self.recipe.batch_size))
-        batches = self._batches([part.tolist() for part in parts])
-        for batch, taps in track(batches, "Fitting the linear classifier", len(parts)):
-            assert taps
+        found, labels = [], []
+        for batch, taps in self.first("Fitting the linear classifier"):
             shown = batch.votes.any(dim=(1, 2))
             found.append(taps[-1].mean(dim=(2, 3), dtype=torch.float32)[shown])
             labels.append(batch.label[shown])
         return torch.cat(found).cpu().numpy(), torch.cat(labels).cpu().numpy()
+
+    def first(self, task: str) -> Iterator[tuple[View, Taps]]:
+        """An epoch's views, or all that are cached, up to a bound."""
+        count = min(self.count, MOST_POOLED)
+        parts = np.array_split(np.arange(count), math.ceil(count / self.recipe.batch_size))
+        for batch, taps in track(self._batches([p.tolist() for p in parts]), task, len(parts)):
+            yield batch, taps or self.taps(batch.image)
 
     def _batches(self, numbers: list[list[int]]) -> Iterable[Batch]:
         loader: DataLoader[View] = DataLoader(
