@@ -73,6 +73,8 @@ class Engine:
             features = trail.features if trail else extract(image)
         grid = Grid(frame, self.extractor.stride)
         match = self.head.match(features, grid.counted, grid.under(photo.hidden))
+        if frame.box.area < self.head.calibration.least_area:
+            match = replace(match, too_small=True)
         seconds = {"decode": decoded - start, "forward": time.perf_counter() - decoded}
         return Reading(grid, image, view, features, trail, match, seconds)
 

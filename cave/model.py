@@ -236,7 +236,9 @@ class Model(Classifier):
             seconds=reading.seconds | {"decode": opening + reading.seconds["decode"]},
             objects=found,
         )
-        return replace(answer, summary=summarise(answer, page.plurals, what_if.names)), reading
+        needed = engine.head.calibration.least_area if reading.match.too_small else 0
+        summary = summarise(answer, page.plurals, what_if.names, needed)
+        return replace(answer, summary=summary), reading
 
     def _object(self, reading: Reading, count: int, pose: bool) -> FoundObject:
         probabilities = self.engine.head.calibration.probabilities(reading.match.logits)

@@ -1,5 +1,6 @@
 """An answer in a few sentences."""
 
+import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -8,7 +9,7 @@ from cave.evidence import Verdict
 from cave.photos.box import Box
 
 MOST_NAMED, MOST_KNOWN = 3, 12
-LEAST_NAMED = 0.1  # of the strongest; a weaker part is no reason
+LEAST_NAMED = 0.15  # of the strongest; a weaker part is no reason
 _RULED_OUT = {
     "pass": "a defect is ruled out",
     "reject": "it cannot be normal",
@@ -16,13 +17,21 @@ _RULED_OUT = {
 }
 
 
-def summarise(answer: Classification, plurals: Mapping[str, str], hide: Sequence[str] = ()) -> str:
-    """`plurals` are of the target's parts, and `hide` names what was hidden."""
+def summarise(
+    answer: Classification, plurals: Mapping[str, str], hide: Sequence[str] = (), needed: int = 0
+) -> str:
+    """`plurals` are of the target's parts, and `hide` names what was hidden.
+
+    `needed` is the least area that gets a label, if the box is smaller.
+    """
     label, target = answer.label, answer.target
     strong = (p for p in answer.parts if p.share >= LEAST_NAMED * answer.parts[0].share)
     shares = _listed(f"{plurals.get(p.name, p.name)} ({p.share:.0%})" for p in strong)
     found = f"What matched {target} was its {shares}." if shares else f"Nothing matched {target}."
-    if label is None:
+    if needed:
+        side = math.ceil(needed**0.5)
+        sentences = [f"No label: this is too small to judge, at under {side}×{side} px in area."]
+    elif label is None:
         first, nearest, known = _no_label(answer)
         sentences = [first, nearest if target == answer.recognition.nearest else found, known]
     elif target != label:

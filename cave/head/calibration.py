@@ -21,6 +21,7 @@ class Calibration(BaseModel):
     threshold: float = Field(ge=0)  # the least recognition score that earns a label
     # Among alike classes every lead is small, so there a cell's cosine says more.
     score: Literal["lead", "match"] = "lead"
+    least_area: int = Field(0, ge=0)  # in the photo's pixels; a smaller box gets no label
 
     def recognises(self, scores: Floats) -> Bools:
         return (scores > 0) & (scores >= self.threshold)

@@ -26,8 +26,7 @@ class GatedMatch(Match):
     familiarity: float  # the gated mean of the cells' cosines to what training saw
     seen_by: Callable[[int], Match]
 
-    @cached_property
-    def recognition(self) -> float:
+    def _recognition(self) -> float:
         return self.familiarity
 
     def of(self, label: int) -> Match:

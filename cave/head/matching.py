@@ -1,7 +1,7 @@
 """Concept matching (Eq. 2): each cell goes to its one best concept, and pays that one's class."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, Self, TypeVar
 
@@ -51,6 +51,8 @@ class Match:
     contributions: list[Floats]  # for each class, one for each of its concepts
     counted: Bools
     clarity: Floats  # h, w: each cell's lead or its cosine, as the calibration asks
+    # Enlarged to the canvas, a few pixels are a blur, which may match a screen very well.
+    too_small: bool = field(default=False, kw_only=True)
 
     @cached_property
     def logits(self) -> Floats:
@@ -58,6 +60,9 @@ class Match:
 
     @cached_property
     def recognition(self) -> float:
+        return 0.0 if self.too_small else self._recognition()
+
+    def _recognition(self) -> float:
         """The mean clarity of the top class's clearest cells."""
         values = np.sort((self.won_by(int(self.logits.argmax())) * self.clarity)[self.counted])
         return float(values[-max(1, round(CLEAREST * len(values))) :].mean())

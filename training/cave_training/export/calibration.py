@@ -23,6 +23,7 @@ DOUBT = 0.05  # the chance, from having only a sample, that fewer will
 MIN_PHOTOS = 20
 # Held-out photos often share a day and a place with fitted ones, and so match too well.
 ELSEWHERE, ELSEWHERE_IF_GATED = 0.72, 0.66
+LEAST_SIDE = 32  # pixels; it is less for a model that has learnt from objects near that size
 
 
 def calibrate(engine: Engine, dataset: Dataset, doubt: float) -> tuple[Head, dict[str, Any]]:
@@ -57,6 +58,13 @@ def calibrate_on_folds(head: Head, found: Validation, doubt: float) -> tuple[Hea
     return _with_scores(head, found.logits, found.truth, groups), basis
 
 
+def with_least_area(head: Head, dataset: Dataset) -> Head:
+    """An inspection must judge any box, however small."""
+    small = np.quantile([item.box.area for item in dataset.objects_in(TRAIN)], 0.01) ** 0.5
+    area = int(min(LEAST_SIDE, small / 2)) ** 2 if head.normal is None else 0
+    return replace(head, calibration=head.calibration.model_copy(update={"least_area": area}))
+
+
 def _with_scores(head: Head, logits: Floats, truth: Ints, groups: Ints) -> Head:
     probabilities = head.calibration.probabilities(logits)
     return replace(head, conformal=Conformal.of(probabilities, truth, groups, head.normal))
@@ -85,6 +93,7 @@ def _fitted(
         threshold = min(threshold, most * float(np.median(known)))
         basis += f" It is at most {most:.0%} of their usual score, to allow for other places."
     calibration = Calibration(
+        least_area=head.calibration.least_area,
         power=round(curve[0], 4),
         floor=round(curve[1], 6),
         threshold=round(threshold, 4),
