@@ -10,7 +10,7 @@ const MOST_BUTTONS = 16; // more classes go in a menu
 const SOURCES = {
   labels: "part labels",
   mesh: "the mesh's parts",
-  model: "an image-text model (model-labelled)",
+  model: "a model that looked at the photos (model-labelled)",
   colour: "measured colours",
   appearance: "numbering the parts that look alike",
   position: "position alone",

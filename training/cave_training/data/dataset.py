@@ -71,6 +71,7 @@ class Object:
     parts: tuple[Part, ...] = ()
     keypoints: tuple[Keypoint, ...] = ()
     polygons: Polygons = ()  # its outline
+    marks: tuple[Keypoint, ...] = ()  # from the recipe; only some of a part's places have one
 
     @property
     def key(self) -> tuple[str, str, Box]:

@@ -23,11 +23,11 @@ from cave_training.export.atlas.examples import Examples
 from cave_training.export.atlas.painting import PaintedAtlas, page_files, paint_atlas
 from cave_training.export.atlas.parts import parts_atlas
 from cave_training.export.atlas.survey import survey
-from cave_training.export.calibration import calibrate, calibrate_on_folds
+from cave_training.export.calibration import calibrate, calibrate_on_folds, with_least_area
 from cave_training.export.card import card_figures, write_card
 from cave_training.export.quality import behind_linear, fold_figures, weaknesses
 from cave_training.export.renaming import carried
-from cave_training.learners.base import Fitted, Learner
+from cave_training.learners.base import Fitted, Learner, Taught
 from cave_training.methods.cave import Cave
 from cave_training.recipes import Recipe
 
@@ -45,7 +45,8 @@ def assemble(
     dataset, recipe, network = data.dataset, learner.recipe, fitted.network
     # From here on the model is the one that will be served, rounded weights and all.
     engine = network.start(recipe.framing, fitted.head, threads=torch.get_num_threads())
-    head, atlas, examples = _atlas(engine, data, learner, recall=fitted.recall)
+    head, atlas, examples = _atlas(engine, data, learner, True, fitted.recall, fitted.taught)
+    head = with_least_area(head, dataset)
     folds: dict[str, Any] = {}
     if found := fitted.validation:
         head, basis = calibrate_on_folds(head, found, recipe.doubt)
@@ -90,7 +91,8 @@ def repaint(
 ) -> None:
     """A new atlas and card. All that decides an answer is copied, so the version stays."""
     engine = bundle.start(threads=torch.get_num_threads())
-    _, atlas, examples = _atlas(replace(engine, head=by_part(bundle)), data, learner, rank=False)
+    named = replace(engine, head=by_part(bundle))
+    _, atlas, examples = _atlas(named, data, learner, rank=False, taught=_taught(bundle))
     cave, folds = Cave(engine, bundle.baseline()), _folds_of(bundle.manifest)
     pages, described = _describe(cave, atlas, examples, data, learner.recipe, out, **folds)
     kept = {n: bundle.read(n) for n in bundle.manifest.files if not n.startswith("atlas/")}
@@ -107,17 +109,24 @@ def by_part(bundle: Bundle) -> Head:
     return replace(bundle.head, names=names)
 
 
+def _taught(bundle: Bundle) -> Taught:
+    """The marks are not in the bundle, so the parts that they taught are kept."""
+    pages = (page.as_trained for page in bundle.atlas if bundle.manifest.recipe.get("marks"))
+    return {p.name: [c.group for c in p.concepts] for p in pages if all(c.part for c in p.concepts)}
+
+
 def _atlas(
     engine: Engine,
     data: TrainingSet,
     learner: Learner[Any],
     rank: bool = True,
     recall: Recall | None = None,
+    taught: Taught | None = None,
 ) -> tuple[Head, PaintedAtlas, list[list[Examples]]]:
     """With the head whose concepts are in its order."""
     if isinstance(engine.head, GatedHead):
         return engine.head, *parts_atlas(engine, data.dataset, recall)
-    ranking = survey(engine, data, learner, rank, recall)
+    ranking = survey(engine, data, learner, rank, recall, taught)
     atlas = paint_atlas(replace(engine, head=ranking.head), data, ranking)
     return ranking.head, atlas, ranking.examples
 

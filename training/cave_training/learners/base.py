@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
 from cave.arrays import Floats, Ints, Weights
+from cave.bundle.atlas import NamedBy
 from cave.bundle.network import StoredNetwork
 from cave.bundle.reading import Bundle
 from cave.engine import Recall
@@ -21,6 +22,7 @@ from cave_training.data.training_set import TrainingSet, read_for_training
 from cave_training.recipes import Recipe
 
 Own = TypeVar("Own", bound=Recipe)
+Taught = dict[str, list[str]]  # each concept's part, for the classes whose parts are from marks
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,7 @@ class Fitted:
     volumes: dict[str, NeuralVolume] = field(default_factory=dict)  # by class
     recall: Recall | None = None  # gives features faster than the network, from the cache
     validation: Validation | None = None  # it calibrates the model, in place of held-out photos
+    taught: Taught = field(default_factory=dict)
 
 
 class Learner(ABC, Generic[Own]):
@@ -63,6 +66,11 @@ class Learner(ABC, Generic[Own]):
     ) -> None:
         self.recipe, self.work, self.estimator = recipe, work, estimator
         self.asked = recipe  # as it was before its canvas was suited to the backbone
+
+    @property
+    def marked_by(self) -> NamedBy:
+        """Who named the parts that `fit` gives as taught."""
+        return "owner"
 
     def prepare(self, source: Source, model: Bundle | None = None) -> TrainingSet:
         """Read and split the data: to fit, or to describe a `model` that was fitted to it."""

@@ -77,6 +77,8 @@ def read_file(path: Path) -> tuple[str | None, Values]:
         changes["meshes"] = {key: str(path.parent / str(mesh)) for key, mesh in meshes.items()}
     if changes.get("vocabulary") not in (None, "", "built-in"):
         changes["vocabulary"] = str(path.parent / str(changes["vocabulary"]))
+    if changes.get("marks"):
+        changes["marks"] = str(path.parent / str(changes["marks"]))
     return base, changes
 
 

@@ -110,8 +110,12 @@ class _Owners:
         return self._photos.get(_beside(row, "image"), [])
 
 
+def plain_name(part: str) -> str:
+    return " ".join(part.lower().replace("_", " ").split())
+
+
 def _part(row: Row, item: Object) -> tuple[Part, Box]:
-    name = " ".join(row.text("part").lower().replace("_", " ").split())
+    name = plain_name(row.text("part"))
     if row.text("mask"):
         value = row.numbers("value")
         part = Part(name, item.box, _beside(row, "mask"), int(value[0]) if value else None)

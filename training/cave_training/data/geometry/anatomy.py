@@ -17,9 +17,11 @@ from cave.geometry.mesh import Mesh
 from cave.geometry.raster import Rasteriser
 from cave_training.data.dataset import HELD_OUT, TRAIN, Dataset, Object, Part
 from cave_training.data.geometry.alignment import Alignment
+from cave_training.data.marks import NONE
 from cave_training.data.masks import part_mask
 
 UNKNOWN, REST = -1, -2  # a point's label: nothing is known; or it is on no part that is labelled
+NOTHING = -3  # or it is not on the object
 THOROUGH = 0.15  # a part that this share of the labelled objects have is labelled wherever it shows
 LARGE = 0.15  # of an object's box; a larger label that the mesh lacks, such as "body", is ignored
 MESH_WEIGHT = 0.4  # beside 1 for a label
@@ -43,10 +45,12 @@ class Anatomy:
     def __init__(self, objects: Sequence[Object], mesh: Mesh) -> None:
         """`objects` are the class's training ones."""
         self.mesh, self.alignment = mesh, Alignment(objects)
+        pointed = {mark.name for item in objects for mark in item.marks}
+        self.taught = bool(pointed)
         drawn = [name.lower() for name in mesh.part_names]
         self._drawn = list(dict.fromkeys(filter(None, drawn)))
         areas, counts = defaultdict(list), Counter[str]()
-        marked = [item for item in objects if self._is_labelled(item)]
+        marked = [item for item in objects if self.is_labelled(item)]
         for item in marked:
             counts.update({part.name for part in item.parts} | {n for n, _ in self._dots(item)})
             for part in item.parts:
@@ -58,8 +62,9 @@ class Anatomy:
             and count >= THOROUGH * len(marked)
             and not (self._drawn and np.mean(areas[name]) > LARGE)
         ]
-        self.names = self._drawn + extra
-        outlined = set(areas) if self._drawn else set(counts)
+        self._known = self._drawn + extra
+        self.names = self._known + sorted(pointed - {NONE, *self._known})
+        outlined = set(areas if self._drawn else counts) & set(self._known)
         self.thorough = np.array(
             [n in outlined and counts[n] >= THOROUGH * len(marked) for n in self.names], bool
         )
@@ -77,7 +82,7 @@ class Anatomy:
 
     def label(self, item: Object, points: Floats, step: float) -> tuple[Ints, Floats]:
         """The part at `points` (..., 2), which are `step` pixels apart, and how sure that is."""
-        inside, marked = item.box.holds(points), self._is_labelled(item)
+        inside, marked = item.box.holds(points), self.is_labelled(item)
         labels = np.full(inside.shape, REST if marked or not self.names else UNKNOWN)
         if self.complete and self._is_placed(item):
             faces = self.faces_at(item, points)
@@ -93,6 +98,14 @@ class Anatomy:
             labels[sure > 0], weights[sure > 0] = self.names.index(part.name), sure[sure > 0]
         return labels, weights
 
+    def marked(self, item: Object, points: Floats, step: float) -> Ints:
+        """As `label`, by the marks alone. All else in the object's box is REST."""
+        labels = np.where(item.box.holds(points), REST, UNKNOWN)
+        for name, x, y in item.marks:
+            near = np.linalg.norm(points - (x, y), axis=-1) < step
+            labels[near] = NOTHING if name == NONE else self.names.index(name)
+        return labels
+
     def faces_at(self, item: Object, points: Floats) -> Ints:
         assert item.camera
         return self.rasteriser.pixel_to_face(item.camera, self.alignment.to_typical(item, points))
@@ -101,7 +114,7 @@ class Anatomy:
         """Judge `points` (n, 2) against each part, with some slack."""
         count, size = len(self.names), max(item.box.size)
         on, faces = np.zeros((len(points), count), bool), np.full((len(points), count + 1), -1)
-        judged = self.thorough & self._is_labelled(item)
+        judged = self.thorough & self.is_labelled(item)
         if item.camera and self._is_placed(item, or_rough=not self.complete):
             pixels = item.camera.project(self.mesh.centres)
             hit = self.rasteriser.pixel_to_face(item.camera, pixels)
@@ -124,7 +137,7 @@ class Anatomy:
             on[:, self.names.index(each.name)] |= gap.max(axis=1) <= SLACK * size
         return Located(on & judged, judged, faces)
 
-    def _is_labelled(self, item: Object) -> bool:
+    def is_labelled(self, item: Object) -> bool:
         """Beside a mesh's parts, a few keypoints do not say where a part is not."""
         return bool(item.parts or (item.keypoints and not self.complete))
 
@@ -133,11 +146,12 @@ class Anatomy:
         return item.camera is not None and exact
 
     def _parts(self, item: Object) -> list[Part]:
-        return [part for part in item.parts if part.name in self.names]
+        return [part for part in item.parts if part.name in self._known]
 
     def _dots(self, item: Object) -> Iterator[tuple[str, tuple[float, float]]]:
         """Keypoints, by the part that they name: `left_front_wheel` is on a wheel."""
-        for name, x, y in item.keypoints:
+        # Many are at a corner, half off the object. Marks show the mesh's parts better.
+        for name, x, y in () if self.taught and self.complete else item.keypoints:
             words = " ".join(_PLACES.sub("", re.sub(r"[_\W]+", " ", name.lower())).split())
             if words and (words in self._drawn or not self.complete):
                 yield words, (x, y)

@@ -5,7 +5,7 @@ The class then takes the set of true names that tells most, with as few repeats 
 """
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -56,6 +56,25 @@ def name_concepts(
         _offers(fitted, held, index, parts.get(index), *words.get(index, (None, "position")))
         for index in range(count)
     ]
+    return _chosen(offers)
+
+
+def name_taught(
+    fitted: Sightings, held: Sightings, parts: Sequence[str], by: NamedBy
+) -> list[Name]:
+    """Each concept keeps the part that it was taught. Only the mesh's parts have places on them."""
+    anatomy, offers = fitted.anatomy, []
+    for index, word in enumerate(parts):
+        part = anatomy.names.index(word) if word in anatomy.names else None
+        source = "labels" if part is not None and anatomy.thorough[part] else by
+        own = _offers(fitted, held, index, part, word, source)
+        kept = (text for text, (_, name) in own.items() if text == word or name.faces is not None)
+        offers.append({text: (own[text][0], replace(own[text][1], by=source)) for text in kept})
+    return _chosen(offers)
+
+
+def _chosen(offers: Sequence[Mapping[str, tuple[float, Name]]]) -> list[Name]:
+    count = len(offers)
     texts = [(text, n) for text in sorted({t for own in offers for t in own}) for n in range(count)]
     scores = [
         [own[text][0] - REPEAT_COST * n if text in own else -1e6 for text, n in texts]

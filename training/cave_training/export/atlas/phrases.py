@@ -12,7 +12,18 @@ MOST_WORDS = 2
 # An object has several of these along its length, so "front" picks one, and not a part of one.
 IN_A_ROW = frozenset({"bumper", "door", "leg", "licence plate", "wheel", "window"})
 _NOUNS = {"upper": "top", "lower": "bottom", "side": "sides", "centre": "middle"}
-_PAIRED = {"arm", "armrest", "ear", "engine", "eye", "headlight", "mirror", "tail light", "wing"}
+_PAIRED = {
+    "arm",
+    "armrest",
+    "cushion",
+    "ear",
+    "engine",
+    "eye",
+    "headlight",
+    "mirror",
+    "tail light",
+    "wing",
+}
 
 
 def places(mesh: Mesh, faces: Bools) -> Iterator[tuple[list[str], Bools]]:

@@ -16,9 +16,9 @@ from cave_training.data.training_set import TrainingSet
 from cave_training.export.atlas.colours import colour_words
 from cave_training.export.atlas.examples import Examples
 from cave_training.export.atlas.guessing import Guesser
-from cave_training.export.atlas.naming import Name, find_parts, name_concepts
+from cave_training.export.atlas.naming import Name, find_parts, name_concepts, name_taught
 from cave_training.export.atlas.sightings import Sightings
-from cave_training.learners.base import Learner
+from cave_training.learners.base import Learner, Taught
 
 IMPORTANCE_QUANTILE = 0.9
 MOST_OBJECTS, MOST_TRACED = 60, 30  # of each class
@@ -42,6 +42,7 @@ def survey(
     learner: Learner[Any],
     rank: bool = True,
     recall: Recall | None = None,
+    taught: Taught | None = None,
 ) -> Survey:
     """Of the data's classes, which are the head's. Without `rank`, concepts keep their order."""
     dataset, words, colours = data.dataset, learner.recipe.vocabulary, learner.colours
@@ -68,6 +69,9 @@ def survey(
         concepts.append(engine.head.concepts(label)[order])
         importance.append(scores[order])
         examples.append([best[concept] for concept in order])
+        if parts := (taught or {}).get(name):
+            names.append(name_taught(fitted, held, [parts[n] for n in order], learner.marked_by))
+            continue
         known = find_parts(fitted, held)
         unnamed = {index: own for index, own in enumerate(examples[-1]) if index not in known}
         guesses = guesser(name, unnamed) if guesser else None

@@ -32,6 +32,9 @@ _LEFT_OUT = {
     "doubt",
     "backbone",
     "meshes",
+    "marks",
+    "marked_by",
+    "part_names",
 }
 
 
@@ -42,6 +45,7 @@ def checkpoint_path(work: Path | None, data: TrainingSet, recipe: VolumesRecipe)
     facts: list[object] = [recipe.model_dump(exclude=_LEFT_OUT, exclude_defaults=True)]
     facts += [dataset.fingerprint(), [item.outlined for item in dataset.objects]]
     facts += [list(map(sha256, files)) or hub_revision(recipe.backbone)]
+    facts += [(item.key, item.marks) for item in dataset.objects if item.marks]
     arrays = [shape.positions for shape in data.shapes.values()]
     if recipe.part_weight or recipe.views.renders:  # else a change to parts must not restart it
         masks = {p.mask: "" for item in dataset.objects for p in item.parts if p.mask}

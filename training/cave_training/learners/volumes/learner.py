@@ -1,10 +1,13 @@
 """The `volumes` learner."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import torch
 
+from cave.bundle.atlas import NamedBy
 from cave.bundle.reading import Bundle
+from cave.errors import quoted
 from cave.geometry.volume import NeuralVolume, Volume
 from cave.head.matching import Head
 from cave.outputs.staging import check_writable
@@ -13,11 +16,14 @@ from cave_training.backbones import ranks
 from cave_training.backbones.base import PatchNetwork
 from cave_training.backbones.registry import can_rebuild, rebuilt_network
 from cave_training.data.dataset import Dataset
+from cave_training.data.geometry.anatomy import class_anatomies
 from cave_training.data.geometry.meshes import FLAT, atlas_mesh, flat_mesh
 from cave_training.data.geometry.poses.estimates import kept_estimates, needing, with_estimates
 from cave_training.data.geometry.volumes import flatten, make_volumes, place_cameras
+from cave_training.data.marks import with_marks
 from cave_training.data.source import Source
 from cave_training.data.training_set import TrainingSet, read_for_training
+from cave_training.errors import RecipeError
 from cave_training.learners.base import Fitted, Learner
 from cave_training.learners.kinds import with_kinds
 from cave_training.learners.linear import fit_linear
@@ -31,6 +37,10 @@ from cave_training.learners.volumes.recipe import VolumesRecipe
 
 class Volumes(Learner[VolumesRecipe]):
     Settings, distributed = VolumesRecipe, True
+
+    @property
+    def marked_by(self) -> NamedBy:
+        return self.recipe.marked_by
 
     def prepare(self, source: Source, model: Bundle | None = None) -> TrainingSet:
         if not model:
@@ -48,6 +58,8 @@ class Volumes(Learner[VolumesRecipe]):
         """As `prepare`. Given a model's `classes`, those with none of the `shapes` are flat."""
         recipe = self.recipe
         dataset, facts = read_for_training(source, recipe.credit, classes)
+        if recipe.marks and not classes:  # a model has learnt them already
+            dataset = with_marks(dataset, Path(recipe.marks))
         solid = [n for n, shape in shapes.items() if not shape.flat] if classes else dataset.classes
         solid = [] if recipe.poses == "none" else solid
         dataset = flatten(dataset, but=solid)
@@ -75,6 +87,7 @@ class Volumes(Learner[VolumesRecipe]):
         return fit(data.dataset, list(data.shapes.values()), self.recipe, path)
 
     def fit(self, data: TrainingSet) -> Fitted | None:
+        names = self._part_names(data)  # a mistake must show before the long work
         feed = self.train(data)
         if not ranks.is_first():
             return None
@@ -88,8 +101,26 @@ class Volumes(Learner[VolumesRecipe]):
         )
         if recipe.split_idle:
             engine = network.start(framing, head, threads=torch.get_num_threads())
-            head = split_busiest(engine, data.dataset, model.parts.alone if model.parts else None)
-        return Fitted(network, head, baseline, dict(zip(classes, volumes, strict=True)))
+            head = split_busiest(engine, data.dataset, model.parts.fixed if model.parts else None)
+        taught = {
+            name: [names[name][part] for part in model.parts.of_concepts[label]]
+            for label, name in enumerate(classes)
+            if model.parts and name in names
+        }
+        by_class = dict(zip(classes, volumes, strict=True))
+        return Fitted(network, head, baseline, by_class, taught=taught)
+
+    def _part_names(self, data: TrainingSet) -> dict[str, list[str]]:
+        """Of each class with marks."""
+        if not self.recipe.marks:
+            return {}
+        pairs = zip(data.dataset.classes, class_anatomies(data.dataset, data.meshes), strict=True)
+        own, given = {name: a.names for name, a in pairs if a.taught}, self.recipe.part_names
+        if unknown := given.keys() - {f"{name}/{part}" for name in own for part in own[name]}:
+            raise RecipeError(
+                f"part_names has {quoted(min(unknown))}: give CLASS/PART, for a class with marks"
+            )
+        return {name: [given.get(f"{name}/{part}", part) for part in own[name]] for name in own}
 
     def add_class(self, model: Fitted, photos: Dataset) -> Fitted:
         # A decoder that was trained on some classes has learnt to discard what tells others apart.

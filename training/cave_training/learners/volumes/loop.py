@@ -61,6 +61,10 @@ def fit(dataset: Dataset, volumes: list[Volume], recipe: VolumesRecipe, checkpoi
     else:
         feed = Feed(views, model)
     if model.parts and not finished:
+        if teacher := model.parts.teacher:
+            with torch.no_grad():
+                batches = ((batch, taps[0]) for batch, taps in feed.first("Learning the marks"))
+                teacher.fit(batches, model.parts.thorough)
         model.find_parts(feed.sample)
     ranks.copy_first([*model.parameters(), *model.buffers()])
     turns = feed.steps * recipe.echoes

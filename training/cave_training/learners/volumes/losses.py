@@ -25,9 +25,14 @@ CONCENTRATION = 30  # spreads the target about 10° around the label
 
 def sample_features(features: Tensor, points: Tensor, size: tuple[int, int]) -> Tensor:
     """Unit features (B, K, C) at `points` (B, K, 2) on a canvas of `size` (width, height)."""
+    return functional.normalize(sample_cells(features, points, size), dim=2)
+
+
+def sample_cells(features: Tensor, points: Tensor, size: tuple[int, int]) -> Tensor:
+    """The same, at their own lengths."""
     grid = 2 * points[:, None] / points.new_tensor(size) - 1
     sampled = functional.grid_sample(features, grid, padding_mode="border", align_corners=False)
-    return functional.normalize(sampled[:, :, 0].transpose(1, 2), dim=2)
+    return sampled[:, :, 0].transpose(1, 2)
 
 
 def contrastive(

@@ -23,6 +23,7 @@ from cave_training.learners.volumes.concepts import assign, assign_within, conce
 from cave_training.learners.volumes.losses import BoxLoss, ViewpointLoss
 from cave_training.learners.volumes.parts import Parts
 from cave_training.learners.volumes.recipe import VolumesRecipe
+from cave_training.learners.volumes.teacher import gated
 from cave_training.learners.volumes.views import View
 
 
@@ -70,7 +71,7 @@ class VolumeModel(nn.Module):
         assert self.parts
         if needed := bool(self.parts.is_kind.any()):
             self.parts.find_kinds(sample(True))
-        self.parts.place(sample(needed), self.visibility)
+        self.parts.place(sample(needed or bool(self.parts.teacher)), self.visibility)
         if isinstance(self.banks, LearntBanks):
             self.banks.belongs.copy_(one_hot(self.parts.of_gaussians, self.banks.belongs.shape[2]))
         self._cluster(self._places)
@@ -95,6 +96,8 @@ class VolumeModel(nn.Module):
         usable = batch.facing > 0
         if self.parts:  # a Gaussian that falls on another part has missed
             parts, sureness = self.parts.labels(batch, taps[0].detach())
+            if self.parts.teacher:
+                allowed = gated(batch, parts, sureness)[some]
             hit = _at(parts, batch.points / batch.points.new_tensor(size))
             usable &= self.parts.may_be(batch.label, hit, self.parts.of_gaussians[batch.label])
         view, gaussian = _choose(usable, recipe.gaussians_per_view)
@@ -130,7 +133,8 @@ class VolumeModel(nn.Module):
             )
         if self.parts:
             logits = cells.flatten(1, 2) @ concepts[batch.label].mT / recipe.temperature
-            known = parts[some].flatten(1), sureness[some].flatten(1)
+            weights = sureness[some].flatten(1) * self.parts.trust(batch)[:, None]
+            known = parts[some].flatten(1), weights
             terms["part"] = recipe.part_weight * self.parts.loss(logits, batch.label, *known)
         if voting:
             odds = losses.winner_odds(cells, concepts, self.background, recipe.temperature)

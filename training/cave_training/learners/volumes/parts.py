@@ -1,6 +1,6 @@
 """Give each concept and each Gaussian a part, and teach cells to pick a concept of theirs.
 
-Where labels and the mesh name no part, kinds of appearance in the backbone's features stand in.
+Where marks, labels and the mesh name no part, kinds of appearance stand in.
 """
 
 import math
@@ -18,6 +18,7 @@ from cave.arrays import Bools, Floats, Ints
 from cave_training.data.geometry.anatomy import REST, UNKNOWN, Anatomy
 from cave_training.learners.volumes.concepts import often_seen
 from cave_training.learners.volumes.recipe import VolumesRecipe
+from cave_training.learners.volumes.teacher import Teacher
 from cave_training.learners.volumes.views import View
 
 KINDS = 0.7  # of a class's concepts: how many parts it has, if appearance must supply them
@@ -25,6 +26,7 @@ PATCHES = 32  # of each view, to find those kinds in
 LEAST_AREA = 0.002  # of a class's labelled cells; a smaller part gets no concept
 SPREAD = 0.6  # a part's number of concepts goes as its area to this power
 BALANCE = 0.3  # and the weight of each of its cells as its area to minus this one
+GUESSED = 0.3  # the weight of the teacher's word on an unlabelled object, where others have labels
 LEAST_GAUSSIANS = 3  # for each concept
 
 
@@ -42,7 +44,7 @@ class Parts(nn.Module):
         super().__init__()
         wanted, count = math.ceil(KINDS * recipe.concepts), len(anatomies)
         named = np.array([len(anatomy.names) for anatomy in anatomies])[:, None]
-        extra = np.array([not anatomy.complete for anatomy in anatomies])[:, None]
+        extra = np.array([not (each.complete or each.taught) for each in anatomies])[:, None]
         total = named + extra * np.maximum(wanted - named, 1)
         places, self.recipe = np.arange(total.max()), recipe
         thorough = [np.pad(a.thorough, (0, len(places) - len(a.names))) for a in anatomies]
@@ -55,12 +57,15 @@ class Parts(nn.Module):
             "is_kind": (places >= named) & (places < total),
         }.items():
             self.register_buffer(name, torch.from_numpy(values))
+        taught = any(anatomy.taught for anatomy in anatomies)
+        self.teacher = Teacher(anatomies, len(places), channels) if taught else None
 
     @property
-    def alone(self) -> Bools:
-        """(classes, D): the concepts that are their part's only one."""
-        parts = self.of_concepts.cpu().numpy()
-        return (parts[:, :, None] == parts[:, None]).sum(axis=2) == 1
+    def fixed(self) -> Bools:
+        """(classes, D): the concepts that are their part's only one, or have its name by marks."""
+        parts = self.of_concepts
+        alone = (parts[:, :, None] == parts[:, None]).sum(dim=2) == 1
+        return (alone | self.teacher.taught[:, None] if self.teacher else alone).cpu().numpy()
 
     def find_kinds(self, batches: Iterable[tuple[View, Tensor]]) -> None:
         """From views, each with the backbone's patches (B, channels, rows, columns)."""
@@ -118,7 +123,17 @@ class Parts(nn.Module):
             )
             free = (labels == REST) & is_kind.any(dim=1)[:, None, None]
             labels = torch.where(free, torch.where(_solid(batch), nearest, UNKNOWN), labels)
+        if self.teacher:
+            taught = self.teacher.taught[batch.label, None, None]
+            found, sure = self.teacher.labels(batch, patches, self.thorough[batch.label])
+            labels, sureness = found.where(taught, labels), sure.where(taught, sureness)
         return labels, sureness.float() * (labels != UNKNOWN)
+
+    def trust(self, batch: View) -> Tensor:
+        """(B): how much each view's labels count."""
+        guessed = ~batch.labelled & self.thorough[batch.label].any(dim=1)
+        taught = self.teacher.taught[batch.label] if self.teacher else False
+        return torch.where(guessed & taught, GUESSED, 1)
 
     def may_be(self, classes: Tensor, labels: Tensor, parts: Tensor) -> Tensor:
         """Whether `labels` (B, …) allow `parts`, which broadcast with them."""

@@ -60,6 +60,13 @@ class VolumesRecipe(Shapes, Recipe):
     """A Gaussian seen in fewer of the training objects joins no concept."""
     split_idle: bool
     """Replace concepts that never win, by splitting the busiest."""
+    marks: str = ""
+    """A CSV of points in the training photos, which teach and name their classes' parts."""
+    part_names: dict[str, str] = Field(default_factory=dict)
+    """Other names for marked classes' parts: `"boat/bow" = "hull"` merges the two. It needs no
+    training."""
+    marked_by: Literal["owner", "model"] = "owner"
+    """Who named the marks, as the atlas and the card will say."""
     payment: Payment = "match"
     """What a cell pays. It needs no training, so `cave-train concepts` can change it."""
 
@@ -120,8 +127,10 @@ class VolumesRecipe(Shapes, Recipe):
             raise ValueError("gaussians must be at least 12, and no fewer than concepts")
         if self.poses == "none" and (self.meshes or self.views.placement == "camera"):
             raise ValueError("--poses none has no 3D: drop meshes, and set views.placement=box")
+        if self.marks and not self.part_weight:
+            raise ValueError("marks need a part_weight above 0")
         return self
 
     def without_paths(self) -> Values:
         meshes = {name: Path(path).name for name, path in self.meshes.items()}
-        return super().without_paths() | {"meshes": meshes}
+        return super().without_paths() | {"meshes": meshes, "marks": Path(self.marks).name}

@@ -46,7 +46,8 @@ def as_mesh(item: Object, mesh: Mesh) -> Object:
     assert item.camera
     pixels = item.camera.project(mesh.vertices)
     box = Box(*map(int, (*pixels.min(axis=0), *(pixels.max(axis=0) + 1)))).clip(item.scene.size)
-    return replace(item, box=box if min(box.size) > 1 else item.box, parts=(), keypoints=())
+    box = box if min(box.size) > 1 else item.box
+    return replace(item, box=box, parts=(), keypoints=(), marks=())
 
 
 def render(

@@ -44,6 +44,8 @@ class View(NamedTuple):
     aspect: Any  # the log of that box's width over its height, in the photo
     parts: Any  # h, w: the part of the object in each cell, as `Anatomy.label` gives it
     sureness: Any  # h, w: how far that can be trusted
+    marks: Any  # h, w: as `Anatomy.marked` gives them, where the object is in plain sight
+    labelled: Any  # whether the object has part labels
     boxes: Any  # MOST_BOXES, 5: each object's corners on the canvas, and its class or -1
 
 
@@ -98,19 +100,19 @@ class ViewSampler:
         flip = settings.flip and random.random() < 0.5
 
         grid = Grid(frame, self.stride)
-        parts, sureness = self._parts(item, grid, covered)
+        parts, sureness, marks, labelled = self._parts(item, grid, covered)
         sure = (parts >= 0) & (sureness >= SURE)
         allowed = self._allowed(scene, shown, grid.centres, covered, sure)
         votes = grid.counted & (item is not None and _leads(item, shown, frame))
         image = network_input(canvas)
-        cells: list[Any] = [votes, allowed, parts, sureness]
+        cells: list[Any] = [votes, allowed, parts, sureness, marks]
         if flip:
             image, cells = image[..., ::-1], [values[:, ::-1] for values in cells]
-        votes, allowed, parts, sureness = (values.copy() for values in cells)
+        votes, allowed, parts, sureness, marks = (values.copy() for values in cells)
         label = self.dataset.classes.index(item.label) if item else 0
         gaussians = self._project(item, frame, covered, flip)
         viewpoint = self._viewpoint(item if gaussians[1].any() else None, frame, flip)
-        extras = parts, sureness, self._boxes(shown, frame, flip)
+        extras = parts, sureness, marks, labelled, self._boxes(shown, frame, flip)
         return View(image.copy(), label, votes, allowed, *gaussians, *viewpoint, *extras)
 
     def __getitems__(self, indices: list[int]) -> list[View]:
@@ -172,14 +174,21 @@ class ViewSampler:
             hidden = styles.cut_out(canvas, frame, outline, random)
         return item, frame, canvas, hidden, shown
 
-    def _parts(self, item: Object | None, grid: Grid, covered: Floats) -> tuple[Ints, Floats]:
+    def _parts(
+        self, item: Object | None, grid: Grid, covered: Floats
+    ) -> tuple[Ints, Floats, Ints, bool]:
         labels: Ints = np.full(covered.shape, UNKNOWN)
         sureness: Floats = np.zeros(covered.shape)
+        marks, labelled = labels, False
         if item and self.recipe.part_weight and self._is_large(item, grid.frame):
             anatomy = self.anatomies[self.dataset.classes.index(item.label)]
             step = self.stride / grid.frame.scale.mean()
             labels, sureness = anatomy.label(item, grid.centres, step)
-        return labels.astype(np.int16), (sureness * (covered < 0.5)).astype(np.float16)
+            if anatomy.taught:
+                marks = np.where(covered > 0.2, UNKNOWN, anatomy.marked(item, grid.centres, step))
+                labelled = anatomy.is_labelled(item)
+        sureness = (sureness * (covered < 0.5)).astype(np.float16)
+        return labels.astype(np.int16), sureness, marks.astype(np.int16), labelled
 
     def _boxes(self, shown: list[Object], frame: Frame, flip: bool) -> Floats:
         boxes = np.full((MOST_BOXES, 5), -1, np.float32)
