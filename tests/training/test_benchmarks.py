@@ -1,17 +1,20 @@
 """The scripts that make the manual's comparisons."""
 
 import sys
+from dataclasses import replace
 
 import pytest
 from PIL import Image
 
-from benchmarks import supervision, tables
+from benchmarks import keypoints, supervision, tables
 from cave import OptionError
+from cave_training.data.dataset import Keypoint
 from cave_training.data.reader import read_dataset
 from cave_training.evaluation.findings import Figure
 from cave_training.evaluation.report.document import Report
 from tests.support.photos import blobs
 from tests.support.servers import assert_one_line_error, command
+from tests.training.test_parts import CAR
 
 HIDDEN = "accuracy.occluded_40_60"
 
@@ -118,3 +121,10 @@ def test_supervision_halves_any_layout(tmp_path):
         (tmp_path / "out" / name).write_text(text)
     supervision.write_halves(tmp_path / "data", tmp_path / "out")
     assert {name: (tmp_path / "out" / name).read_text() for name in kept} == kept
+
+
+def test_keypoints_place_a_part_by_hand():
+    boat = replace(CAR, keypoints=(Keypoint("head_left", 50, 150), Keypoint("tail", 300, 190)))
+    places = ["among head tail", "above head tail", "below head tail", "among head mast"]
+    assert [keypoints.is_at(p, boat, (310, 180)) for p in places] == [True, False, True, None]
+    assert [keypoints.is_at(p, boat, (200, 120)) for p in places] == [False, True, False, None]
