@@ -66,9 +66,10 @@ class WhatIf:
         return self._given + self._original.grid.runs(self._cells | more)
 
     def marked(self, items: Sequence[Measured], label: int) -> tuple[Measured, ...]:
-        """With `hidden` set where hiding it would grey nothing more."""
+        """With `hidden` set where all its cells are grey. One that is new had none to hide."""
         gone = self._cells | self._original.grid.under(self._given)
-        return tuple(replace(i, hidden=not (self._cells_of(i, label) & ~gone).any()) for i in items)
+        pairs = ((item, gone[self._cells_of(item, label)]) for item in items)
+        return tuple(replace(item, hidden=bool(own.size and own.all())) for item, own in pairs)
 
     def measured(
         self,
