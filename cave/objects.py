@@ -17,6 +17,7 @@ GROWTH = 1.08  # a volume is round, so its cells stop short of a box's sides
 LEAST_CELLS = 2  # that back a box
 SAME = 0.8  # of the smaller of two boxes of one class, shared with the other
 TWINS = 0.6  # an IoU at which two boxes of a class are on one object
+KNOWN = 0.9  # the share of a find's score in an earlier one's box, at which it is that object
 AGREED, SPENT = 0.6, 0.4  # overlaps at which a cell's box backs another, and is used up by it
 WIDER = 1.2  # a proposed box is read close up with this much around it
 
@@ -33,7 +34,7 @@ def find_objects(engine: Engine, photo: Photo, scene: Reading) -> list[Reading]:
     for box in (_by_votes if engine.head.boxes else _by_regions)(engine, photo, scene):
         reading = engine.read(photo, box, traceable=False)
         if engine.head.calibration.recognises(np.array(reading.match.recognition)) and not any(
-            _label(other) == _label(reading) and _same(other.frame.box, box) for other in found
+            _label(other) == _label(reading) and _same(other.frame.box, reading) for other in found
         ):
             found.append(reading)
     return found
@@ -120,8 +121,11 @@ def _grown(box: Box, factor: float, within: Box) -> Box:
     return Box(*corners.round().astype(int).ravel().tolist()).shared_with(within)
 
 
-def _same(a: Box, b: Box) -> bool:
-    return a.overlap(b) > TWINS or a.shared_with(b).area > SAME * min(a.area, b.area)
+def _same(a: Box, reading: Reading) -> bool:
+    """A box with much background in it may overlap little, and still hold nothing new."""
+    b, paid = reading.frame.box, reading.match.paid_to(_label(reading))
+    known = paid[reading.grid.under([a])].sum() > KNOWN * paid.sum()
+    return known or a.overlap(b) > TWINS or a.shared_with(b).area > SAME * min(a.area, b.area)
 
 
 def _regions(cells: Bools) -> Iterator[Bools]:
