@@ -42,7 +42,12 @@ def test_every_command_takes_what_it_took():
 @pytest.mark.parametrize("name", ["dino", "appearance"])
 def test_a_recipe_means_what_it_meant_and_takes_every_key_that_it_took(name):
     before, recipe = recorded("recipes.json")[name], load_recipe(name)
-    assert_holds(before, recipe.model_dump(mode="json"))
+    fields = type(recipe).model_fields
+    added = fields.keys() - before.keys()
+    assert all(
+        getattr(recipe, k) == fields[k].get_default(call_default_factory=True) for k in added
+    )
+    assert_holds(before, recipe.model_dump(mode="json", exclude=added))
     assert load_recipe(name, before) == recipe
 
 
