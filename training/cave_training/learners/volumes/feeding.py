@@ -36,9 +36,8 @@ class Feed:
         self.steps = math.ceil(len(views) / self.recipe.batch_size)  # in an epoch
         self.count = self.steps * self.recipe.batch_size  # of the views that `first` may draw on
         trained = self.recipe.train_backbone
-        self.frozen = (
-            None if trained else FeatureReader(model.network, None, fast=True, served=True)
-        )
+        # Not the served graph: it rounds differently, and a released run must resume exactly.
+        self.frozen = None if trained else FeatureReader(model.network, None, fast=True)
 
     def epoch(self, epoch: int) -> Iterator[Batch]:
         """Each batch `echoes` times. A frozen backbone is most of a step, and runs only once."""
