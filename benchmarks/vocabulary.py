@@ -1,6 +1,6 @@
 """Check the image-text model's names: `python -m benchmarks.vocabulary DATA [WORDS]`.
 
-It names, from their patches alone, the built-in model's concepts whose parts the labels know.
+It names, from their patches alone, `pascal12-mesh`'s concepts whose parts the labels know.
 """
 
 from collections import Counter
@@ -22,7 +22,7 @@ OBJECTS = 20  # of each class
 
 def main(data: Data, words: Annotated[str, Argument()] = BUILT_IN, subset: Subset = None) -> None:
     """Count the guessed names that agree with the labels."""
-    model, dataset = cave.load(), read_dataset(Source(data, subset), unposed=False)
+    model, dataset = cave.load("pascal12-mesh"), read_dataset(Source(data, subset), unposed=False)
     guesser, outcomes = Guesser(words), Counter[str]()
     for label, page in enumerate(model.bundle.atlas):
         known = {i: Examples() for i, c in enumerate(page.concepts) if c.named_by == "labels"}

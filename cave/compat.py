@@ -12,7 +12,8 @@ from cave.head.matching import Head
 from cave.pictures.lettering import own_font
 from cave.pictures.render import RENDERER_VERSION
 
-EARLIER = ("pascal12-resnet",)  # each was once the built-in model, so clients may have pinned it
+# Each was once the built-in model, so clients may have pinned it.
+EARLIER = ("pascal12-resnet", "pascal12-mesh")
 
 
 def concept_tensors(manifest: Manifest, stored: Weights) -> Weights:

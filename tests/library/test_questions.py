@@ -168,9 +168,9 @@ def test_a_part_is_won_lost_or_missing_and_never_two_of_those(model, four_cells)
 
 
 def test_only_what_faces_the_camera_can_be_missing(model):
-    bus = model.atlas("bus")
-    for azimuth, seen, unseen in (0, "front", "rear"), (180, "rear", "front"):
-        names = " ".join(np.array(bus.names)[in_view(bus, Pose(azimuth, 5))])
+    car = model.atlas("car")
+    for azimuth, seen, unseen in (0, "grille", "boot"), (180, "boot", "grille"):
+        names = " ".join(np.array(car.names)[in_view(car, Pose(azimuth, 5))])
         assert seen in names and unseen not in names
 
 
@@ -255,3 +255,11 @@ def test_a_concept_that_comes_as_near_as_usual_is_not_missing(model):
     concepts[first.index] = concepts[first.index].model_copy(update={"usual": first.similarity})
     missing = contest.contrast(own, replace(rival, concepts=concepts)).missing
     assert first.similarity > 0 and missing and first.id not in [each.id for each in missing]
+
+
+def test_a_box_that_is_too_small_gets_no_label_at_any_threshold(model):
+    photo = motorbike().crop(MOTORBIKE_BOX).resize((32, 32))
+    assert model.classify(photo, threshold=0).label == "motorbike"
+    answer = model.explain(photo, box=(0, 0, 32, 31), threshold=0)
+    assert (answer.label, answer.recognition.score) == (None, 0)
+    assert "too small" in answer.summary and "32×32" in answer.summary

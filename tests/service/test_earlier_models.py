@@ -5,18 +5,18 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from cave import BundleError
+from cave import BundleError, load
 from cave_service import settings
 from tests.support.answers import assert_holds
 from tests.support.photos import FIXTURES, MOTORBIKE_BOX, encode, motorbike
 from tests.support.servers import assert_problem, serving
 
-RELEASED = "412f5e1e50d7bc29"
+RELEASED, SECOND = "412f5e1e50d7bc29", "367d1735ce1a057d"
 
 
 @pytest.fixture
 def loads(monkeypatch):
-    calls, load = [], settings.load
+    calls = []
     monkeypatch.setattr(settings, "load", lambda *a, **k: calls.append(a[0]) or load(*a, **k))
     return calls
 
@@ -45,6 +45,21 @@ def test_the_released_version_loads_once_on_first_use_and_answers_as_it_did(mode
         meshes = [client.get(f"/concepts/car/mesh?model={m}") for m in (RELEASED, "")]
         assert meshes[0].content != meshes[1].content and meshes[0].headers["X-Cache"] == "hit"
         assert_problem(client.get("/concepts?model=other"), 409, "pascal12-resnet", RELEASED)
+
+
+@pytest.mark.parametrize("precision", ["fp32", "int8"])
+def test_the_second_release_is_answered_on_the_same_backbone(precision):
+    recorded = json.loads((FIXTURES / "built-in-2.json").read_bytes())
+    params = {"box": ",".join(map(str, MOTORBIKE_BOX)), "pose": True, "model": SECOND}
+    with serving(model := load(precision=precision), precision=precision) as client:
+        answer = client.post("/classify", params=params, content=encode(motorbike())).json()
+        assert answer["model"]["version"] == SECOND != model.version
+        assert answer["engine"]["precision"] == precision
+    if precision == "fp32":
+        assert_holds(answer, recorded, tolerance=1e-3)
+    earlier = load("pascal12-mesh", precision=precision)
+    first, second = (each.engine.extractor.session.sessions[0] for each in (model, earlier))
+    assert first is second
 
 
 def test_a_failed_load_is_tried_again_and_harms_no_other_request(model, monkeypatch):
