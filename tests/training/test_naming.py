@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from benchmarks.names import wheel_names
+from cave.bundle.reading import Bundle, locate
 from cave.pictures import render
 from cave_training.data.geometry.anatomy import Anatomy
 from cave_training.data.geometry.meshes import flat_mesh
@@ -142,9 +143,11 @@ def test_each_of_twenty_concepts_that_lies_on_a_part_is_named_after_it(shape):
 
 def test_the_built_in_concepts_lie_on_the_parts_that_they_are_named_after(model):
     for page in model.bundle.atlas:
-        named = [(f, row) for f, row in zip(page.concepts, page.relevance, strict=True) if f.part]
-        assert len(named) == sum(f.named_by in ("labels", "mesh") for f in page.concepts) > 0
-        for facts, row in named:
+        assert all(f.part and f.named_by in ("labels", "model") for f in page.concepts)
+        pairs = zip(page.concepts, page.relevance, strict=True)
+        drawn = [(f, row) for f, row in pairs if f.part in page.mesh.part_names]
+        assert drawn
+        for facts, row in drawn:
             assert {page.mesh.part_names[n] for n in page.mesh.parts[row > 0]} == {facts.part}
 
 
@@ -153,3 +156,11 @@ def test_concepts_at_labelled_wheels_are_named_as_wheels_or_low_parts(model, voc
     hits = wheel_names(model, voc / "objects.csv", every=4)
     assert sum(map(len, hits.values())) > 50
     assert np.mean([hit for found in hits.values() for hit in found]) >= 0.8
+
+
+def test_the_larger_model_is_whole_and_has_the_default_ones_classes_and_parts(model):
+    larger = Bundle(locate("pascal12-base"))  # its backbone is not needed
+    assert larger.manifest.backbone.repository == "facebook/dinov2-base"
+    for ours, theirs in zip(model.bundle.atlas, larger.atlas, strict=True):
+        assert ours.name == theirs.name
+        assert {c.part for c in ours.concepts} <= {c.part for c in theirs.concepts}
