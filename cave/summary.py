@@ -30,7 +30,7 @@ def summarise(
     found = f"What matched {target} was its {shares}." if shares else f"Nothing matched {target}."
     if needed:
         side = math.ceil(needed**0.5)
-        sentences = [f"No label: this is too small to judge, at under {side}×{side} px in area."]
+        sentences = [f"It is too small to judge: a label needs an area of {side}×{side} px."]
     elif label is None:
         first, nearest, known = _no_label(answer)
         sentences = [first, nearest if target == answer.recognition.nearest else found, known]

@@ -73,7 +73,7 @@ def write_card(manifest: Manifest, method: str) -> str:
         whose = "are model-labelled" if recipe["marked_by"] == "model" else "its owner made"
         guessed += f"\n- Its parts were taught by marks, which {whose}: `{recipe['marks']}`."
     if area := manifest.calibration.least_area:
-        guessed += f"\n- A box of under {area:,} pixels gets no label."
+        guessed += f"\n- A box with an area under {area:,} square pixels gets no label."
     patches = (
         "\nThe atlas holds small patches of the `train` photos, and the service shows them.\n"
         if recipe.get("examples")
