@@ -24,7 +24,7 @@ from cave_training.learners.volumes.losses import BoxLoss, ViewpointLoss
 from cave_training.learners.volumes.parts import Parts
 from cave_training.learners.volumes.recipe import VolumesRecipe
 from cave_training.learners.volumes.teacher import gated
-from cave_training.learners.volumes.views import View
+from cave_training.learners.volumes.views import View, only_background
 
 
 class VolumeModel(nn.Module):
@@ -105,7 +105,7 @@ class VolumeModel(nn.Module):
         near = gaps < batch.radius[view, None]
         if recipe.learn_gaussians:  # those behind the object are the ones to tell apart
             near &= batch.facing[view] > 0
-        empty = allowed[..., -1] & ~allowed[..., :-1].any(dim=-1)
+        empty = only_background(allowed)
         clutter = cells.flatten(1, 2)[_choose(empty.flatten(1), recipe.queue_cells)]
         terms = {
             "contrastive": losses.contrastive(

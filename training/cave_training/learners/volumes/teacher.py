@@ -14,7 +14,7 @@ from torch.nn import functional
 
 from cave_training.data.geometry.anatomy import NOTHING, REST, UNKNOWN, Anatomy
 from cave_training.learners.volumes.losses import sample_cells
-from cave_training.learners.volumes.views import View
+from cave_training.learners.volumes.views import View, only_background
 
 CELLS = 3  # for each label in a view
 BALANCE = 0.85  # they weigh as the label's area to this power
@@ -51,7 +51,7 @@ class Teacher(nn.Module):
         """From views, each with the backbone's patches. Mesh and part labels fill in for marks."""
         marked, labelled, around = (defaultdict[int, list[Examples]](list) for _ in range(3))
         for batch, patches in batches:
-            empty = batch.allowed[..., -1] & ~batch.allowed[..., :-1].any(dim=-1)
+            empty = only_background(batch.allowed)
             outside = torch.where(empty, NOTHING, UNKNOWN)
             marks = torch.where(batch.marks == REST, UNKNOWN, batch.marks)
             for n, label in enumerate(batch.label.tolist()):

@@ -49,6 +49,11 @@ class View(NamedTuple):
     boxes: Any  # MOST_BOXES, 5: each object's corners on the canvas, and its class or -1
 
 
+def only_background(allowed: Any) -> Any:
+    """The cells of a `View.allowed` that no class may win."""
+    return allowed[..., -1] & ~allowed[..., :-1].any(-1)
+
+
 class ViewSampler:
     """View number i depends only on the seed and on i, so a resumed run sees the same views."""
 
