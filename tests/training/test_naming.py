@@ -14,7 +14,7 @@ from cave_training.data.geometry.meshes import flat_mesh
 from cave_training.data.geometry.shapes import SHAPES, built_in_mesh
 from cave_training.errors import RecipeError
 from cave_training.export.atlas.guessing import Guesser
-from cave_training.export.atlas.naming import name_concepts
+from cave_training.export.atlas.naming import name_concepts, name_taught
 from cave_training.export.atlas.painting import on_named_faces
 from cave_training.export.atlas.phrases import is_plain
 from cave_training.export.atlas.sightings import Sightings
@@ -52,6 +52,16 @@ def test_concepts_are_named_by_part_and_place():
     first = name_concepts(seen(rows), seen(rows))[0]
     assert (first.part, first.plural, first.by) == ("wheel", "wheels", "mesh")
     assert np.array_equal(first.faces, wheel & FRONT)
+
+
+def test_a_taught_part_names_no_place_within_it_and_picks_only_among_labelled_ones():
+    anatomy = Anatomy([], CAR.mesh)
+    anatomy.thorough[anatomy.names.index("wheel")] = True
+    rows = seen([on("wheel") & FRONT, on("wheel") & TOP & ~FRONT, on("bumper") & FRONT], anatomy)
+    assert texts(rows) == ["front wheel", "top of rear wheel", "front bumper"]
+    names = name_taught(rows, rows, ["wheel", "wheel", "bumper"], "model")
+    wanted = [("front wheel", "labels"), ("rear wheel", "labels"), ("bumper", "model")]
+    assert [(name.text, name.by) for name in names] == wanted
 
 
 @pytest.mark.parametrize(

@@ -62,13 +62,18 @@ def name_concepts(
 def name_taught(
     fitted: Sightings, held: Sightings, parts: Sequence[str], by: NamedBy
 ) -> list[Name]:
-    """Each concept keeps the part that it was taught. Only the mesh's parts have places on them."""
+    """Each concept keeps the part that it was taught.
+
+    Marks are for classes that the mesh fits badly, so it cannot tell a place within a part. It
+    may still pick one of several labelled ones, such as the front wheel.
+    """
     anatomy, offers = fitted.anatomy, []
     for index, word in enumerate(parts):
         part = anatomy.names.index(word) if word in anatomy.names else None
         source = "labels" if part is not None and anatomy.thorough[part] else by
         own = _offers(fitted, held, index, part, word, source)
-        kept = (text for text, (_, name) in own.items() if text == word or name.faces is not None)
+        picked = (f"{which} {word}" for which in ("front", "rear", "side") if source == "labels")
+        kept = (text for text in (word, *picked) if text in own)
         offers.append({text: (own[text][0], replace(own[text][1], by=source)) for text in kept})
     return _chosen(offers)
 
