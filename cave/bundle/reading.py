@@ -71,6 +71,7 @@ class Bundle(Files):
             raise damaged(self.folder / names.MANIFEST, f"the concepts are of {count} classes")
         if names.SCORES in manifest.files:
             head = replace(head, conformal=Conformal(**load(self.read(names.SCORES))))
+        head = replace(head, parts=stored.get("parts"))
         return replace(head, calibration=manifest.calibration, payment=manifest.payment)
 
     def _read_volumes(self) -> dict[str, NeuralVolume]:

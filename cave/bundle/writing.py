@@ -37,6 +37,8 @@ def head_files(head: Head, volumes: Mapping[str, NeuralVolume]) -> dict[str, byt
         "vectors": head.vectors.astype(np.float32),
         "owners": head.owners.astype(np.int32),
     }
+    if head.parts is not None:
+        concepts["parts"] = head.part_of.astype(np.int32)
     if head.boxes:
         concepts |= {PREFIX + name: values for name, values in head.boxes.weights.items()}
     if isinstance(head, gated.GatedHead):

@@ -1,6 +1,6 @@
 """Concept matching (Eq. 2): each cell goes to its one best concept, and pays that one's class."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, Self, TypeVar
@@ -15,6 +15,8 @@ from cave.head.conformal import Conformal
 
 BACKGROUND = -1  # the owner of a concept that wins cells and pays nobody
 CLEAREST = 0.06  # the share of the counted cells that decides whether anything is recognised
+PLAIN_PART = 0.25  # the lead over all other parts at which a cell's gate is wide open
+GATE_POWER = 1.5
 
 # What a cell pays: its cosine to the concept (Eq. 2), or its lead over every other owner's.
 Payment = Literal["match", "lead"]
@@ -29,6 +31,10 @@ def widened(cells: Bools, steps: int = 1) -> Bools:
     return np.asarray(windows.any(axis=(2, 3)))
 
 
+def gate_for(part_leads: Floats) -> Floats:
+    return np.asarray((part_leads / PLAIN_PART).clip(0, 1) ** GATE_POWER)
+
+
 class Nearest(NamedTuple):
     """For each cell (h, w): its best concept, and the best of any other owner's."""
 
@@ -36,6 +42,7 @@ class Nearest(NamedTuple):
     cosines: Floats
     rival: Ints
     rival_cosines: Floats  # -1 if there is no other owner
+    gate: Floats  # from 0 to 1: how much of its price the cell pays
 
     @property
     def leads(self) -> Floats:
@@ -115,6 +122,9 @@ class Head:
     boxes: Boxes | None = None
     conformal: Conformal | None = None  # for decisions at a miss rate
     normal: int | None = None  # the class that is the absence of the others
+    # With these, a cell counts as far as it shows one part and no other. There is a number for
+    # each of the first rows, and any later row is a part of its own.
+    parts: Ints | None = None
 
     @classmethod
     def of(cls, classes: list[str], concepts: Sequence[Floats], background: Floats) -> "Head":
@@ -124,9 +134,22 @@ class Head:
         return cls(classes, np.concatenate(groups), owners)
 
     def with_concepts(self, concepts: Sequence[Floats]) -> "Head":
-        """The same classes, background and settings, with other concepts and so no names."""
+        """The same classes, background and settings, with other concepts: no names or parts."""
         other = Head.of(self.classes, concepts, self.concepts(BACKGROUND))
-        return replace(self, vectors=other.vectors, owners=other.owners, names=())
+        return replace(self, vectors=other.vectors, owners=other.owners, names=(), parts=None)
+
+    def with_parts(self, names: Mapping[str, Sequence[str]]) -> Self:
+        """`names` has each concept's part, by class. Any other concept is a part of its own."""
+        parts = np.arange(len(self.owners))
+        for name, own in names.items():
+            rows = self.rows[self.classes.index(name)]
+            parts[rows] = [rows[own.index(part)] for part in own]
+        return replace(self, parts=parts)
+
+    def reordered(self, orders: Sequence[Ints]) -> "Head":
+        """Each class's concepts in a new order, and so with no names."""
+        own = (rows[order] for rows, order in zip(self.rows, orders, strict=True))
+        return replace(self._only(np.concatenate([*own, *np.nonzero(self.owners < 0)])), names=())
 
     def with_class(self, name: str, concepts: Floats) -> "Head":
         owners = np.append(self.owners, np.full(len(concepts), len(self.classes)))
@@ -145,7 +168,11 @@ class Head:
         owners = np.where(self.owners == label, BACKGROUND, self.owners - (self.owners > label))
         kept = (self.owners != label) | self.vectors.any(axis=1)
         classes = [name for n, name in enumerate(self.classes) if n != label]
-        return replace(self, classes=classes, vectors=self.vectors[kept], owners=owners[kept])
+        return replace(self._only(kept), classes=classes, owners=owners[kept])
+
+    def _only(self, rows: Ints | Bools) -> "Head":
+        parts = None if self.parts is None else self.part_of[rows]
+        return replace(self, vectors=self.vectors[rows], owners=self.owners[rows], parts=parts)
 
     def concepts(self, owner: int) -> Floats:
         return self.vectors[self.owners == owner]
@@ -157,6 +184,13 @@ class Head:
     def rows(self) -> list[Ints]:
         """Each class's."""
         return [np.flatnonzero(self.owners == label) for label in range(len(self.classes))]
+
+    @cached_property
+    def part_of(self) -> Ints:
+        """For every row, a number that it shares with the rest of its part."""
+        assert self.parts is not None
+        later = np.arange(len(self.parts), len(self.owners))
+        return np.append(self.parts, self.parts.max() + later)
 
     @cached_property
     def off(self) -> Ints:
@@ -190,15 +224,18 @@ class Head:
     def nearest(self, features: Floats) -> Nearest:
         cosines = self.cosines(features)
         cells, best = np.arange(len(cosines)), cosines.argmax(axis=1)
-        own = cosines[cells, best]
+        own, gate = cosines[cells, best], np.ones(len(cosines), np.float32)
+        if self.parts is not None:
+            cosines[self.part_of[best, None] == self.part_of] = -1
+            gate = gate_for(own - cosines.max(axis=1))
         cosines[self.owners[best, None] == self.owners] = -1
         rival = cosines.argmax(axis=1)
-        found = best, own.clip(-1, 1), rival, cosines[cells, rival].clip(-1, 1)
-        return Nearest(*(values.reshape(features.shape[1:]) for values in found))
+        found = best, own.clip(-1, 1), rival, cosines[cells, rival].clip(-1, 1), gate
+        return Nearest._make(values.reshape(features.shape[1:]) for values in found)
 
     def pay(self, nearest: Nearest, counted: Bools, hidden: Hidden = np.False_) -> Match:
         labels = np.where(counted & ~hidden, self.owners[nearest.best], BACKGROUND)
-        prices = self.price(nearest.cosines.astype(float), nearest.rival_cosines)
+        prices = self.price(nearest.cosines.astype(float), nearest.rival_cosines) * nearest.gate
         payments = (labels != BACKGROUND) * prices / counted.sum()
         totals = np.bincount(nearest.best.ravel(), payments.ravel(), len(self.vectors))
         contributions = [totals[rows].astype(float) for rows in self.rows]
@@ -207,7 +244,7 @@ class Head:
         return Match(nearest, labels, concepts, payments, contributions, counted, clarity)
 
     def price(self, cosines: Values, rival_cosines: Values) -> Values:
-        """What a cell pays, from 0 to 1."""
+        """What a cell with an open gate pays, from 0 to 1."""
         return (cosines - rival_cosines if self.payment == "lead" else cosines + 1) / 2
 
     def directions(self, nearest: Nearest, features: Floats | None = None) -> Floats:

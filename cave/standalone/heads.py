@@ -8,7 +8,7 @@ from onnx import TensorProto
 from cave.arrays import Ints
 from cave.head import inspection
 from cave.head.gated import FAINT, GatedHead
-from cave.head.matching import BACKGROUND, CLEAREST, Head
+from cave.head.matching import BACKGROUND, CLEAREST, GATE_POWER, PLAIN_PART, Head
 from cave.standalone.graph import NEVER, Standard
 
 
@@ -29,10 +29,16 @@ def paid_by(add: Standard, head: Head, cells: str, counted: str) -> Paid:
 def _matching(add: Standard, head: Head, cells: str, counted: str) -> Paid:
     cosines = add("Sub", add("MatMul", cells, head.vectors.T), 1.0 - head.vectors.any(axis=1))
     best, weights = add.most(cosines), add.floats(counted)
-    owner = add("Gather", head.owners.astype(np.int64), add("ArgMax", cosines, axis=1))
+    winner = add("ArgMax", cosines, axis=1)
+    owner = add("Gather", head.owners.astype(np.int64), winner)
     rivals = add("Where", add("Equal", owner, head.owners.astype(np.int64)), -1.0, cosines)
     lead = add("Sub", best, add.most(rivals))
     price = lead if head.payment == "lead" else add("Add", best, 1.0)
+    if head.parts is not None:
+        parts = head.part_of.astype(np.int64)
+        others = add("Where", add("Equal", add("Gather", parts, winner), parts), -1.0, cosines)
+        plain = add("Div", add("Sub", best, add.most(others)), PLAIN_PART)
+        price = add("Mul", price, add("Pow", add("Clip", plain, 0.0, 1.0), GATE_POWER))
     won = add("Mul", add.floats(add("Equal", owner, np.arange(len(head.classes)))), weights)
     count = add.total(weights, 0)
     payments = add("Mul", won, add("Div", price, add("Mul", count, 2.0)))

@@ -28,11 +28,14 @@ class Trail:
 class Rules(Protocol):
     def forward(self, image: Floats) -> Trail: ...
 
-    def trace(self, trail: Trail, directions: Floats, whole: Floats, parts: Floats) -> Floats:
+    def trace(
+        self, trail: Trail, directions: Floats, whole: Floats, parts: Floats, gated: bool = False
+    ) -> Floats:
         """Maps (n, H, W) for the payments `parts` (n, h, w), given `directions` (h, w, C).
 
         `whole` (h, w) is traced through every channel, and sets the routes that the parts follow.
         So they should be parts of it, and `whole`'s own map is exact.
+        If `gated`, routes through attention favour the places that pay.
         """
 
 
@@ -52,11 +55,13 @@ class Tracer:
     def forward(self, image: Floats) -> Trail:
         return self._built().forward(image)
 
-    def trace(self, trail: Trail, directions: Floats, whole: Floats, parts: Floats) -> Floats:
+    def trace(
+        self, trail: Trail, directions: Floats, whole: Floats, parts: Floats, gated: bool = False
+    ) -> Floats:
         """As `Rules.trace`."""
         if not len(parts):
             return np.empty((0, *trail.image.shape[1:]), np.float32)
-        return self._built().trace(trail, directions, whole, parts)
+        return self._built().trace(trail, directions, whole, parts, gated)
 
     def _built(self) -> Rules:
         with self._building:

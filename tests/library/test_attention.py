@@ -1,6 +1,7 @@
 """The transformer: its served graph, and relevance through it."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -19,7 +20,7 @@ from cave.graph.sessions import Chain, Session
 from cave.photos.box import Box
 from cave.photos.decoding import Photo
 from cave.tracer.attention.pixels import Pixels
-from cave.tracer.attention.rules import without_haze
+from cave.tracer.attention.rules import towards, without_haze
 from tests.support.answers import assert_conserved
 from tests.support.attention_oracle import patch_relevance, pixel_relevance
 from tests.support.engines import engine_on, stored_network, tiny_dinov2, write_tiny_dinov2
@@ -35,8 +36,10 @@ def assert_as_the_oracle(engine, stored, reading):
     label = int(match.logits.argmax())
     concept, directions = match.strongest(label)[0], engine.head.directions(match.nearest)
     whole, part = match.paid_to(label), match.payments * match.cells(label, concept)
-    everything, shared = patch_relevance(stored, reading.image, directions, whole, whole, part)
-    (own,) = patch_relevance(stored, reading.image, directions, part, part)
+    oracle = partial(
+        patch_relevance, stored, reading.image, directions, gated=engine.head.parts is not None
+    )
+    (everything, shared), (own,) = oracle(whole, whole, part), oracle(part, part)
     fast, exact = (engine.maps(reading, label, [concept], e)[0] for e in (False, True))
     assert distance(fast, pixel_relevance(picture, everything, shared)) < 1e-3
     assert distance(exact, pixel_relevance(picture, own, own)) < 1e-3
@@ -63,6 +66,14 @@ def test_a_tiny_transformer_agrees_with_torch_and_the_oracle(tmp_path, decoder, 
     assert_as_the_oracle(engine, stored_network(network, 98, 126), reading)
 
 
+def test_a_part_gate_agrees_with_the_oracle(tiny_backbone):
+    network = tiny_dinov2(tiny_backbone)
+    engine = engine_on(network, 98, 126)
+    engine = replace(engine, head=engine.head.with_parts({}))
+    reading = engine.read(Photo(motorbike()), Box(200, 100, 600, 400))
+    assert_as_the_oracle(engine, stored_network(network, 98, 126), reading)
+
+
 @pytest.mark.slow
 def test_the_built_in_model_agrees_with_the_oracle(model):
     reading = model.engine.read(Photo(motorbike()), Box(*MOTORBIKE_BOX))
@@ -81,6 +92,13 @@ def test_haze_by_hand():
     routes = np.array([[0.4, 0.1, 0.5], [0.2, 0.3, 0.5], [0.1, 0.1, 0.8]])
     assert without_haze(routes) == pytest.approx(np.array([[3, 0, 0], [1, 2, 0], [0, 0, 3]]) / 3)
     assert without_haze(np.full((2, 2), 0.5)) == pytest.approx(np.eye(2))
+
+
+def test_routes_favour_the_patches_that_pay_and_still_reach_the_others():
+    """The median payment is 4, so one of 1 is half way from shut to open."""
+    routes = towards(np.array([0, 1, 4, 9.0]), np.full((4, 4), 0.25))
+    assert routes == pytest.approx(np.tile([0.3, 0.65, 1, 1], (4, 1)) / 2.95)
+    assert towards(np.zeros(2), np.eye(2)) == pytest.approx(np.eye(2))
 
 
 def to_pixels(image, whole, parts):

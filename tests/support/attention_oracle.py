@@ -10,7 +10,7 @@ from PIL import Image
 from torch.nn import functional as F
 
 
-def patch_relevance(stored, image, directions, whole, *parts):
+def patch_relevance(stored, image, directions, whole, *parts, gated=False):
     """(rows, columns) for each of the payments `parts` (h, w), on the routes of `whole`."""
     w = {name: torch.tensor(value).double() for name, value in stored.weights().items()}
     heads, taps = stored.architecture["heads"], stored.architecture["taps"]
@@ -48,8 +48,8 @@ def patch_relevance(stored, image, directions, whole, *parts):
             (x, middle, weights, [a - b for a, b in zip(v, biases, strict=True)], outputs)
         )
         wide = linear(norm(middle, f"{at}.norm2"), f"{at}.mlp.fc1")
-        gated = wide * torch.special.ndtr(wide).detach()
-        x = middle + linear(gated, f"{at}.mlp.fc2") * w[f"{at}.layer_scale2.lambda1"]
+        active = wide * torch.special.ndtr(wide).detach()
+        x = middle + linear(active, f"{at}.mlp.fc2") * w[f"{at}.layer_scale2.lambda1"]
         if depth + 1 in taps:
             tapped[depth + 1] = x.clone()  # so that its gradient is the decoder's alone
 
@@ -94,6 +94,11 @@ def patch_relevance(stored, image, directions, whole, *parts):
         column[:] = np.maximum(column - sorted(column)[int(0.02 * len(column))], 0)
     routes += 1e-20 * np.eye(len(routes))
     blends = raised(torch.eye(count - first).double()).numpy()  # token, h, w
+    if gated:
+        paid = (blends * whole).sum(axis=(1, 2))
+        half = np.median([p for p in paid if p > 0]) / 2
+        for column, p in zip(routes.T, paid, strict=True):
+            column *= np.interp(p, [0, half], [0.3, 1])
     return [
         sum(p * row / row.sum() for p, row in zip(paid, routes, strict=True)).reshape(grid)
         for paid in ((blends * part).sum(axis=(1, 2)) for part in parts)

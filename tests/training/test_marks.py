@@ -139,6 +139,7 @@ def test_a_model_names_its_concepts_as_marked_wherever_the_parts_lie(tiny_backbo
     write_csv(tmp_path / "recipe/marks.csv", marks)
     (recipe := tmp_path / "recipe/lamp.toml").write_text(
         'base = "dino"\nmarks = "marks.csv"\nmarked_by = "model"\nposes = "none"\n'
+        "part_gate = true\n"
         '[part_names]\n"lamp/foot" = "stand"\n'
     )
     plain = [f"views.{key}=0" for key in ("grey", "drawings", "cutouts", "renders", "scenes")]
@@ -152,6 +153,8 @@ def test_a_model_names_its_concepts_as_marked_wherever_the_parts_lie(tiny_backbo
 
     facts = model.atlas("lamp").concepts
     assert {(c.part, c.named_by) for c in facts} == {("shade", "model"), ("stand", "model")}
+    shared = model.bundle.head.parts[model.bundle.head.rows[0]]
+    assert len(set(shared)) == len(set(zip(shared, (c.part for c in facts), strict=True))) == 2
     assert "model-labelled" in (tmp_path / "recipe/model/MODEL_CARD.md").read_text()
     for flipped in False, True:
         photo, box, centres = lamp(100, flipped)

@@ -14,6 +14,7 @@ from cave.tracer.attention.routing import GRADIENT, PLACES, ROUTES, TRACE, Routi
 from cave.tracer.runtime import Trail
 
 HAZE = 0.02  # the share of tokens that may send a patch less than what counts as its haze
+SHUT = 0.3  # what is left of a route to a patch that pays nothing
 
 
 class AttentionRules:
@@ -30,12 +31,16 @@ class AttentionRules:
     def forward(self, image: Floats) -> Trail:
         return self._forwards(image)
 
-    def trace(self, trail: Trail, directions: Floats, whole: Floats, parts: Floats) -> Floats:
+    def trace(
+        self, trail: Trail, directions: Floats, whole: Floats, parts: Floats, gated: bool = False
+    ) -> Floats:
         # The gradient of the paying cells' cosines, with each feature's length held fixed.
         lengths = np.maximum(np.linalg.norm(trail.features, axis=0), 1e-12)
         gradient = self._to_tokens(directions.transpose(2, 0, 1) * ((whole > 0) / lengths))
         routes = without_haze(self._backwards((trail, gradient.reshape(len(gradient), -1).T)))
         payments = self._to_tokens(np.concatenate([whole[None], parts]))
+        if gated:
+            routes = towards(payments[0].ravel(), routes)
         patches = (payments.reshape(len(payments), -1) @ routes).reshape(payments.shape)
         return self._pixels(trail.image, patches[0], patches[1:])
 
@@ -63,6 +68,19 @@ class AttentionRules:
     def _to_tokens(self, cells: Floats) -> Floats:
         """A cell is a blend of four tokens, and gives back to each in the same measure."""
         return self._down.T @ cells.astype(np.float32) @ self._across
+
+
+def towards(payments: Floats, routes: Floats) -> Floats:
+    """Weaken the routes to patches that pay less than half of what is usual.
+
+    Negative flows were dropped, so the surroundings' noise would pass for evidence. It is not
+    cut off, since a model that does lean on its surroundings must still show that.
+    """
+    if not payments.any():
+        return routes
+    open_ = (2 * payments / np.median(payments[payments > 0])).clip(max=1)
+    weighted = routes * (SHUT + (1 - SHUT) * open_)
+    return np.asarray(weighted / weighted.sum(axis=1, keepdims=True))
 
 
 def without_haze(routes: Floats) -> Floats:

@@ -31,7 +31,9 @@ class ConvolutionalRules:
         features, pooled = outputs.pop(FEATURES)[0], outputs.pop(POOLED)[0]
         return Trail(image, features, pooled, outputs[self._hidden], outputs)
 
-    def trace(self, trail: Trail, directions: Floats, whole: Floats, parts: Floats) -> Floats:
+    def trace(
+        self, trail: Trail, directions: Floats, whole: Floats, parts: Floats, gated: bool = False
+    ) -> Floats:
         starts = {WHOLE: whole.reshape(-1, 1), DIRECTIONS: directions.reshape(whole.size, -1)}
         routes = self._relevance.run(trail.activations | starts)
         maps = np.empty((len(parts), *trail.image.shape[1:]), np.float32)

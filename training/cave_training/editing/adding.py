@@ -52,6 +52,7 @@ def with_class(edited: EditedModel, dataset: Dataset, learner: Learner[Any]) -> 
         # To the new class, every other is as good as background.
         others = np.delete(head.vectors, [*head.off, *head.rows[label]], axis=0)
         alone = replace(Head.of([name], [head.concepts(label)], others), payment=head.payment)
+        alone = alone if head.parts is None else alone.with_parts({})
         data = TrainingSet(dataset, {}, {name: (flat_mesh(), FLAT)})
         engine = model.network.start(learner.recipe.framing, alone)
         ranking = survey(engine, data, learner)

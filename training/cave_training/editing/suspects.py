@@ -8,6 +8,7 @@ from PIL import Image
 
 from cave.arrays import Floats, unit
 from cave.engine import Engine, Reading, Recall
+from cave.head.matching import gate_for
 from cave.photos.decoding import Photo
 from cave.progress import track
 from cave_training.data.dataset import Object
@@ -93,6 +94,9 @@ def logits_without(engine: Engine, reading: Reading, label: int) -> Floats:
     cosines = head.cosines(reading.features[:, won])[:, head.rows[label]]
     rivals = np.maximum(match.nearest.rival_cosines[won, None], cosines)
     prices = head.price(match.nearest.cosines[won, None] + 0 * rivals, rivals)
+    if head.parts is not None:  # as background, a concept is no longer of its siblings' part
+        gates = gate_for(match.nearest.cosines[won, None] - rivals)
+        prices = prices * np.minimum(match.nearest.gate[won, None], gates)
     kept = match.concepts[won, None] != np.arange(cosines.shape[1])
     return (prices * kept).sum(axis=0) / match.counted.sum()
 

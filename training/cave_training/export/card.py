@@ -28,6 +28,10 @@ _LEAD = (
     "\nEach cell of the photo pays its class by how far it leads every other class and the\n"
     "background, so a concept's contribution is its evidence, and not only its area."
 )
+_PART_GATE = (
+    "\nA cell counts only as far as it shows one part and no other, and heatmaps give less weight\n"
+    "to places that pay nothing."
+)
 _HELD_OUT = """\
 The `train` objects fitted the model. The `held-out` ones set its probabilities and its recognition
 threshold. The `val` ones were used only for the figures and the atlas."""
@@ -48,6 +52,7 @@ def write_card(manifest: Manifest, method: str) -> str:
         figures.append([meaning(name), figure.text(), figure.interval(), str(figure.n)])
     network = family_of(manifest.architecture).title
     lead = _LEAD if manifest.payment == "lead" else ""
+    lead += _PART_GATE if recipe.get("part_gate") else ""
     imported = (
         f"Its weights were imported from {_plain(data['imported_from'])}, which may have been\n"
         "fitted to any of the `train` and `held-out` photos.\n"

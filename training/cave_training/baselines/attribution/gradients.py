@@ -51,7 +51,8 @@ class ConceptModel(nn.Module):
             for rows in zip(*((m.nearest.best, m.nearest.rival) for m in matches), strict=True)
         )
         prices = self.head.price(cosines, rival_cosines)[:, None]
-        return prices * features.new_tensor(won / self.counted.sum())
+        gates = np.array([m.nearest.gate for m in matches])[:, None]
+        return prices * features.new_tensor(won * gates / self.counted.sum())
 
     def match(self, features: Tensor) -> list[Match]:
         return [self.head.match(each, self.counted) for each in features.detach().cpu().numpy()]

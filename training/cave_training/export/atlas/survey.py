@@ -47,7 +47,7 @@ def survey(
     """Of the data's classes, which are the head's. Without `rank`, concepts keep their order."""
     dataset, words, colours = data.dataset, learner.recipe.vocabulary, learner.colours
     anatomies, guesser = class_anatomies(dataset, data.meshes), Guesser(words) if words else None
-    concepts, importance, names, examples = [], [], [], []
+    orders, importance, names, examples = [], [], [], []
     most = min(MOST_OBJECTS, max(LEAST_OBJECTS, IN_ALL // len(dataset.classes)))
     for label, name in enumerate(track(dataset.classes, "Naming concepts")):
         size = len(engine.head.rows[label])
@@ -66,7 +66,7 @@ def survey(
         order = np.argsort(-scores, kind="stable") if rank else np.arange(size)
         for sightings in fitted, held:
             sightings.reorder(order)
-        concepts.append(engine.head.concepts(label)[order])
+        orders.append(order)
         importance.append(scores[order])
         examples.append([best[concept] for concept in order])
         if parts := (taught or {}).get(name):
@@ -78,7 +78,7 @@ def survey(
         names.append(
             name_concepts(fitted, held, guesses, colour_words(unnamed) if colours else None)
         )
-    return Survey(engine.head.with_concepts(concepts), importance, names, examples, anatomies)
+    return Survey(engine.head.reordered(orders), importance, names, examples, anatomies)
 
 
 def _telling(objects: list[Object], most: int) -> list[Object]:

@@ -35,6 +35,7 @@ _LEFT_OUT = {
     "marks",
     "marked_by",
     "part_names",
+    "part_gate",
 }
 
 

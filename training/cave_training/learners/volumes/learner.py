@@ -107,6 +107,7 @@ class Volumes(Learner[VolumesRecipe]):
             for label, name in enumerate(classes)
             if model.parts and name in names
         }
+        head = head.with_parts(taught) if recipe.part_gate else head
         by_class = dict(zip(classes, volumes, strict=True))
         return Fitted(network, head, baseline, by_class, taught=taught)
 
@@ -134,10 +135,10 @@ class Volumes(Learner[VolumesRecipe]):
         recipe = self.recipe
         head = model.head.with_concepts(extract(model.volumes.values(), recipe))
         head = replace(head, payment=recipe.payment)
-        if not recipe.split_idle:
-            return head
-        engine = model.start(threads=torch.get_num_threads())
-        return split_busiest(replace(engine, head=head), data.dataset)
+        if recipe.split_idle:
+            engine = model.start(threads=torch.get_num_threads())
+            head = split_busiest(replace(engine, head=head), data.dataset)
+        return head.with_parts({}) if recipe.part_gate else head
 
     def describe(self) -> str:
         recipe, backbone = (

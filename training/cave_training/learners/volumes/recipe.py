@@ -69,6 +69,9 @@ class VolumesRecipe(Shapes, Recipe):
     """Who named the marks, as the atlas and the card will say."""
     payment: Payment = "match"
     """What a cell pays. It needs no training, so `cave-train concepts` can change it."""
+    part_gate: bool = False
+    """A cell pays only as far as it shows one part and no other, and heatmaps favour the cells
+    that pay. It needs no training."""
 
     epochs: Count
     """An epoch is as many views as there are objects."""
