@@ -16,7 +16,6 @@ from cave.head.conformal import Conformal
 BACKGROUND = -1  # the owner of a concept that wins cells and pays nobody
 CLEAREST = 0.06  # the share of the counted cells that decides whether anything is recognised
 PLAIN_PART = 0.25  # the lead over all other parts at which a cell's gate is wide open
-GATE_POWER = 1.5
 
 # What a cell pays: its cosine to the concept (Eq. 2), or its lead over every other owner's.
 Payment = Literal["match", "lead"]
@@ -32,7 +31,7 @@ def widened(cells: Bools, steps: int = 1) -> Bools:
 
 
 def gate_for(part_leads: Floats) -> Floats:
-    return np.asarray((part_leads / PLAIN_PART).clip(0, 1) ** GATE_POWER)
+    return (part_leads / PLAIN_PART).clip(0, 1)
 
 
 class Nearest(NamedTuple):

@@ -8,7 +8,7 @@ from onnx import TensorProto
 from cave.arrays import Ints
 from cave.head import inspection
 from cave.head.gated import FAINT, GatedHead
-from cave.head.matching import BACKGROUND, CLEAREST, GATE_POWER, PLAIN_PART, Head
+from cave.head.matching import BACKGROUND, CLEAREST, PLAIN_PART, Head
 from cave.standalone.graph import NEVER, Standard
 
 
@@ -38,7 +38,7 @@ def _matching(add: Standard, head: Head, cells: str, counted: str) -> Paid:
         parts = head.part_of.astype(np.int64)
         others = add("Where", add("Equal", add("Gather", parts, winner), parts), -1.0, cosines)
         plain = add("Div", add("Sub", best, add.most(others)), PLAIN_PART)
-        price = add("Mul", price, add("Pow", add("Clip", plain, 0.0, 1.0), GATE_POWER))
+        price = add("Mul", price, add("Clip", plain, 0.0, 1.0))
     won = add("Mul", add.floats(add("Equal", owner, np.arange(len(head.classes)))), weights)
     count = add.total(weights, 0)
     payments = add("Mul", won, add("Div", price, add("Mul", count, 2.0)))

@@ -97,7 +97,7 @@ def test_haze_by_hand():
 def test_routes_favour_the_patches_that_pay_and_still_reach_the_others():
     """The median payment is 4, so one of 1 is half way from shut to open."""
     routes = towards(np.array([0, 1, 4, 9.0]), np.full((4, 4), 0.25))
-    assert routes == pytest.approx(np.tile([0.3, 0.65, 1, 1], (4, 1)) / 2.95)
+    assert routes == pytest.approx(np.tile([0.2, 0.6, 1, 1], (4, 1)) / 2.8)
     assert towards(np.zeros(2), np.eye(2)) == pytest.approx(np.eye(2))
 
 

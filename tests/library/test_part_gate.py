@@ -17,7 +17,7 @@ HEAD = UNGATED.with_parts({"boat": ["hull", "hull", "cabin"]})
 # Between the two hulls; between a hull and the cabin; and between the bus and the background.
 CELLS = np.float32([[0.8, 0.6, 0, 0, 0], [0, 0.8, 0.6, 0, 0], [0, 0, 0, 0.8, 0.6]]).T[:, None]
 ALL = np.ones((1, 3), bool)
-UNSURE = (0.2 / 0.25) ** 1.5
+UNSURE = 0.2 / 0.25
 
 
 def paid(head):
@@ -39,7 +39,7 @@ def test_parts_follow_their_concepts_through_edits():
     added = HEAD.without(1).with_class(
         "tram", np.float32([[0, 0, 0, 0.8, 0.6], [0, 0, 0, 0.6, 0.8]])
     )
-    assert paid(added)[2] == pytest.approx(0.1 * (0.04 / 0.25) ** 1.5, rel=1e-4)
+    assert paid(added)[2] == pytest.approx(0.1 * 0.04 / 0.25, rel=1e-4)
     assert paid(HEAD.with_concepts([AXES[:3], AXES[3:4]])) == pytest.approx(paid(UNGATED))
 
 

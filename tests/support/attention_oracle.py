@@ -98,7 +98,7 @@ def patch_relevance(stored, image, directions, whole, *parts, gated=False):
         paid = (blends * whole).sum(axis=(1, 2))
         half = np.median([p for p in paid if p > 0]) / 2
         for column, p in zip(routes.T, paid, strict=True):
-            column *= np.interp(p, [0, half], [0.3, 1])
+            column *= np.interp(p, [0, half], [0.2, 1])
     return [
         sum(p * row / row.sum() for p, row in zip(paid, routes, strict=True)).reshape(grid)
         for paid in ((blends * part).sum(axis=(1, 2)) for part in parts)

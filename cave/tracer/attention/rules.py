@@ -14,7 +14,7 @@ from cave.tracer.attention.routing import GRADIENT, PLACES, ROUTES, TRACE, Routi
 from cave.tracer.runtime import Trail
 
 HAZE = 0.02  # the share of tokens that may send a patch less than what counts as its haze
-SHUT = 0.3  # what is left of a route to a patch that pays nothing
+SHUT = 0.2  # what is left of a route to a patch that pays nothing
 
 
 class AttentionRules:
