@@ -6,6 +6,10 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from cave.arrays import Bools, Floats
 
+# What recognition judges a cell by: its lead over all other owners, or over only the background,
+# or its cosine, which says more among classes so alike that every lead is small.
+Score = Literal["lead", "background", "match"]
+
 
 class Calibration(BaseModel):
     """A class's probability is proportional to (logit + floor) ** power.
@@ -19,8 +23,7 @@ class Calibration(BaseModel):
     power: float = Field(gt=0)
     floor: float = Field(gt=0)
     threshold: float = Field(ge=0)  # the least recognition score that earns a label
-    # Among alike classes every lead is small, so there a cell's cosine says more.
-    score: Literal["lead", "match"] = "lead"
+    score: Score = "lead"
     least_area: int = Field(0, ge=0)  # in the photo's pixels; a smaller box gets no label
 
     def recognises(self, scores: Floats) -> Bools:

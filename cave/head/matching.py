@@ -56,7 +56,7 @@ class Match:
     payments: Floats  # h, w
     contributions: list[Floats]  # for each class, one for each of its concepts
     counted: Bools
-    clarity: Floats  # h, w: each cell's lead or its cosine, as the calibration asks
+    clarity: Floats  # h, w: each cell's, by the calibration's `score`
     # Enlarged to the canvas, a few pixels are a blur, which may match a screen very well.
     too_small: bool = field(default=False, kw_only=True)
 
@@ -205,7 +205,16 @@ class Head:
 
         They pay, unless they are `hidden`: grey paint could pass for a class's own.
         """
-        return self.pay(self.nearest(features), counted, hidden)
+        match = self.pay(self.nearest(features), counted, hidden)
+        if self.calibration.score == "background":
+            ground = self._background_cosines(features)
+            return replace(match, clarity=match.nearest.cosines - ground)
+        return match
+
+    @one_blas_thread
+    def _background_cosines(self, features: Floats) -> Floats:
+        cosines = unit(features.reshape(len(features), -1).T) @ self.concepts(BACKGROUND).T
+        return np.reshape(cosines.max(axis=1, initial=-1), features.shape[1:])
 
     @one_blas_thread
     def cosines(self, features: Floats) -> Floats:

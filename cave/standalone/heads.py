@@ -44,7 +44,9 @@ def _matching(add: Standard, head: Head, cells: str, counted: str) -> Paid:
     payments = add("Mul", won, add("Div", price, add("Mul", count, 2.0)))
 
     top = add.total(add("Mul", won, add.winners(add.total(payments, 0), len(head.classes))), 1)
-    clarity = add("Mul", top, lead if head.calibration.score == "lead" else best)
+    ground = add.most(add("Where", head.owners == BACKGROUND, cosines, -1.0))
+    scores = {"lead": lead, "background": add("Sub", best, ground), "match": best}
+    clarity = add("Mul", top, scores[head.calibration.score])
     few = add("Max", add("Round", add("Mul", count, CLEAREST)), 1.0)
     clearest = _highest(add, add("Where", counted, clarity, NEVER), few)
     winners = add.winners(_by_class(add, cosines, head.rows), head.most_concepts)

@@ -55,6 +55,14 @@ def test_recognition_is_the_lead_in_the_clearest_cells_whatever_the_objects_size
     assert scores == pytest.approx([0.1, 0.2, 0.2])
 
 
+def test_doubt_between_two_classes_need_not_count_against_recognition():
+    head = Head.of(["a", "b"], list(np.eye(3)[:2, None]), np.eye(3)[2:])
+    cell, counted = np.reshape([7.0, 6, -6], (3, 1, 1)), ALL[:, :1]
+    assert head.match(cell, counted).recognition == pytest.approx(1 / 11)
+    head = replace(head, calibration=head.calibration.model_copy(update={"score": "background"}))
+    assert head.match(cell, counted).recognition == pytest.approx(13 / 11)
+
+
 def test_owners_may_come_in_any_order_and_classes_in_any_size():
     head = Head(["a", "b"], CONCEPTS.reshape(4, 3), np.array([1, BACKGROUND, 0, 1]))
     match = head.match(CELLS, ALL)

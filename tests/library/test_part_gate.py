@@ -49,8 +49,9 @@ def test_the_audits_forecast_is_what_switching_off_does():
     assert logits_without(SimpleNamespace(head=HEAD), reading, 0) == pytest.approx(done)
 
 
-def test_an_exported_model_has_the_gate(tiny, tmp_path, monkeypatch):
+def test_an_exported_model_has_the_gate_and_the_score(tiny, tmp_path, monkeypatch):
     head = tiny.engine.head
+    head = replace(head, calibration=head.calibration.model_copy(update={"score": "background"}))
     pairs = {
         name: [str(n // 2) for n in range(len(rows))]
         for name, rows in zip(head.classes, head.rows, strict=True)

@@ -36,6 +36,7 @@ _LEFT_OUT = {
     "marked_by",
     "part_names",
     "part_gate",
+    "recognition",
 }
 
 

@@ -167,7 +167,9 @@ class VolumeModel(nn.Module):
         background = normalize(self.background.detach(), dim=1).cpu().numpy()
         concepts = concept_vectors(features, members, self.recipe.concepts)
         head, boxes = Head.of(classes, list(concepts), background), self.box_loss
-        return replace(head, payment=self.recipe.payment, boxes=boxes.served() if boxes else None)
+        scored = head.calibration.model_copy(update={"score": self.recipe.recognition})
+        head = replace(head, calibration=scored, payment=self.recipe.payment)
+        return replace(head, boxes=boxes.served() if boxes else None)
 
     def decode(self, taps: Taps) -> Tensor:
         with in_bfloat16(self.device):

@@ -72,6 +72,9 @@ class VolumesRecipe(Shapes, Recipe):
     part_gate: bool = False
     """A cell pays only as far as it shows one part and no other, and heatmaps favour the cells
     that pay. It needs no training."""
+    recognition: Literal["lead", "background"] = "lead"
+    """A label needs cells that `lead` all other classes and the background, or only the
+    `background`, so that doubt between two classes is no cause to refuse. It needs no training."""
 
     epochs: Count
     """An epoch is as many views as there are objects."""
