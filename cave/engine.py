@@ -110,11 +110,13 @@ class Engine:
 
     @one_blas_thread
     def _trace(self, reading: Reading, whole: Floats, parts: Floats) -> Floats:
-        nearest, gated = reading.match.nearest, self.head.parts is not None
+        nearest = reading.match.nearest
         if not (tiles := self._tiles(reading.image)):
             assert reading.trail, "the reading must be traceable"
             directions = self.head.directions(nearest, reading.features)
-            return self.tracer.trace(reading.trail, directions, whole, parts, gated)
+            return self.tracer.trace(
+                reading.trail, directions, whole, parts, self.head.shown(nearest)
+            )
         # A trail is large, so a tile that was paid is read again.
         maps = np.zeros((len(parts), *reading.image.shape[1:]), np.float32)
         for pixels, cells, own in tiles if len(parts) else ():
@@ -125,7 +127,9 @@ class Engine:
                 near = Nearest._make(values[cells] for values in nearest)
                 paid = whole[cells] * kept, parts[:, *cells] * kept
                 directions = self.head.directions(near, trail.features)
-                maps[:, *pixels] += self.tracer.trace(trail, directions, *paid, gated)
+                maps[:, *pixels] += self.tracer.trace(
+                    trail, directions, *paid, self.head.shown(near)
+                )
         return maps
 
     def _tiles(self, image: Floats) -> list[Tile]:

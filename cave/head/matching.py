@@ -251,6 +251,10 @@ class Head:
         concepts = self._numbers[nearest.best]
         return Match(nearest, labels, concepts, payments, contributions, counted, clarity)
 
+    def shown(self, nearest: Nearest) -> Ints | None:
+        """(h, w): each cell's part, if the head has parts."""
+        return None if self.parts is None else self.part_of[nearest.best]
+
     def price(self, cosines: Values, rival_cosines: Values) -> Values:
         """What a cell with an open gate pays, from 0 to 1."""
         return (cosines - rival_cosines if self.payment == "lead" else cosines + 1) / 2

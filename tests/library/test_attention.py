@@ -36,9 +36,8 @@ def assert_as_the_oracle(engine, stored, reading):
     label = int(match.logits.argmax())
     concept, directions = match.strongest(label)[0], engine.head.directions(match.nearest)
     whole, part = match.paid_to(label), match.payments * match.cells(label, concept)
-    oracle = partial(
-        patch_relevance, stored, reading.image, directions, gated=engine.head.parts is not None
-    )
+    shown = None if engine.head.parts is None else engine.head.parts[match.nearest.best]
+    oracle = partial(patch_relevance, stored, reading.image, directions, shown=shown)
     (everything, shared), (own,) = oracle(whole, whole, part), oracle(part, part)
     fast, exact = (engine.maps(reading, label, [concept], e)[0] for e in (False, True))
     assert distance(fast, pixel_relevance(picture, everything, shared)) < 1e-3
@@ -94,11 +93,11 @@ def test_haze_by_hand():
     assert without_haze(np.full((2, 2), 0.5)) == pytest.approx(np.eye(2))
 
 
-def test_routes_favour_the_patches_that_pay_and_still_reach_the_others():
+def test_routes_favour_the_patches_that_pay_for_the_same_part_and_still_reach_the_others():
     """The median payment is 4, so one of 1 is half way from shut to open."""
-    routes = towards(np.array([0, 1, 4, 9.0]), np.full((4, 4), 0.25))
-    assert routes == pytest.approx(np.tile([0.2, 0.6, 1, 1], (4, 1)) / 2.8)
-    assert towards(np.zeros(2), np.eye(2)) == pytest.approx(np.eye(2))
+    routes = towards(np.array([[0, 1, 4, 0], [0, 0, 0, 9.0]]), np.full((4, 4), 0.25))
+    assert routes[2] == pytest.approx(np.array([1, 4.5, 8, 1]) / 14.5)
+    assert routes[3] == pytest.approx(np.array([1, 1, 1, 8]) / 11)
 
 
 def to_pixels(image, whole, parts):

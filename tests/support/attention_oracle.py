@@ -10,7 +10,7 @@ from PIL import Image
 from torch.nn import functional as F
 
 
-def patch_relevance(stored, image, directions, whole, *parts, gated=False):
+def patch_relevance(stored, image, directions, whole, *parts, shown=None):
     """(rows, columns) for each of the payments `parts` (h, w), on the routes of `whole`."""
     w = {name: torch.tensor(value).double() for name, value in stored.weights().items()}
     heads, taps = stored.architecture["heads"], stored.architecture["taps"]
@@ -94,11 +94,12 @@ def patch_relevance(stored, image, directions, whole, *parts, gated=False):
         column[:] = np.maximum(column - sorted(column)[int(0.02 * len(column))], 0)
     routes += 1e-20 * np.eye(len(routes))
     blends = raised(torch.eye(count - first).double()).numpy()  # token, h, w
-    if gated:
-        paid = (blends * whole).sum(axis=(1, 2))
-        half = np.median([p for p in paid if p > 0]) / 2
-        for column, p in zip(routes.T, paid, strict=True):
-            column *= np.interp(p, [0, half], [0.2, 1])
+    if shown is not None:
+        paid = [np.bincount(shown.ravel(), (blend * whole).ravel()) for blend in blends]
+        half = np.median([p.sum() for p in paid if p.any()]) / 2
+        for i, j in np.ndindex(routes.shape):
+            same = paid[i] @ paid[j] / (paid[i].sum() * paid[j].sum() or 1)
+            routes[i, j] *= 1 / 8 + 7 / 8 * same * min(paid[j].sum() / half, 1)
     return [
         sum(p * row / row.sum() for p, row in zip(paid, routes, strict=True)).reshape(grid)
         for paid in ((blends * part).sum(axis=(1, 2)) for part in parts)

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from cave.arrays import Floats
+from cave.arrays import Floats, Ints
 from cave.extractor.batching import Batcher
 from cave.extractor.network import FEATURES, IMAGE, POOLED
 from cave.extractor.runtime import Extractor
@@ -14,7 +14,7 @@ from cave.tracer.attention.routing import GRADIENT, PLACES, ROUTES, TRACE, Routi
 from cave.tracer.runtime import Trail
 
 HAZE = 0.02  # the share of tokens that may send a patch less than what counts as its haze
-SHUT = 0.2  # what is left of a route to a patch that pays nothing
+SHUT = 0.125  # what is left of a route to a patch that pays nothing, or only for other parts
 
 
 class AttentionRules:
@@ -32,15 +32,21 @@ class AttentionRules:
         return self._forwards(image)
 
     def trace(
-        self, trail: Trail, directions: Floats, whole: Floats, parts: Floats, gated: bool = False
+        self,
+        trail: Trail,
+        directions: Floats,
+        whole: Floats,
+        parts: Floats,
+        shown: Ints | None = None,
     ) -> Floats:
         # The gradient of the paying cells' cosines, with each feature's length held fixed.
         lengths = np.maximum(np.linalg.norm(trail.features, axis=0), 1e-12)
         gradient = self._to_tokens(directions.transpose(2, 0, 1) * ((whole > 0) / lengths))
         routes = without_haze(self._backwards((trail, gradient.reshape(len(gradient), -1).T)))
         payments = self._to_tokens(np.concatenate([whole[None], parts]))
-        if gated:
-            routes = towards(payments[0].ravel(), routes)
+        if shown is not None and whole.any():
+            paid = self._to_tokens(whole * (shown == np.unique(shown[whole > 0])[:, None, None]))
+            routes = towards(paid.reshape(len(paid), -1), routes)
         patches = (payments.reshape(len(payments), -1) @ routes).reshape(payments.shape)
         return self._pixels(trail.image, patches[0], patches[1:])
 
@@ -71,15 +77,16 @@ class AttentionRules:
 
 
 def towards(payments: Floats, routes: Floats) -> Floats:
-    """Weaken the routes to patches that pay less than half of what is usual.
+    """Weaken a token's routes to patches that pay little, or for other parts than it does.
 
+    `payments` are (parts, patches).
     Negative flows were dropped, so the surroundings' noise would pass for evidence. It is not
     cut off, since a model that does lean on its surroundings must still show that.
     """
-    if not payments.any():
-        return routes
-    open_ = (2 * payments / np.median(payments[payments > 0])).clip(max=1)
-    weighted = routes * (SHUT + (1 - SHUT) * open_)
+    totals = payments.sum(axis=0)
+    shares = payments / np.maximum(totals, TRACE)
+    enough = (2 * totals / np.median(totals[totals > 0])).clip(max=1)
+    weighted = routes * (SHUT + (1 - SHUT) * enough * (shares.T @ shares))
     return np.asarray(weighted / weighted.sum(axis=1, keepdims=True))
 
 

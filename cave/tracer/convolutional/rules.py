@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cave.arrays import Floats
+from cave.arrays import Floats, Ints
 from cave.extractor.convolutional import ConvolutionalNetwork, tapped
 from cave.extractor.network import FEATURES, IMAGE, POOLED
 from cave.extractor.runtime import Extractor
@@ -32,7 +32,12 @@ class ConvolutionalRules:
         return Trail(image, features, pooled, outputs[self._hidden], outputs)
 
     def trace(
-        self, trail: Trail, directions: Floats, whole: Floats, parts: Floats, gated: bool = False
+        self,
+        trail: Trail,
+        directions: Floats,
+        whole: Floats,
+        parts: Floats,
+        shown: Ints | None = None,
     ) -> Floats:
         starts = {WHOLE: whole.reshape(-1, 1), DIRECTIONS: directions.reshape(whole.size, -1)}
         routes = self._relevance.run(trail.activations | starts)

@@ -30,7 +30,7 @@ _LEAD = (
 )
 _PART_GATE = (
     "\nA cell counts only as far as it shows one part and no other, and heatmaps give less weight\n"
-    "to places that pay nothing."
+    "to places that do not pay for the same part."
 )
 _HELD_OUT = """\
 The `train` objects fitted the model. The `held-out` ones set its probabilities and its recognition

@@ -70,8 +70,8 @@ class VolumesRecipe(Shapes, Recipe):
     payment: Payment = "match"
     """What a cell pays. It needs no training, so `cave-train concepts` can change it."""
     part_gate: bool = False
-    """A cell pays only as far as it shows one part and no other, and heatmaps favour the cells
-    that pay. It needs no training."""
+    """A cell pays only as far as it shows one part and no other, and a heatmap favours the cells
+    that pay for its part. It needs no training."""
     recognition: Literal["lead", "background"] = "lead"
     """A label needs cells that `lead` all other classes and the background, or only the
     `background`, so that doubt between two classes is no cause to refuse. It needs no training."""
