@@ -11,7 +11,7 @@ from cave.photos.box import Box
 from cave.pictures.encoding import Heatmap, HeatmapEncoding, encode_map
 from cave.schema import about, adapter
 
-NOTHING_KNOWN = "None of this model's classes"
+NOTHING_KNOWN = "No class matches well enough"
 
 NOT_IN_JSON = Field(exclude=True)
 _IF_ASKED = Field(exclude_if=lambda found: found is None)
