@@ -1,13 +1,14 @@
 """An explanation as one picture: the heatmaps on the photo, and the scores on one scale."""
 
 import textwrap
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageDraw
 
-from cave.answers import Classification, Contrast
+from cave.answers import Classification, Concept, Contrast
 from cave.arrays import Floats
 from cave.photos.box import Box
 from cave.pictures.lettering import FAINT_INK, INK, badge, write
@@ -40,7 +41,16 @@ def draw_sheet(
     """`name` is the photo's."""
     logits, found = answer.logits, answer.recognition
     rows = [Row(each, logits[each], f"score {logits[each]:.3f}") for each in _classes(answer)]
-    rows += _contrast_rows(answer, answer.contrast) if answer.contrast else _concept_rows(answer)
+    if answer.contrast:
+        rows += _contrast_rows(answer, answer.contrast)
+    elif not found.score and answer.target == found.nearest:  # the sentence gives it no reasons
+        rows, maps = [], {}
+    elif groups := namesakes(answer.concepts):
+        rows += _concept_rows(answer, groups)
+        maps = {own[0].index: np.sum([maps[c.index] for c in own], axis=0) for own in groups}
+    if _nearest_place(answer):
+        sought = "something unusual" if answer.label else found.nearest
+        rows.append(Row(f"The yellow box is where {sought} came nearest."))
     sure = "over 99%" if answer.confidence > 0.995 else f"{answer.confidence:.0%}"
     title = f"{answer.label} ({sure} sure)" if answer.label else "No label"
     for number, each in enumerate(answer.findings or (), 1):
@@ -62,14 +72,30 @@ def _classes(answer: Classification) -> list[str]:
     return list(dict.fromkeys([best, answer.target, *rival]))
 
 
-def _concept_rows(answer: Classification) -> list[Row]:
-    rows = [Row(f"The strongest concepts of {answer.target} (a part may have several):")]
+def namesakes(concepts: Sequence[Concept]) -> list[list[Concept]]:
+    """Those of one name share a colour and a row, unless each has an effect of its own to show."""
+    groups = defaultdict(list)
+    for concept in concepts:
+        groups[concept.name if concept.effect is None else concept.id].append(concept)
+    return sorted(groups.values(), key=lambda own: -sum(concept.share for concept in own))
+
+
+def _concept_rows(answer: Classification, groups: Sequence[Sequence[Concept]]) -> list[Row]:
+    rows = [Row(f"The strongest concepts of {answer.target} (a part may have more):")]
     logit = answer.logits[answer.target]
-    for concept in answer.concepts:
-        effect = "" if concept.effect is None else f"; if hidden, {concept.effect / logit:+z.0%}"
-        note = f"{concept.share:.0%}{effect}"
-        rows.append(Row(concept.name, concept.contribution, note, concept.index))
-    return rows if answer.concepts else []
+    for own in groups:
+        first, total = own[0], sum(concept.contribution for concept in own)
+        effect = "" if first.effect is None else f"; if hidden, {first.effect / logit:+z.0%}"
+        name = first.name + f" ({len(own)} concepts)" * (len(own) > 1)
+        rows.append(Row(name, total, f"{sum(c.share for c in own):.0%}{effect}", first.index))
+    return rows
+
+
+def _nearest_place(answer: Classification) -> Box | None:
+    """Where the answer has no evidence of its own to show."""
+    if answer.contrast or (answer.label and answer.findings != ()):
+        return None
+    return answer.recognition.box if answer.recognition.score else None
 
 
 def _contrast_rows(answer: Classification, contrast: Contrast) -> list[Row]:
@@ -114,8 +140,8 @@ def _photo(answer: Classification, photo: Photographed, maps: Mapping[int, Float
         outline(photo.box, "white")
     for each in contrast.missing[:MOST_OUTLINED] if contrast else ():
         badge(draw, outline(each.box, each.colour), each.index, 10)
-    if (not answer.label or answer.findings == ()) and not contrast and answer.recognition.box:
-        outline(answer.recognition.box, "yellow")
+    if place := _nearest_place(answer):
+        outline(place, "yellow")
     return picture
 
 
