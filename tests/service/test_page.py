@@ -77,7 +77,12 @@ def test_from_a_photo_to_its_concepts_another_class_a_box_and_saved_files(visit,
     expect(page.locator("h3")).to_contain_text("Why not tvmonitor?")
     settle(page)
     expect(page.get_by_label("Why not another class?")).to_have_value("tvmonitor")
-    assert page.get_by_role("group", name="that are missing").locator("button").count() == 5
+    missing = service.post("/classify?versus=tvmonitor", content=photo).json()["contrast"][
+        "missing"
+    ]
+    listed = page.get_by_role("group", name="that are missing").locator("button .name")
+    assert len(missing) > 3  # more than the photo shows at first
+    expect(listed).to_have_text([each["name"] for each in missing])
     assert tinted(pixels(page, PHOTO), 4) > 2000
     assert page.locator(MESH).get_attribute("aria-label").startswith("tvmonitor in 3D")
     area = page.locator(PHOTO).bounding_box()

@@ -131,7 +131,7 @@ def test_on_a_phone_a_swipe_scrolls_and_every_question_is_on_the_screen(visit, s
 def test_the_mesh_turns_to_a_hidden_concept_and_escape_lets_go_from_anywhere(visit, service):
     page = visit(service)
     page.evaluate("location.hash = 'atlas/car'")
-    page.locator(".atlas .concept", has_text="boot").first.click()
+    page.locator(".atlas .concept", has_text="tail light").first.click()
     expect(page.get_by_text("Reset view").last).to_be_visible()
     label = page.locator(".atlas canvas")
     page.wait_for_function(

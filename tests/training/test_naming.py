@@ -168,9 +168,14 @@ def test_concepts_at_labelled_wheels_are_named_as_wheels_or_low_parts(model, voc
     assert np.mean([hit for found in hits.values() for hit in found]) >= 0.8
 
 
-def test_the_larger_model_is_whole_and_has_the_default_ones_classes_and_parts(model):
+def test_the_larger_model_is_whole_and_has_the_default_ones_recipe_and_main_parts(model):
     larger = Bundle(locate("pascal12-base"))  # its backbone is not needed
     assert larger.manifest.backbone.repository == "facebook/dinov2-base"
-    for ours, theirs in zip(model.bundle.atlas, larger.atlas, strict=True):
-        assert ours.name == theirs.name
-        assert {c.part for c in ours.concepts} <= {c.part for c in theirs.concepts}
+    recipe = model.bundle.manifest.recipe
+    assert larger.manifest.recipe == recipe | {"backbone": "facebook/dinov2-base"}
+    ours, theirs = (
+        {f"{page.name}/{c.part}" for page in bundle.atlas for c in page.concepts}
+        for bundle in (model.bundle, larger)
+    )
+    # Each is near the least area that gets a concept, so only one of the two fits has it.
+    assert (ours - theirs, theirs - ours) == ({"car/tail light"}, {"motorbike/frame"})
