@@ -84,7 +84,7 @@ class GatedHead(Head):
             concepts, best, paid = claims(label, np.arange(len(cells)))
             concepts, best, paid = concepts.reshape(shape), best.reshape(shape), paid.reshape(shape)
             rows, labels = self.rows[label][concepts], np.where(paid > 0, label, BACKGROUND)
-            nearest = Nearest(rows, best.clip(-1, 1), rows, np.full(shape, -1.0), np.ones(shape))
+            nearest = Nearest.unrivalled(rows, best)
             return Match(nearest, labels, concepts, paid, contributions, counted, best)
 
         logits = np.array([each.sum() for each in contributions])

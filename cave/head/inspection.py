@@ -82,9 +82,7 @@ class InspectionHead(GatedHead):
             concepts = concepts_of(label).reshape(shape)
             rows, paid = self.rows[label][concepts], (gate * scores[:, label]).reshape(shape)
             cosines = np.take_along_axis(self.cosines(features), rows.reshape(-1, 1), 1)
-            nearest = Nearest(
-                rows, cosines.reshape(shape).clip(-1, 1), rows, np.full(shape, -1.0), np.ones(shape)
-            )
+            nearest = Nearest.unrivalled(rows, cosines.reshape(shape))
             labels = np.where(paid > 0, label, BACKGROUND)
             return Match(nearest, labels, concepts, paid, contributions, counted, nearest.cosines)
 

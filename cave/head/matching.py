@@ -42,6 +42,13 @@ class Nearest(NamedTuple):
     rival: Ints
     rival_cosines: Floats  # -1 if there is no other owner
     gate: Floats  # from 0 to 1: how much of its price the cell pays
+    ground: Floats  # the best cosine to the background, or -1 if there is none
+
+    @classmethod
+    def unrivalled(cls, best: Ints, cosines: Floats) -> "Nearest":
+        """For a head whose classes do not compete for cells."""
+        none = np.full(best.shape, -1.0)
+        return cls(best, cosines.clip(-1, 1), best, none, np.ones(best.shape), none)
 
     @property
     def leads(self) -> Floats:
@@ -205,16 +212,7 @@ class Head:
 
         They pay, unless they are `hidden`: grey paint could pass for a class's own.
         """
-        match = self.pay(self.nearest(features), counted, hidden)
-        if self.calibration.score == "background":
-            ground = self._background_cosines(features)
-            return replace(match, clarity=match.nearest.cosines - ground)
-        return match
-
-    @one_blas_thread
-    def _background_cosines(self, features: Floats) -> Floats:
-        cosines = unit(features.reshape(len(features), -1).T) @ self.concepts(BACKGROUND).T
-        return np.reshape(cosines.max(axis=1, initial=-1), features.shape[1:])
+        return self.pay(self.nearest(features), counted, hidden)
 
     @one_blas_thread
     def cosines(self, features: Floats) -> Floats:
@@ -233,12 +231,13 @@ class Head:
         cosines = self.cosines(features)
         cells, best = np.arange(len(cosines)), cosines.argmax(axis=1)
         own, gate = cosines[cells, best], np.ones(len(cosines), np.float32)
+        ground = cosines[:, self.owners == BACKGROUND].max(axis=1, initial=-1)
         if self.parts is not None:
             cosines[self.part_of[best, None] == self.part_of] = -1
             gate = gate_for(own - cosines.max(axis=1))
         cosines[self.owners[best, None] == self.owners] = -1
         rival = cosines.argmax(axis=1)
-        found = best, own.clip(-1, 1), rival, cosines[cells, rival].clip(-1, 1), gate
+        found = best, own.clip(-1, 1), rival, cosines[cells, rival].clip(-1, 1), gate, ground
         return Nearest._make(values.reshape(features.shape[1:]) for values in found)
 
     def pay(self, nearest: Nearest, counted: Bools, hidden: Hidden = np.False_) -> Match:
@@ -247,7 +246,12 @@ class Head:
         payments = (labels != BACKGROUND) * prices / counted.sum()
         totals = np.bincount(nearest.best.ravel(), payments.ravel(), len(self.vectors))
         contributions = [totals[rows].astype(float) for rows in self.rows]
-        clarity = nearest.leads if self.calibration.score == "lead" else nearest.cosines
+        against: dict[str, Floats | float] = {
+            "lead": nearest.rival_cosines,
+            "background": nearest.ground,
+            "match": 0,
+        }
+        clarity = nearest.cosines - against[self.calibration.score]
         concepts = self._numbers[nearest.best]
         return Match(nearest, labels, concepts, payments, contributions, counted, clarity)
 
