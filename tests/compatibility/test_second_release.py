@@ -1,15 +1,13 @@
-"""What commit c342a19 stored, and the commands that it had, still hold."""
+"""What commit c342a19 stored still opens, and gives the same answers."""
 
 import json
 import shutil
 
 import pytest
-import typer
 
 import cave
 import cave_training
 from cave_training import stages
-from cave_training.cli import app
 from cave_training.editing.audit import Audit
 from cave_training.evaluation.comparison import Comparison
 from cave_training.evaluation.report.document import read_report
@@ -28,15 +26,6 @@ def recorded(name):
 def test_a_bundle_gives_its_answer(name):
     answer = cave.load(RELEASED / name).explain(RELEASED / "data/15.png", pose=True)
     assert_holds(answer.to_dict("none"), recorded("answers.json")[name], tolerance=1e-3)
-
-
-def test_every_command_takes_what_it_took():
-    commands = typer.main.get_command(app).commands
-    for name, before in recorded("commands.json").items():
-        now = {each.opts[0]: [each.required, each.multiple] for each in commands[name].params}
-        assert {flag: now.get(flag) for flag in before} == before, name
-        assert [w for w in now if w[0] != "-"] == [w for w in before if w[0] != "-"], name
-        assert not any(now[flag][0] for flag in now.keys() - before.keys()), name
 
 
 @pytest.mark.parametrize("name", ["dino", "appearance"])

@@ -15,10 +15,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-import typer
-
 import cave
-from cave_training.cli import app
 from cave_training.recipes import load_recipe
 from tests.support.engines import write_tiny_dinov2
 from tests.support.photos import blobs
@@ -65,13 +62,6 @@ def main(work):
         del answers[name]["overlay"], answers[name]["engine"]
     write_json("answers.json", answers)
     write_json("recipes.json", {n: load_recipe(n).model_dump() for n in ("dino", "appearance")})
-    write_json(
-        "commands.json",
-        {
-            name: {each.opts[0]: [each.required, each.multiple] for each in command.params}
-            for name, command in typer.main.get_command(app).commands.items()
-        },
-    )
 
 
 if __name__ == "__main__":

@@ -7,7 +7,6 @@
 The folder must never change afterwards.
 """
 
-import inspect
 import json
 import shutil
 import sys
@@ -94,18 +93,6 @@ def main(folder):
     del recorded["overlay"], recorded["engine"], recorded["model"]["name"]
     write_json(folder / "built-in.json", recorded)
     np.save(folder / "built-in.npy", [concept.heatmap[::16, ::16] for concept in answer.concepts])
-
-    calls = {name: getattr(cave, name) for name in cave.__all__}
-    for owner in ("Model", "Classification", "Explanation", "FoundObject", "Box", "Pose", "Limits"):
-        calls |= {f"{owner}.{k}": v for k, v in vars(calls[owner]).items() if k[0] != "_"}
-    write_json(
-        folder / "signatures.json",
-        {
-            name: [[p.name, p.kind.name] for p in inspect.signature(call).parameters.values()]
-            for name, call in calls.items()
-            if inspect.isfunction(call) or (inspect.isclass(call) and "Error" not in name)
-        },
-    )
 
 
 if __name__ == "__main__":

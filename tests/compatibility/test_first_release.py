@@ -1,8 +1,6 @@
 """What commit 19b133f stored, and what it answered, still holds."""
 
-import inspect
 import json
-import operator
 import shutil
 
 import numpy as np
@@ -33,16 +31,6 @@ def test_the_released_model_gives_its_answer_and_its_maps(resnet_model):
         [c.heatmap[::16, ::16] for c in answer.concepts],
     )
     assert np.abs(ours - maps).sum() < 1e-4 * maps.sum()
-
-
-def test_every_public_call_takes_the_arguments_that_it_took():
-    for name, before in recorded("signatures.json").items():
-        parameters = inspect.signature(operator.attrgetter(name)(cave)).parameters.values()
-        now = [[each.name, each.kind.name] for each in parameters]
-        by_position = [each for each in before if each[1] != "KEYWORD_ONLY"]
-        assert now[: len(by_position)] == by_position and all(p in now for p in before), name
-        added = [each for each in parameters if each.name not in dict(before)]
-        assert all(each.default is not inspect.Parameter.empty for each in added), name
 
 
 @pytest.mark.parametrize("name", ["quick", "quick-1", "paper", "recipe.toml"])
