@@ -4,7 +4,7 @@ ARG EXTRAS=[gpu]
 ENV PATH=/opt/cave/venv/bin:$PATH HF_HOME=/opt/cave/hub
 WORKDIR /src
 COPY . .
-# Packing fetches the built-in models' backbones into the hub's cache, where any bundle finds them.
+# Packing fetches the built-in model's backbone into the hub's cache, where any bundle finds it.
 # Without CUDA, ONNX Runtime's CPU build does the same in a sixth of the space.
 # hadolint ignore=DL3013
 RUN python -m venv /opt/cave/venv \
@@ -13,7 +13,7 @@ RUN python -m venv /opt/cave/venv \
         runtime=$(sed -n 's/^\(onnxruntime==[0-9.]*\).*/\1/p' docker/constraints.txt) \
         && pip uninstall --yes onnxruntime-gpu && pip install --no-cache-dir "$runtime"; \
     fi \
-    && cave pack pascal12 /tmp/first && cave pack pascal12-resnet /tmp/second \
+    && cave pack pascal12 /tmp/packed \
     && pip uninstall --yes pip setuptools \
     && chmod -R a+rX /opt/cave
 

@@ -18,7 +18,7 @@ from benchmarks import contenders as names
 from benchmarks.contenders import contender
 from benchmarks.machine import describe, matrix_rate, peak_memory
 from benchmarks.servers import BATCH, CLIENTS, serving
-from benchmarks.subjects import LABEL, RESNET, Subject, photo, write_paper_bundle
+from benchmarks.subjects import LABEL, Subject, photo, write_paper_bundle
 from cave.bundle.reading import locate
 from cave.graph.sessions import choose_device
 from cave.terminal import new_app, run_app
@@ -27,6 +27,7 @@ EXPLAIN = f"/explain?target={LABEL}"
 ROUTES = {"`/classify`": "/classify", "`/explain`": EXPLAIN}
 REST = 0.05  # seconds in which the last contender's threads stop spinning
 BRIEF = 0.5  # a shorter call is timed after an untimed one, which takes the cost of cold caches
+BESIDE = "other model"
 
 Routes = list[tuple[str, str, bytes | None]]
 
@@ -35,7 +36,8 @@ app = new_app("Time CAVE against its rivals.")
 
 @app.command()
 def main(
-    network: Literal["built-in", "resnet", "paper", "both"] = "both",
+    network: Literal["built-in", "paper", "both"] = "both",
+    beside: Annotated[str | None, Option(help="A model to time beside the built-in one.")] = None,
     device: str = "auto",
     rounds: Annotated[int, Option(min=1, help="Timed calls of each contender, at most.")] = 21,
     budget: Annotated[float, Option(help="Seconds after which a contender sits out.")] = 20,
@@ -51,15 +53,14 @@ def main(
     def field(rival: str) -> list[str]:
         return [names.UNIT, rival, names.CAPTUM][: (3 if captum else 2) if rivals else 1]
 
-    resnet = Subject(locate(RESNET), device)
     if network in ("built-in", "both"):
         subject = Subject(locate(None), device)
-        beside = {RESNET: resnet, "int8": Subject(subject.bundle, "cpu", "int8")}
-        _race("Built-in model", subject, beside, rounds, budget, field(names.GRADIENT))
+        variants = {"int8": Subject(subject.bundle, "cpu", "int8")}
+        if beside:
+            variants[BESIDE] = Subject(locate(beside), device)
+        _race("Built-in model", subject, variants, rounds, budget, field(names.GRADIENT))
         if load:
             _size(subject, load, rivals)
-    if network == "resnet":
-        _race(f"`{RESNET}`", resnet, {}, rounds, budget, field(names.ZENNIT))
     if network in ("paper", "both"):
         with tempfile.TemporaryDirectory() as folder:
             _apart(write_paper_bundle, Path(folder))
@@ -119,15 +120,15 @@ def _race(
 
         rows, medians = [], {name: statistics.median(times) for name, times in samples.items()}
         for name, median in medians.items():
-            released = medians.get(f"{name.removesuffix(', int8')}, {RESNET}")
+            other_model = medians.get(f"{name.removesuffix(', int8')}, {BESIDE}")
             rows.append([
                 name, f"{median * 1000:,.0f}", f"{median / medians[names.UNIT]:.2f}",
-                f"{median / released:.2f}" if released else "",
+                f"{median / other_model:.2f}" if other_model else "",
                 len(samples[name]), _megabytes(peaks[name]()),
             ])  # fmt: skip
     print(f"\n{title}: {operations[names.UNIT] / 1e9:.1f} GFLOP a forward pass.", end=" ")
     print(f"The service was ready after {server.start_up:.1f} s.")
-    _table(["", "ms", "Forward passes", f"Against `{RESNET}`", "Calls", "Peak MB"], rows)
+    _table(["", "ms", "Forward passes", f"Against the {BESIDE}", "Calls", "Peak MB"], rows)
 
 
 def _size(subject: Subject, seconds: float, rivals: bool) -> None:

@@ -8,12 +8,11 @@ import numpy as np
 from PIL import Image
 from skimage.data import stereo_motorcycle
 
-from cave.bundle.manifest import FORMAT
+from cave.bundle.manifest import BASELINE, KNOWN, SCORES
 from cave.bundle.reading import Bundle, locate
 from cave.extractor.network import Precision
 
 LABEL, HEATMAPS = "motorbike", 5
-RESNET = "pascal12-resnet"
 
 
 @dataclass(frozen=True)
@@ -50,7 +49,7 @@ def write_paper_bundle(folder: Path) -> None:
     from cave_training.learners.registry import load_recipe
 
     torch.manual_seed(0)
-    recipe, built_in, picture = load_recipe("paper"), Bundle(locate(RESNET)), Photo(photo())
+    recipe, built_in, picture = load_recipe("paper"), Bundle(locate(None)), Photo(photo())
     network = new_network(recipe.backbone, recipe.decoder, recipe.dropout).eval()
     for norm in network.decoder.modules():
         if isinstance(norm, torch.nn.BatchNorm2d):  # it takes its statistics from the photo
@@ -70,10 +69,11 @@ def write_paper_bundle(folder: Path) -> None:
     )
     head = Head.of(built_in.manifest.classes, list(unit(concepts)), cells[:0])
     stored = network.stored(recipe.framing.height, recipe.framing.width, frozen=False, half=False)
-    files = {name: built_in.read(name) for name in built_in.manifest.files} | stored.files
+    kept = built_in.manifest.files.keys() - {BASELINE, KNOWN, SCORES}
+    files = {name: built_in.read(name) for name in kept} | stored.files
     files |= head_files(head, built_in.volumes)
     changes = {
-        "format": FORMAT,
+        "payment": head.payment,
         "name": "untrained",
         "architecture": stored.architecture,
         "backbone": None,

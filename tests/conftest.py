@@ -1,5 +1,6 @@
 import os
 import shutil
+import subprocess
 
 import pytest
 from hypothesis import settings
@@ -43,9 +44,20 @@ def model():
 
 
 @pytest.fixture(scope="session")
-def resnet_model():
+def former_models(tmp_path_factory):
+    """A folder with the built-in models of the first two releases, from the git history."""
+    folder, names = tmp_path_factory.mktemp("former"), ["pascal12-resnet", "pascal12-mesh"]
+    git = ["git", "archive", "3917de5:model_store", *names]
+    if (archive := subprocess.run(git, cwd=ROOT, capture_output=True)).returncode:
+        pytest.skip(f"{ABSENT}the git history")
+    subprocess.run(["tar", "-x"], input=archive.stdout, cwd=folder, check=True)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def resnet_model(former_models):
     """The built-in model as first released."""
-    return cave.load("pascal12-resnet")
+    return cave.load(former_models / "pascal12-resnet")
 
 
 @pytest.fixture(scope="session")

@@ -39,7 +39,7 @@ class Service:
     @property
     def loaded(self) -> Loaded | None:
         """The default model."""
-        return next(iter(self.registry.named), None)
+        return next(iter(self.registry.loaded), None)
 
     async def run(self) -> None:
         """Wait for the models, and keep them and the cache current until cancelled."""
@@ -63,7 +63,7 @@ class Service:
                 await self._ready.wait()
         if self.loaded is None:
             raise not_ready()
-        return await self.registry.pick(wanted)
+        return self.registry.pick(wanted)
 
     def recheck(self, model: Model) -> None:
         """After most CUDA errors every later call fails too, and only a new process mends that."""
@@ -85,7 +85,7 @@ class Service:
         self._open_lanes(max(model.engine.extractor.batch for model in models))
         await self.registry.fill(models)
         self._ready.set()
-        for each in self.registry.named:
+        for each in self.registry.loaded:
             model = each.model
             fields = {"model": model.name, "version": model.version, "cache": each.renders.state}
             log.info("Ready", extra={"fields": fields | {"device": model.engine.extractor.device}})

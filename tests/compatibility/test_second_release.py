@@ -13,7 +13,7 @@ from cave_training.evaluation.comparison import Comparison
 from cave_training.evaluation.report.document import read_report
 from cave_training.learners.registry import load_recipe
 from tests.support.answers import assert_holds
-from tests.support.photos import FIXTURES, blobs
+from tests.support.photos import FIXTURES, MOTORBIKE_BOX, blobs, motorbike
 
 RELEASED = FIXTURES / "released-2"
 
@@ -26,6 +26,16 @@ def recorded(name):
 def test_a_bundle_gives_its_answer(name):
     answer = cave.load(RELEASED / name).explain(RELEASED / "data/15.png", pose=True)
     assert_holds(answer.to_dict("none"), recorded("answers.json")[name], tolerance=1e-3)
+
+
+def test_the_built_in_model_opens_from_a_folder_and_shares_todays_backbone(former_models, model):
+    former = cave.load(former_models / "pascal12-mesh")
+    answer = former.classify(motorbike(), box=MOTORBIKE_BOX, pose=True)
+    assert answer.model.version == "367d1735ce1a057d"
+    before = json.loads((FIXTURES / "built-in-2.json").read_bytes())
+    assert_holds(answer.to_dict(), before, tolerance=1e-3)
+    first, second = (each.engine.extractor.session.sessions[0] for each in (model, former))
+    assert first is second
 
 
 @pytest.mark.parametrize("name", ["dino", "appearance"])

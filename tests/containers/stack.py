@@ -85,7 +85,6 @@ def test_the_three_main_requests_and_the_health_checks(stack):
         )
     assert client.post("/classify", content=PHOTO).json()["label"] == "motorbike"
     assert client.post("/explain", content=PHOTO).json()["conservation"]["error"] < 1e-3
-    assert client.post("/classify?model=pascal12-resnet", content=PHOTO).status_code == 200
     before = int(compose("exec", "-T", "redis", "redis-cli", "dbsize"))
     assert [client.get(MESH).headers["x-cache"] for _ in range(2)] == ["miss", "hit"]
     assert int(compose("exec", "-T", "redis", "redis-cli", "dbsize")) > before > 200

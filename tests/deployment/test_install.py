@@ -28,8 +28,8 @@ def test_the_wheel_explains_a_photo_with_no_further_step(tmp_path):
     )
     assert json.loads(result.stdout or "{}").get("label") == "motorbike", result.stderr
     assert decode((tmp_path / "why.png").read_bytes()).width == 741
-    for name in "base", "mesh", "resnet":
-        assert (tmp_path / f"site/cave/model_store/pascal12-{name}/manifest.json").exists()
+    shipped = sorted(path.name for path in (tmp_path / "site/cave/model_store").iterdir())
+    assert shipped == ["pascal12", "pascal12-base"]
     for data_file in ("recipes/dino.toml", "pages/report.html"):
         assert (tmp_path / "site/cave_training" / data_file).exists()
 

@@ -255,3 +255,10 @@ def test_a_bundle_that_was_replaced_while_it_loaded_is_reloaded_under_both_names
             == other.version
         )
         assert client.get("/v2/models/tiny/ready").status_code == 200
+
+
+def test_only_the_listed_models_are_served(model, png):
+    with serving(model) as client:
+        for wanted in "pascal12-base", "pascal12-mesh", "367d1735ce1a057d":
+            reply = client.post("/classify", params={"model": wanted}, content=png)
+            assert_problem(reply, 409, f"ask for one of pascal12, {model.version},")

@@ -122,7 +122,7 @@ def evaluate(
     if options.method != "cave":
         from cave_training.baselines.loading import load_method
 
-        bundle, other = load_method(options.method, bundle, work)
+        other = load_method(options.method, bundle, work)
     report = runner.evaluate(
         bundle, replace(data, scoring=True), out, options, attribute_by, cad, other
     )

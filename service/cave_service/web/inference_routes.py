@@ -56,8 +56,8 @@ async def server() -> Any:
 async def models(request: Request) -> Any:
     service: Service = request.app.state.service
     await service.served(None)
-    names = [each.model.name for each in service.registry.named]
-    folders = [each.folder.name for each in service.registry.named]
+    names = [each.model.name for each in service.registry.loaded]
+    folders = [each.folder.name for each in service.registry.loaded]
     return {"models": names if len(set(names)) == len(names) else folders}
 
 

@@ -58,7 +58,7 @@ async def models(request: Request) -> schemas.ServedModels:
             default=each is default,
             folder=each.folder.name,
         )
-        for each in service.registry.named
+        for each in service.registry.loaded
     ]
     return schemas.ServedModels(models=listed)
 
