@@ -14,7 +14,7 @@ from cave.arrays import Weights
 from cave.bundle import manifest as names
 from cave.bundle.atlas import ClassAtlas
 from cave.bundle.manifest import CARD, MANIFEST, Manifest
-from cave.bundle.names import NAMES, read_names_file, read_renames
+from cave.bundle.names import NAMES, read_names_file
 from cave.bundle.reading import Bundle
 from cave.engine import Engine
 from cave.errors import BundleError, OutputError
@@ -23,10 +23,9 @@ from cave.head import gated
 from cave.head.boxes import PREFIX
 from cave.head.matching import Head
 from cave.outputs.guard import read_index
-from cave.outputs.seal import BLANK, digest, has_seal, is_intact, sealed, sealed_json
+from cave.outputs.seal import BLANK, digest, is_intact, sealed, sealed_json
 from cave.outputs.staging import check_writable, put_folder
 
-_KEYS = "format", "classes", "framing", "calibration", "files"
 _LITTER = ".DS_Store", "Thumbs.db"
 _CARD_END = f"\n<!-- Notes below this line are kept when the bundle is replaced. {BLANK} -->"
 _EARLIER = b"\n## The card of the bundle that this one replaced\n\n"
@@ -131,7 +130,7 @@ def check_target(folder: Path, force: bool, keeps_names: bool = False) -> None:
     """Refuse to lose anything: only a bundle is ever replaced, and only with `force`."""
     try:
         check_writable(folder)
-        manifest = read_index(folder / MANIFEST, _KEYS)
+        manifest = read_index(folder / MANIFEST)
     except OutputError as error:
         raise BundleError(str(error)) from None
     if manifest is None:
@@ -172,5 +171,4 @@ def with_notes(card: bytes, folder: Path) -> bytes:
 
 
 def _has_own_names(folder: Path) -> bool:
-    content = read_names_file(folder) or b""
-    return not is_intact(content) if has_seal(content) else bool(read_renames(folder))
+    return bool(content := read_names_file(folder) or b"") and not is_intact(content)

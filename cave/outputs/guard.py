@@ -1,17 +1,15 @@
 """Decide what may be replaced: only what CAVE wrote and nobody has changed, and never an input."""
 
 import json
-import os
 from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
-from itertools import count
 from pathlib import Path
 from typing import Any
 
 from cave.errors import OutputError
-from cave.outputs.seal import digest, has_seal, is_intact, sealed, sealed_json
+from cave.outputs.seal import digest, is_intact, sealed, sealed_json
 from cave.outputs.staging import check_writable, put_files
-from cave.progress import say
 
 
 def check_inputs(paths: Iterable[Path], inputs: Iterable[Path]) -> None:
@@ -45,19 +43,13 @@ def not_ours(path: Path) -> OutputError:
     )
 
 
-def read_index(path: Path, keys: Collection[str]) -> dict[str, Any] | None:
-    """The JSON file that lists a folder's others, if there is one. It must be ours, and unchanged.
-
-    One from before files had seals is known by its `keys`.
-    """
+def read_index(path: Path) -> dict[str, Any] | None:
+    """Read the JSON file that lists a folder's others, if there is one. Its seal must be intact."""
     if not path.exists():
         return None
-    try:
-        index = json.loads(content := path.read_bytes())
-        if is_intact(content) if has_seal(content) else set(keys) <= index.keys():
+    with suppress(OSError, ValueError):
+        if is_intact(content := path.read_bytes()) and "files" in (index := json.loads(content)):
             return dict(index)
-    except (OSError, ValueError, AttributeError, RecursionError):
-        pass
     raise not_ours(path)
 
 
@@ -67,7 +59,6 @@ class SharedFolder:
 
     path: Path
     index: str  # the JSON file that has the others' checksums
-    keys: Collection[str]
     patterns: Collection[str]  # of the names that the others may have
 
     def check(self, force: bool, inputs: Iterable[Path] = ()) -> None:
@@ -79,12 +70,8 @@ class SharedFolder:
 
     def write(self, index: Mapping[str, Any], files: Mapping[str, bytes]) -> None:
         """An earlier result's other files go, or they would pass for this one's."""
-        contents, vouched = {self.path / name: new for name, new in files.items()}, self._vouched()
-        earlier = self._present()
-        for path in earlier:
-            if path not in vouched and (old := path.read_bytes()) != contents.get(path):
-                contents[copy := _free_name(path)] = old
-                say(f"The earlier {path.name} is kept as {copy}.")
+        contents = {self.path / name: new for name, new in files.items()}
+        earlier = self._vouched()
         sums = {name: digest(content) for name, content in files.items()}
         put_files(contents | {self.path / self.index: sealed_json({**index, "files": sums})})
         for path in set(earlier) - set(contents):
@@ -94,10 +81,8 @@ class SharedFolder:
         return sorted({path for pattern in self.patterns for path in self.path.glob(pattern)})
 
     def _vouched(self) -> list[Path]:
-        """Raises at a file that is the user's. An index without checksums cannot tell."""
-        index = read_index(self.path / self.index, self.keys) or {"files": {}}
-        if "files" not in index:
-            return []
+        """List an earlier result's files, and raise an error at any that is the user's."""
+        index = read_index(self.path / self.index) or {"files": {}}
         for path in (present := self._present()):
             if not path.is_file() or digest(path.read_bytes()) != index["files"].get(path.name):
                 raise not_ours(path)
@@ -108,8 +93,3 @@ def _identity(path: Path) -> tuple[int, int]:
     """The same through any link, and in any letter case that the file system ignores."""
     facts = path.stat()
     return facts.st_dev, facts.st_ino
-
-
-def _free_name(path: Path) -> Path:
-    names = (path.with_stem(f"{path.stem}.old{n if n > 1 else ''}") for n in count(1))
-    return next(name for name in names if not os.path.lexists(name))

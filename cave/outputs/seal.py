@@ -24,10 +24,6 @@ def sealed_json(content: Mapping[str, Any]) -> bytes:
     return sealed(f"{text}\n".encode())
 
 
-def has_seal(content: bytes) -> bool:
-    return bool(_SEAL.search(content))
-
-
 def is_intact(content: bytes) -> bool:
     if not (found := list(_SEAL.finditer(content))):
         return False

@@ -7,15 +7,16 @@ import pytest
 import cave
 from cave.bundle.reading import Bundle, locate
 from cave.bundle.writing import pack, rewrite
-from cave_training.learners.registry import learner_of
+from cave_training.learners.stored import learner_of
 from tests.support.answers import assert_holds
+from tests.support.bundles import copy_tiny
 from tests.support.photos import FIXTURES, TINY, motorbike
 from tests.support.servers import assert_one_line_error, command, free_port
 
 
 @pytest.fixture
 def copy(tmp_path):
-    return shutil.copytree(TINY, tmp_path / "mine")
+    return copy_tiny(tmp_path / "mine")
 
 
 def edit_manifest(folder, **changes):

@@ -1,5 +1,3 @@
-import shutil
-
 import numpy as np
 import pytest
 from skimage.color import deltaE_ciede2000, rgb2lab
@@ -8,13 +6,14 @@ import cave
 from cave.bundle.names import Renames
 from cave.bundle.writing import check_target, pack
 from cave.pictures.palette import rgb
-from tests.support.photos import TINY, blobs
+from tests.support.bundles import copy_tiny
+from tests.support.photos import blobs
 from tests.support.servers import serving
 
 
 @pytest.fixture
 def folder(tmp_path):
-    return shutil.copytree(TINY, tmp_path / "tiny")
+    return copy_tiny(tmp_path / "tiny")
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

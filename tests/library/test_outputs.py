@@ -46,7 +46,7 @@ def test_only_our_own_unchanged_file_is_replaced_and_never_an_input(tmp_path):
 
 @pytest.fixture
 def report(tmp_path):
-    return SharedFolder(tmp_path, "index.json", ["version"], ["a.html", "b.csv"])
+    return SharedFolder(tmp_path, "index.json", ["a.html", "b.csv"])
 
 
 def test_a_shared_folder_replaces_its_own_files_and_leaves_the_rest(report, tmp_path):
@@ -71,12 +71,14 @@ def test_a_shared_folder_refuses_the_users_file_of_the_same_name(report, tmp_pat
     assert contents(tmp_path) == before
 
 
-def test_a_result_from_before_checksums_is_replaced_and_a_copy_kept(report, tmp_path):
-    (tmp_path / "index.json").write_text('{"version": 1}')
-    (tmp_path / "b.csv").write_text("perhaps edited")
-    report.write({"version": 1}, {"a.html": b"2"})
-    assert (tmp_path / "b.old.csv").read_text() == "perhaps edited"
-    assert not (tmp_path / "b.csv").exists()
+def test_a_result_with_no_seal_is_never_replaced(report, tmp_path):
+    (tmp_path / "index.json").write_text('{"version": 1, "files": {}}')
+    shutil.copytree(TINY, tmp_path / "m")
+    before = contents(tmp_path)
+    for attempt in lambda: report.write({}, {"a.html": b"2"}), lambda: write_again(tmp_path / "m"):
+        with pytest.raises(cave.CaveError, match=r"json is not a file as CAVE wrote it.*move it"):
+            attempt()
+    assert contents(tmp_path) == before
 
 
 def write_again(folder, card="# New\n"):
@@ -112,13 +114,13 @@ def test_additions_to_the_card_are_carried_over_once(tmp_path):
     assert card.read_bytes().count(b"Approved on 3 ao\xfbt.") == 1
 
 
-def test_a_released_card_or_one_edited_within_is_carried_over_whole(tmp_path):
-    card = shutil.copytree(TINY, tmp_path / "m") / "MODEL_CARD.md"
-    card.write_text("# Tiny\nWe say this.\n")
-    write_again(card.parent)
+def test_a_card_that_was_rewritten_or_edited_within_is_carried_over_whole(tmp_path):
+    write_again(tmp_path)
+    (card := tmp_path / "MODEL_CARD.md").write_text("# Tiny\nWe say this.\n")
+    write_again(tmp_path)
     card.write_text(card.read_text().replace("# New", "# New, and good"))
-    write_again(card.parent, "# Third\n")
-    assert card.read_text().startswith("# Third") and cave.load(card.parent).classes
+    write_again(tmp_path, "# Third\n")
+    assert card.read_text().startswith("# Third") and cave.load(tmp_path).classes
     assert "We say this." in card.read_text() and "and good" in card.read_text()
 
 

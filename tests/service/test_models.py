@@ -19,6 +19,7 @@ from cave.bundle.reading import Bundle
 from cave.bundle.writing import known_files, rewrite, tensor_file
 from cave.graph import gpu, sessions
 from tests.support.browser import settle, upload
+from tests.support.bundles import copy_tiny
 from tests.support.photos import FIXTURES, TINY, blobs
 from tests.support.servers import (
     assert_one_line_error,
@@ -82,7 +83,7 @@ def test_models_on_one_backbone_share_it_and_keep_their_own_answers(other, prove
 
 
 def test_a_watched_bundle_is_replaced_under_load_and_a_bad_one_is_not(other, tmp_path, png, caplog):
-    folder = shutil.copytree(TINY, tmp_path / "live")
+    folder = copy_tiny(tmp_path / "live")
     first, done = cave.load(folder), threading.Event()
     with serving(first, watch_seconds=0.05) as client, ThreadPoolExecutor(2) as pool:
 
@@ -242,7 +243,7 @@ def test_at_the_shutdown_limit_a_request_gets_503_and_the_process_ends(tmp_path,
 def test_a_bundle_that_was_replaced_while_it_loaded_is_reloaded_under_both_names(
     other, tmp_path, png
 ):
-    folder = shutil.copytree(TINY, tmp_path / "current")
+    folder = copy_tiny(tmp_path / "current")
     stale = cave.load(folder)
     renamed = copy.copy(other.bundle)
     renamed.manifest = renamed.manifest.model_copy(update={"name": "mended"})

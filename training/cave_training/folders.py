@@ -16,24 +16,22 @@ RIVAL_FACTS, RIVAL_WEIGHTS = "rival.json", "head.safetensors"
 
 
 def report_folder(path: Path) -> SharedFolder:
-    keys = "version", "model", "recipe", "figures", "skipped"
-    return SharedFolder(path, "report.json", keys, ("report.html", "predictions.csv"))
+    return SharedFolder(path, "report.json", ("report.html", "predictions.csv"))
 
 
 def page_folder(path: Path, name: str) -> SharedFolder:
-    return SharedFolder(path, f"{name}.json", ("version", "files"), (f"{name}.html",))
+    return SharedFolder(path, f"{name}.json", (f"{name}.html",))
 
 
 def discovery_folder(path: Path, classifier: Path | None) -> SharedFolder:
-    keys = "version", "options", "model", "fingerprints"
     files = ["index.html", "class-[0-9][0-9][0-9].html", "concepts.safetensors"]
     if not (classifier and real(classifier) == real(path / CLASSIFIER)):  # or it is an input
         files.append(CLASSIFIER)
-    return SharedFolder(path, "discovery.json", keys, files)
+    return SharedFolder(path, "discovery.json", files)
 
 
 def rival_folder(path: Path) -> SharedFolder:
-    return SharedFolder(path, RIVAL_FACTS, ("version", "method", "search"), (RIVAL_WEIGHTS,))
+    return SharedFolder(path, RIVAL_FACTS, (RIVAL_WEIGHTS,))
 
 
 def read_facts(path: Path, version: int) -> Any:

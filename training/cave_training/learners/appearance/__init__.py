@@ -1,1 +1,0 @@
-"""Without viewpoints, concepts are kinds of appearance, and need no gradient step."""
