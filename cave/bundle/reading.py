@@ -10,15 +10,14 @@ from typing import Any
 import numpy as np
 from safetensors.numpy import load
 
-from cave import compat
 from cave.arrays import Weights
 from cave.bundle import manifest as names
 from cave.bundle.atlas import ClassAtlas
 from cave.bundle.manifest import Files, damaged
+from cave.bundle.migrations import migrate_concepts, migrate_volumes
 from cave.bundle.names import Renames, read_renames
 from cave.bundle.network import StoredNetwork
 from cave.bundle.store import locate
-from cave.compat import still_current
 from cave.engine import Engine
 from cave.geometry.volume import NeuralVolume, Volume
 from cave.head import gated
@@ -26,7 +25,7 @@ from cave.head.boxes import PREFIX, Boxes
 from cave.head.conformal import Conformal
 from cave.head.inspection import InspectionHead
 from cave.head.matching import Head
-from cave.pictures.render import MeshView
+from cave.pictures.render import MeshView, is_current
 
 __all__ = ["Bundle", "locate"]
 
@@ -55,7 +54,7 @@ class Bundle(Files):
 
     def _read_head(self) -> Head:
         manifest, stored = self.manifest, load(self.read(names.CONCEPTS))
-        stored = compat.concept_tensors(manifest, stored)
+        stored = migrate_concepts(manifest, stored)
         own, gating = (
             {k.removeprefix(prefix): v for k, v in stored.items() if k.startswith(prefix)}
             for prefix in (PREFIX, gated.PREFIX)
@@ -78,7 +77,7 @@ class Bundle(Files):
         """By class, for those that have one."""
         if names.VOLUMES not in self.manifest.files:
             return {}
-        stored = compat.volume_tensors(self.manifest, load(self.read(names.VOLUMES)))
+        stored = migrate_volumes(self.manifest, load(self.read(names.VOLUMES)))
         shapes = map(Volume, stored["positions"], stored["normals"])
         volumes = map(
             NeuralVolume, shapes, stored["features"].astype(np.float32), stored["visibility"]
@@ -117,10 +116,9 @@ class Atlas(list[ClassAtlas]):
         if (version := self._drawn_by) is None:
             return
         for label, page in enumerate(self):
-            concepts = None, *range(len(page.concepts))
-            if stale := [c for c in concepts if not still_current(version, page, c)]:
-                view = MeshView(page)
-                self.renders |= {(label, c): view.png(c) for c in stale}
+            if not is_current(version, page):
+                view, concepts = MeshView(page), (None, *range(len(page.concepts)))
+                self.renders |= {(label, concept): view.png(concept) for concept in concepts}
         self._drawn_by = None
 
     def _rename(self, renames: Renames) -> None:

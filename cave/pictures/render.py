@@ -10,7 +10,7 @@ from cave.arrays import Floats, Ints
 from cave.bundle.atlas import ClassAtlas
 from cave.geometry.camera import Camera, Pose
 from cave.geometry.raster import Rasteriser, pixel_centres
-from cave.pictures.lettering import FAINT_INK, badge, write
+from cave.pictures.lettering import FAINT_INK, badge, own_font, write
 from cave.pictures.palette import rgb
 
 RENDERER_VERSION = 3  # raise it when any output changes: cache keys and bundles record it
@@ -162,3 +162,9 @@ def _heart(mask: Ints, step: int) -> tuple[float, float]:
         y, x = np.array(np.nonzero(mask)) / step
     crowd = np.exp(-np.hypot(x[:, None] - x, y[:, None] - y) / 3).sum(axis=1)
     return float(x[crowd.argmax()] * step), float(y[crowd.argmax()] * step)
+
+
+def is_current(renderer: int, atlas: ClassAtlas) -> bool:
+    """Say whether a class's renders by that version of the renderer are what we would draw now."""
+    plain = "".join([atlas.name, *atlas.names]).isascii()
+    return renderer == RENDERER_VERSION and (plain or not own_font())

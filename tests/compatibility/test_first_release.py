@@ -33,12 +33,20 @@ def test_the_released_model_gives_its_answer_and_its_maps(resnet_model):
     assert np.abs(ours - maps).sum() < 1e-4 * maps.sum()
 
 
-@pytest.mark.parametrize("name", ["quick", "quick-1", "paper", "recipe.toml"])
-def test_a_recipe_means_what_it_meant(name):
-    recipe = load_recipe(str(RELEASED / name) if "." in name else name)
-    before = recorded("recipes.json")[name]
+@pytest.mark.parametrize("name", ["quick", "quick-1", "paper"])
+def test_a_recipe_file_means_what_it_meant(name, tmp_path):
+    (tmp_path / "mine.toml").write_text(f'version = 1\nbase = "{name}"')
+    recipe, before = load_recipe(tmp_path / "mine.toml"), recorded("recipes.json")[name]
     assert_holds(recipe.model_dump(mode="json"), before)
     assert set(recipe.model_dump(exclude_defaults=True)) <= set(before)
+
+
+def test_a_recipe_file_with_no_base_names_the_line_that_restores_its_meaning(tmp_path):
+    with pytest.raises(cave.CaveError, match=r'names no base.*meant base = "quick"'):
+        load_recipe(RELEASED / "recipe.toml")
+    (tmp_path / "mine.toml").write_text('base = "quick"\n' + (RELEASED / "recipe.toml").read_text())
+    recipe = load_recipe(tmp_path / "mine.toml")
+    assert_holds(recipe.model_dump(mode="json"), recorded("recipes.json")["recipe.toml"])
 
 
 def test_an_owners_names_still_apply(tmp_path):

@@ -1,6 +1,5 @@
 """Every fault is done to a real redis-server."""
 
-import shutil
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -14,6 +13,7 @@ from cave.pictures import render
 from cave_service.cache import renders
 from cave_service.cache.memory import MemoryStore
 from cave_service.settings import read_settings
+from tests.support.bundles import copy_tiny
 from tests.support.photos import TINY
 from tests.support.servers import delayed, metric, serving, wait_for
 
@@ -66,13 +66,13 @@ def test_a_new_model_or_renderer_never_gets_old_renders(
     cached, redis_server, tiny, tmp_path, monkeypatch
 ):
     tag = cached.get(TURNED).headers["etag"]
-    folder, name = shutil.copytree(TINY, tmp_path / "new"), "atlas/002/concepts.json"
+    folder, name = copy_tiny(tmp_path / "new"), "atlas/002/concepts.json"
     rewrite(
         Bundle(folder), folder, {name: tiny.bundle.read(name).replace(b"part 1", b"bowl")}, True
     )
     with serving(cave.load(folder), redis_url=redis_server.url) as other:
         assert other.get(TURNED, headers={"If-None-Match": tag}).headers["x-cache"] == "miss"
-    for module in (render, renders, cave.compat):
+    for module in (render, renders):
         monkeypatch.setattr(module, "RENDERER_VERSION", 99)
     with serving(model := cave.load(TINY), redis_url=redis_server.url) as other:
         assert other.get(TURNED).headers["x-cache"] == "miss"

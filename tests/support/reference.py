@@ -22,7 +22,7 @@ from tests.support.photos import ROOT
 FOLDER = ROOT / "docs/reference"
 RECIPES = {
     "Learners with volumes": ("dino", "quick", "paper"),
-    "Other learners": ("evidence", "inspection", "appearance"),
+    "Other learners": ("evidence", "inspection"),
 }
 
 

@@ -192,9 +192,7 @@ def test_input_masking_leaves_out_the_other_patches_altogether(tiny_backbone):
 
 def test_a_backbone_with_registers_trains_serves_and_is_rebuilt(folders, tmp_path):
     changes = {"backbone": write_tiny_dinov2(tmp_path, num_register_tokens=4), "framing.size": 56}
-    model = cave_training.train(
-        folders, tmp_path / "m", recipe="appearance", set=changes, work=tmp_path
-    )
+    model = cave_training.train(folders, tmp_path / "m", poses="none", set=changes, work=tmp_path)
     assert "with registers" in (tmp_path / "m/MODEL_CARD.md").read_text()
     assert model.explain(folders / "car/car0.png").conservation.error < 1e-3
     image = network_input(blobs(0, (56, 56)))

@@ -114,10 +114,8 @@ def test_a_photos_options_are_type_checked(tiny):
         ([], "volumes", "dino is the default"),
         (["poses=none", "framing.size=336", "epochs=1"], "evidence", "--poses none selects"),
         (["poses=none", "views.flip=false"], "evidence", "--poses none selects"),
-        (["poses=none", "colour_weight=1"], "appearance", "evidence has no colour_weight"),
-        (["poses=none", "echoes=4"], "volumes", "has no echoes"),
-        (["poses=none", "views.grey=0"], "volumes", "has no views.grey"),
-        (["poses=none", "backbone=timm/resnet18.a1_in1k"], "volumes", "you set backbone"),
+        (["poses=none", "backbone=timm/resnet18.a1_in1k"], "evidence", "you set backbone"),
+        (["normal=good"], "inspection", "--normal selects"),
     ],
 )
 def test_the_learner_is_chosen_for_a_reason(changes, learner, words):
@@ -125,8 +123,20 @@ def test_the_learner_is_chosen_for_a_reason(changes, learner, words):
     assert choice.recipe.fit == learner and words in str(choice)
 
 
-def test_a_file_without_a_base_says_which_backbone_it_means(tmp_path):
-    (tmp_path / "a.toml").write_text("epochs = 30")
-    assert re.search(
-        'resnet50.*names no base, such as base = "dino"', str(choose(tmp_path / "a.toml", {}))
-    )
+@pytest.mark.parametrize(
+    ("recipe", "changes", "words"),
+    [
+        (None, ["poses=none", "echoes=4"], "evidence learner has no key 'echoes'.*--recipe dino"),
+        (None, ["poses=none", "views.grey=0"], "no key 'views.grey'.*--recipe dino or quick"),
+        (None, ["resolution=840"], "no key 'resolution'.*--recipe inspection$"),
+        (None, ["normal=good", "framing.zoom=2"], "no key 'framing.zoom': remove it"),
+        ("dino", ["colour_weight=1"], "volumes learner has no key 'colour_weight': remove it"),
+        ("dino", ["vocabulary=built-in"], "no key 'vocabulary': remove it"),
+        ("appearance", [], "give dino, evidence, inspection, quick, paper or a TOML file"),
+        ("quick-1", [], "give dino, evidence, inspection, quick, paper or a TOML file"),
+        ("volumes", [], "volumes is a learner, and no recipe: give dino"),
+    ],
+)
+def test_a_recipe_or_key_that_would_not_be_used_is_refused(recipe, changes, words):
+    with pytest.raises(cave.CaveError, match=words):
+        choose(recipe, parse_overrides(changes))

@@ -1,4 +1,4 @@
-"""Train by appearance, audit, edit and compare, on drawn shapes with a planted sticker."""
+"""Audit, edit and compare a model with volumes, on drawn shapes with a planted sticker."""
 
 import json
 import shlex
@@ -29,7 +29,6 @@ from cave_training.learners.decoders import (
     main_directions,
     side_by_side,
 )
-from cave_training.learners.kinds import part_shared
 from tests.support.photos import motorbike
 from tests.support.servers import assert_one_line_error, command
 from tests.support.shapes import COLOURS, ODD, drawn, lay_out
@@ -67,13 +66,6 @@ def test_the_computed_decoder_compares_colours_by_a_gaussian_kernel():
     assert (
         np.abs(features @ features.T - kernel).mean() < 0.13 < np.abs(kernel - kernel.mean()).mean()
     )
-
-
-def test_what_every_class_has_is_background():
-    cells = [np.eye(4, dtype=np.float32)[[own] * 14 + [3] * 6] for own in range(3)]
-    concepts, shared = part_shared(cells, 2, seed=0)
-    assert [own.argmax(axis=1).tolist() for own in concepts] == [[0, 0], [1, 1], [2, 2]]
-    assert np.concatenate(shared).argmax(axis=1).tolist() == [3] * 18
 
 
 def test_it_sees_colour_and_refuses_other_things_without_having_seen_any(fooled):

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import torch
 
 from benchmarks.names import wheel_names
 from cave.bundle.reading import Bundle, locate
@@ -12,8 +11,6 @@ from cave.pictures import render
 from cave_training.data.geometry.anatomy import Anatomy
 from cave_training.data.geometry.meshes import flat_mesh
 from cave_training.data.geometry.shapes import SHAPES, built_in_mesh
-from cave_training.errors import RecipeError
-from cave_training.export.atlas.guessing import Guesser
 from cave_training.export.atlas.naming import name_concepts, name_taught
 from cave_training.export.atlas.painting import on_named_faces
 from cave_training.export.atlas.phrases import is_plain
@@ -93,34 +90,15 @@ def test_a_part_is_plural_only_where_there_are_several(shape, wanted):
     assert name_concepts(sightings, sightings)[0].plural == wanted
 
 
-def test_without_parts_a_name_is_a_position_or_a_models_word():
+def test_without_parts_a_name_is_a_position():
     flat = Anatomy([], flat_mesh())
     x, _, z = flat.mesh.centres.T
     sightings = seen([(x < -0.3) & (z > 0.1), (x > 0.3) & (z < -0.1)], flat)
-    names = name_concepts(sightings, sightings, {1: "paw"})
+    names = name_concepts(sightings, sightings)
     assert [(name.text, name.part, name.by) for name in names] == [
         ("upper left part", None, "position"),
-        ("paw, lower right", "paw", "model"),
+        ("lower right part", None, "position"),
     ]
-
-
-def test_a_word_needs_its_patches_to_agree_and_a_class_may_have_its_own(tmp_path):
-    class Patches:
-        places = True
-
-        def __init__(self, *scores):
-            self.patches = lambda *_: torch.tensor(scores, dtype=torch.float)
-
-    (words := tmp_path / "words.txt").write_text("# mine\na\nb\nc\nd\nCat: paw\n", "utf-16")
-    guesser = Guesser(str(words))
-    guesser.pictures, guesser.texts = lambda own: own, lambda _, words: torch.eye(4)[: len(words)]
-    clear, split = Patches([0, 2, 1, 0], [0, 1, 2, 0]), Patches([9, 0, 0, 0], *[[0, 1, 1, 1]] * 3)
-    assert guesser("dog", {3: clear, 5: split}) == {3: "b"} and guesser("cat", {0: clear}) == {
-        0: "paw"
-    }
-    words.write_text("# none\n")
-    with pytest.raises(RecipeError, match="no words"):
-        Guesser(str(words))
 
 
 def test_paint_stays_on_the_named_part():

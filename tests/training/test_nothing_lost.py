@@ -65,18 +65,14 @@ def test_evaluate_keeps_the_users_file(data, name, force):
     )
 
 
-def test_evaluate_replaces_a_released_report_and_then_its_own(data):
+def test_evaluate_keeps_a_report_with_no_seal_and_replaces_its_own(data):
     (out := data / "out").mkdir()
-    shutil.copy(RELEASED / "report-cave.json", out / "report.json")
-    (out / "predictions.csv").write_text("with my remarks")
+    old = shutil.copy(RELEASED / "report-cave.json", out / "report.json")
+    survives(old, lambda: evaluate(str(TINY), data, out, measure="pose", force=True), "move it")
+    old.unlink()
     for measure in "accuracy", "pose":
         evaluate(str(TINY), data, out, measure=measure, force=True)
-    assert sorted(p.name for p in out.iterdir()) == [
-        "predictions.old.csv",
-        "report.html",
-        "report.json",
-    ]
-    assert (out / "predictions.old.csv").read_text() == "with my remarks"
+    assert sorted(path.name for path in out.iterdir()) == ["report.html", "report.json"]
 
 
 def test_a_checkpoint_that_cannot_be_written_leaves_the_last_one(tmp_path, monkeypatch):
@@ -109,7 +105,8 @@ def test_a_recipes_version_and_depth(tmp_path):
         (tmp_path / "a.toml").write_text(text)
         return load_recipe(tmp_path / "a.toml")
 
-    assert load('version = "1"') == load("version = 1.0") == load_recipe("quick")
+    for version in '"1"', "1.0":
+        assert load(f'version = {version}\nbase = "quick"') == load_recipe("quick")
     for text, words in (
         ('version = "2"', "upgrade"),
         ('version = "one"', "write version = 1"),

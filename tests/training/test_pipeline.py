@@ -1,7 +1,6 @@
 import re
 import shutil
 from functools import partial
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,8 +13,6 @@ import cave_training
 from cave.bundle.reading import Bundle
 from cave.bundle.writing import head_files, rewrite
 from cave.head.matching import BACKGROUND
-from cave.progress import reporting
-from cave_training import compat
 from cave_training.data.dataset import HELD_OUT, TRAIN
 from cave_training.data.geometry.poses.estimates import kept_estimates
 from cave_training.data.geometry.volumes import make_volumes
@@ -24,7 +21,7 @@ from cave_training.data.source import Source
 from cave_training.data.training_set import read_for_training
 from cave_training.errors import CheckpointError
 from cave_training.export.calibration import fit_probabilities, fit_threshold
-from cave_training.learners.registry import load_recipe, validated
+from cave_training.learners.registry import load_recipe
 from cave_training.learners.volumes import feeding, loop
 from cave_training.learners.volumes.checkpoint import checkpoint_path
 from cave_training.learners.volumes.views import ViewSampler
@@ -67,15 +64,6 @@ def test_a_bundle_keeps_example_patches_of_its_own_photos(trained):
         assert_problem(client.get("/concepts/car/examples?concept=6"), 404, "0 to 5")
     assert first["examples"] == 6 and strip.size == (6 * 96, 96) and np.std(strip) > 10
     assert f'# "car/0" = "{first["name"]}"' in (trained / "names.toml").read_text("utf-8")
-
-
-def test_a_checkpoint_of_the_first_release_keeps_its_name(tmp_path):
-    """The digest was taken with that release."""
-    dataset = SimpleNamespace(fingerprint=lambda: "data")
-    assert (
-        compat.released_checkpoint(tmp_path, dataset, load_recipe("quick-1")).name
-        == "85bbda6d433d7dd0.pt"
-    )
 
 
 def test_a_bundle_holds_no_path_of_this_machine(trained, rendered):
@@ -217,16 +205,6 @@ def test_single_stages_start_from_a_bundle(trained, rendered, tmp_path):
         "car",
     )
     assert_one_line_error(command("cave-train", *arguments, "epochs=4"), "settled in training")
-
-
-def test_a_checkpoint_from_when_quick_was_the_default_is_pointed_out(rendered, tmp_path):
-    dataset, changes = read_dataset(rendered), {"epochs": 7}
-    compat.released_checkpoint(tmp_path, dataset, load_recipe("quick", changes)).touch()
-    with reporting((said := []).append):
-        compat.point_to_earlier_runs(
-            tmp_path, dataset, load_recipe("dino", changes), changes, validated
-        )
-    assert "use --recipe quick," in str(said)
 
 
 def test_classes_that_differ_from_the_models_are_named(rendered):

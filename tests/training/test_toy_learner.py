@@ -75,5 +75,5 @@ def test_it_trains_a_bundle_that_is_served_measured_and_edited(tiny_backbone, tm
     assert cave_training.edit(model, tmp_path / "less", drop="red").classes == ["yellow"]
     with pytest.raises(cave.OptionError, match="the means learner cannot add a class"):
         cave_training.edit(model, tmp_path / "more", add=lay_out(tmp_path, "pink", range(10)))
-    with pytest.raises(cave.CaveError, match="'epochs': unknown name"):
+    with pytest.raises(cave.CaveError, match="the means learner has no key 'epochs'"):
         cave_training.train(tmp_path / "data", tmp_path / "n", recipe="means", set="epochs=1")

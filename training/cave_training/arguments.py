@@ -73,9 +73,7 @@ NewBundle = Annotated[Path, Option(help="The folder of the new bundle.")]
 RecipeName = Annotated[
     str | Path | None,
     Typed(str | None),
-    Option(
-        help="dino, evidence (for --poses none), inspection, appearance, quick, paper, or a file."
-    ),
+    Option(help="dino, evidence (for --poses none), inspection, quick, paper, or a file."),
 ]
 Overrides = Annotated[
     Mapping[str, Any] | Several[str],

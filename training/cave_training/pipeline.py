@@ -11,17 +11,15 @@ from cave.bundle.writing import check_target
 from cave.errors import OptionError
 from cave.outputs.staging import check_writable
 from cave.progress import say
-from cave_training import compat
 from cave_training.backbones import ranks
 from cave_training.backbones.registry import servable
 from cave_training.data.source import Source
 from cave_training.data.training_photos import TrainingPhotos
 from cave_training.data.training_set import TrainingSet
 from cave_training.export.assembly import assemble, repaint
-from cave_training.export.atlas.guessing import Guesser
 from cave_training.folders import work_folder
 from cave_training.learners.base import Fitted, Learner
-from cave_training.learners.registry import choose, learner_class, validated
+from cave_training.learners.registry import choose, learner_class
 from cave_training.recipes import Values
 
 
@@ -36,16 +34,13 @@ def fit(
             return None
         # A mistake must show before the long work.
         data, recipe = learner.prepare(source), learner.recipe
-        if recipe.vocabulary:
-            Guesser(recipe.vocabulary)
         framing = servable(recipe.backbone, recipe.framing)
         check_writable(work_folder(learner.work) / "features" / "views")
         say(str(choice))
         say(data.census())
         if framing != recipe.framing:
             say(f"The canvas is {framing.width}×{framing.height}, so that it holds whole patches")
-        compat.point_to_earlier_runs(learner.work, data.dataset, recipe, choice.changes, validated)
-        learner.asked, learner.recipe = recipe, recipe.model_copy(update={"framing": framing})
+        learner.recipe = recipe.model_copy(update={"framing": framing})
         fitted = learner.fit(data)
     return (fitted, learner, data) if fitted else None
 

@@ -24,7 +24,7 @@ from cave_training.data.table import summarise
 from cave_training.folders import discovery_folder, rival_folder
 from cave_training.recipes import Values, parse_overrides
 
-_FOR_THE_CARD = ("terms", "credit", "meshes", "examples", "vocabulary")
+_FOR_THE_CARD = ("terms", "credit", "meshes", "examples")
 
 
 @call("skip_bad", "background")
@@ -120,7 +120,7 @@ def _rebuilding(summary: str, *of_the_head: str) -> Callable[..., Model]:
         changes, bundle = _only(set, *of_the_head, *_FOR_THE_CARD), bundle_of(model)
         check_target(out, force, keeps_names=True)
         from cave_training import pipeline
-        from cave_training.learners.registry import learner_of
+        from cave_training.learners.stored import learner_of
 
         learner = learner_of(bundle.manifest, changes, estimator=str(estimator))
         pipeline.rebuild(bundle, learner, data, out, force, extract=bool(of_the_head))

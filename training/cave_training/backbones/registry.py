@@ -16,7 +16,7 @@ from cave.errors import BundleError, OptionError, quoted
 from cave.extractor.runtime import Extractor
 from cave.families import family_name
 from cave.photos.framing import Framing
-from cave_training.backbones.base import PREFIX, Config, PatchNetwork, State, TorchNetwork
+from cave_training.backbones.base import PREFIX, Config, State, TorchNetwork
 from cave_training.backbones.devices import best_device
 from cave_training.errors import RecipeError
 
@@ -81,10 +81,6 @@ def rebuilt_network(stored: StoredNetwork) -> TorchNetwork:
     state = {name: torch.tensor(values).float() for name, values in stored.weights().items()}
     network = resolve_name(FAMILIES[family_name(architecture)]).rebuilt(state, architecture)
     return network.requires_grad_(False).eval().to(best_device())
-
-
-def reads_patches(backbone: str) -> bool:
-    return isinstance(new_network(backbone), PatchNetwork)
 
 
 def local_files(backbone: str) -> list[Path]:

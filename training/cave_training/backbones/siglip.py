@@ -1,4 +1,4 @@
-"""SigLIP, the image-text model that names concepts and teaches LF-CBM."""
+"""SigLIP, the image-text model that teaches LF-CBM."""
 
 from typing import Any
 

@@ -7,7 +7,6 @@ from safetensors.numpy import load
 
 from cave.bundle.manifest import PHOTOS, Files
 from cave.bundle.writing import tensor_file
-from cave_training import compat
 from cave_training.data.dataset import HELD_OUT, TRAIN, VAL, Dataset, Scene
 
 KEPT = 8  # bytes of each photo's SHA-256
@@ -28,8 +27,10 @@ class TrainingPhotos:
         if PHOTOS in manifest.files:
             stored = load(bundle.read(PHOTOS))
             return cls({row.tobytes(): split for split, rows in stored.items() for row in rows})
-        split = dataset and compat.as_split_by(manifest, dataset)
-        return cls.of(split) if split else None
+        # A bundle of format 1 lists no photos, but knows its very data by a fingerprint.
+        if not dataset or manifest.data.get("fingerprint") != dataset.fingerprint()[:16]:
+            return None
+        return cls.of(dataset.for_training(manifest.recipe["held_out"], manifest.recipe["seed"]))
 
     def __contains__(self, scene: Scene) -> bool:
         return _key(scene) in self.splits

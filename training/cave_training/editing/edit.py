@@ -35,7 +35,7 @@ from cave_training.export.calibration import DOUBT, calibrate
 from cave_training.export.card import card_figures, write_card
 from cave_training.export.quality import behind_linear
 from cave_training.export.renaming import split
-from cave_training.learners.registry import learner_of
+from cave_training.learners.stored import learner_of
 from cave_training.methods.cave import Cave
 
 INHERITED = "It was kept from before the last edit, and has not been checked since."

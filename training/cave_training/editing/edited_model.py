@@ -11,11 +11,10 @@ from cave.bundle.atlas import ClassAtlas
 from cave.bundle.names import Renames
 from cave.bundle.network import StoredNetwork
 from cave.bundle.reading import Bundle
-from cave.compat import still_current
 from cave.errors import OptionError, quoted
 from cave.geometry.volume import NeuralVolume
 from cave.head.matching import Head
-from cave.pictures.render import MeshView
+from cave.pictures.render import MeshView, is_current
 from cave_training.data.training_photos import TrainingPhotos
 from cave_training.export.assembly import by_part
 from cave_training.export.renaming import with_name
@@ -120,9 +119,9 @@ def _entry(bundle: Bundle, label: int) -> ClassEntry:
     page = ClassAtlas.decode(
         name, files[f"{folder}mesh.safetensors"], files[f"{folder}concepts.json"]
     )
-    concepts = None, *range(len(page.concepts))
-    stale = [c for c in concepts if not still_current(manifest.renderer, page, c)]
-    pictures = pictures_of(files, label) | (_drawn(page, *stale) if stale else {})
+    pictures = pictures_of(files, label)
+    if not is_current(manifest.renderer, page):
+        pictures |= _drawn(page, *range(len(page.concepts)))
     return ClassEntry(
         page, pictures, bundle.volumes.get(name), manifest.data.get("objects", {}).get(name, {})
     )

@@ -74,8 +74,7 @@ class Comparison(Result):
     classes: dict[str, Tally]
     changed: list[dict[str, Any]]
     notes: list[str]
-    # Between the models themselves. A file without any is as the first release wrote it.
-    differences: list[str] = Field(default_factory=list, exclude_if=lambda lines: not lines)
+    differences: list[str] = Field(default_factory=list)  # They are between the models themselves.
 
     def __str__(self) -> str:
         return "\n".join(map(printable, [*self.notes, self.summary]))

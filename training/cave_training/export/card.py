@@ -71,9 +71,9 @@ def write_card(manifest: Manifest, method: str) -> str:
         else "\n- 3D consistency rises on coarser meshes, so compare it only between models on the "
         "same mesh."
     )
-    guessed = (
-        " Those from an image-text model are model-labelled." if recipe.get("vocabulary") else ""
-    )
+    guessed = ""
+    if recipe.get("vocabulary"):  # Only a bundle from before version 0.2 has one.
+        guessed = " Those from an image-text model are model-labelled."
     if recipe.get("marks"):
         whose = "are model-labelled" if recipe["marked_by"] == "model" else "its owner made"
         guessed += f"\n- Its parts were taught by marks, which {whose}: `{recipe['marks']}`."

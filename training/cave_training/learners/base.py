@@ -57,7 +57,6 @@ class Learner(ABC, Generic[Own]):
     """Only `fit` must be written. `registry.register` makes the learner's name a recipe."""
 
     Settings: ClassVar[type[Recipe]]  # the default of its `fit` is the learner's name
-    colours = False  # whether a concept may be named by its colour
     validates = False  # whether `fit` gives a `Validation`, so that no photo need be set aside
     distributed = False  # whether several processes share `fit`; else only the first runs it
 
@@ -65,7 +64,6 @@ class Learner(ABC, Generic[Own]):
         self, recipe: Own, work: Path | None = None, estimator: str = DEFAULT_ESTIMATOR
     ) -> None:
         self.recipe, self.work, self.estimator = recipe, work, estimator
-        self.asked = recipe  # as it was before its canvas was suited to the backbone
 
     @property
     def marked_by(self) -> NamedBy:

@@ -1,6 +1,5 @@
 """Sort cells into kinds: each class's own, and those that the classes share."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -16,8 +15,6 @@ from cave_training.learners.base import Fitted
 
 ROUNDS = 10
 KNOWN = 0.5  # a cell so like a background concept is background
-COMMON = 0.5  # a kind is shared if most other classes have one within this cosine of it
-MOST_SHARED = 0.5  # of a class's cells, since classes may be alike all over
 
 
 def kinds_of(cells: Floats, count: int, seed: int) -> Floats:
@@ -30,23 +27,6 @@ def kinds_of(cells: Floats, count: int, seed: int) -> Floats:
         members = (cells @ kinds.T).argmax(axis=1) == np.arange(count)[:, None]
         kinds = unit(members.astype(np.float32) @ cells + 1e-6 * kinds)
     return kinds
-
-
-def part_shared(
-    cells: Sequence[Floats], count: int, seed: int
-) -> tuple[list[Floats], list[Floats]]:
-    """Each class's `count` concepts, and its cells that are like those of most other classes."""
-    rough = np.array([kinds_of(own[::2], count + 4, seed) for own in cells])
-    concepts, shared = [], []
-    for label, own in enumerate(cells):
-        common = np.zeros(len(own), bool)
-        if len(cells) > 1:
-            others = np.delete((rough @ rough[label].T).max(axis=1), label, axis=0)
-            usual = np.median(others, axis=0)[(own @ rough[label].T).argmax(axis=1)]
-            common = usual > max(COMMON, np.quantile(usual, 1 - MOST_SHARED))
-        concepts.append(kinds_of(own[~common], count, seed))
-        shared.append(own[common])
-    return concepts, shared
 
 
 def with_kinds(model: Fitted, photos: Dataset, framing: Framing) -> Fitted:

@@ -13,8 +13,18 @@ from cave.text import decode, parse_toml, version_fault
 from cave_training.errors import RecipeError
 
 RECIPE_VERSION = 1
-BUILT_IN = ("dino", "evidence", "inspection", "appearance", "quick", "paper", "quick-1")
-_LISTED = ", ".join(BUILT_IN[:-1])
+BUILT_IN = ("dino", "evidence", "inspection", "quick", "paper")
+_LISTED = ", ".join(BUILT_IN)
+# The first release called these settings `quick-1`, and a stored file may name that as its base.
+_FIRST_QUICK = {
+    "learn_gaussians": False,
+    "symmetric": False,
+    "epochs": 16,
+    "echoes": 1,
+    "learning_rate": 3e-3,
+    "viewpoint_weight": 0,
+    "cell_stride": 1,
+}
 
 Values = dict[str, Any]
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -30,7 +40,7 @@ class Settings(BaseModel):
 class Recipe(Settings):
     version: Literal[1] = 1
     fit: str
-    """The learner: `volumes`, `evidence`, `inspection` or `appearance`."""
+    """The learner: `volumes`, `evidence` or `inspection`."""
     seed: int = Field(0, ge=0, lt=2**32)
     backbone: str
     """A repository on Hugging Face, `NAME@REVISION`, or a folder with the same files."""
@@ -45,8 +55,6 @@ class Recipe(Settings):
     doubt: float = Field(0.05, gt=0, le=0.5)
     """The accepted chance that under 95% of known photos keep a label. More refuses more
     strangers."""
-    vocabulary: str = ""
-    """`built-in`, or a file of words from which an image-text model names the concepts."""
     examples: int = Field(6, ge=0, le=20)
     """The patches of training photos that the bundle keeps for each concept."""
     credit: str = ""
@@ -58,28 +66,38 @@ class Recipe(Settings):
         """As a bundle records it."""
         folder = Path(self.backbone)
         backbone = folder.resolve().name if folder.is_dir() else self.backbone
-        return self.model_dump() | {"vocabulary": Path(self.vocabulary).name, "backbone": backbone}
+        return self.model_dump() | {"backbone": backbone}
 
 
 def built_in(name: str) -> Values:
-    values = _read(Path(__file__).with_name(f"{name}.toml"))
-    return merged(built_in(base), values) if (base := values.pop("base", None)) else values
+    return _read(Path(__file__).with_name(f"{name}.toml"))
 
 
-def read_file(path: Path) -> tuple[str | None, Values]:
-    """The built-in recipe that a user's file names as its base, and its changes to that."""
-    changes = _read(path)
-    if (base := changes.pop("base", None)) not in (None, *BUILT_IN):
-        raise RecipeError(f"{path}: base must be one of {_LISTED}, not {quoted(base)}")
+def read_file(path: Path) -> tuple[str, Values]:
+    """Return the built-in recipe that a user's file names as its base, and its changes to that."""
+    changes = _migrated(_read(path))
     if fault := version_fault(changes.pop("version", RECIPE_VERSION), RECIPE_VERSION):
         raise RecipeError(f"{path} {fault}")
+    if (base := changes.pop("base", None)) is None:
+        raise RecipeError(
+            f'{path} names no base: add base = "dino" as its first line, or another of {_LISTED}. '
+            'A file from before version 0.2 meant base = "quick"'
+        )
+    if base not in BUILT_IN:
+        raise RecipeError(f"{path}: base must be one of {_LISTED}, not {quoted(base)}")
     if isinstance(meshes := changes.get("meshes"), dict):
         changes["meshes"] = {key: str(path.parent / str(mesh)) for key, mesh in meshes.items()}
-    if changes.get("vocabulary") not in (None, "", "built-in"):
-        changes["vocabulary"] = str(path.parent / str(changes["vocabulary"]))
     if changes.get("marks"):
         changes["marks"] = str(path.parent / str(changes["marks"]))
     return base, changes
+
+
+def _migrated(values: Values) -> Values:
+    """Say in today's keys what an earlier release's file asks for."""
+    if values.get("base") == "quick-1":
+        values = _FIRST_QUICK | values | {"base": "quick"}
+    # An empty vocabulary asked for no names from an image-text model, which is now always so.
+    return {key: value for key, value in values.items() if (key, value) != ("vocabulary", "")}
 
 
 def parse_overrides(overrides: Iterable[str] | Mapping[str, Any]) -> Values:

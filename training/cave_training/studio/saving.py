@@ -15,7 +15,7 @@ from cave_training.editing.edit import finish
 from cave_training.editing.edited_model import EditedModel
 from cave_training.evaluation.findings import FOLDS, proportion
 from cave_training.export.atlas.parts import parts_atlas
-from cave_training.learners.registry import learner_of
+from cave_training.learners.stored import learner_of
 from cave_training.studio.decisions import Decisions, Label, in_words
 from cave_training.studio.session import REFITTING, Session
 

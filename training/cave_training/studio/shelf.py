@@ -32,7 +32,7 @@ from cave_training.learners.evidence.folds import folds_of, groups_of
 from cave_training.learners.evidence.learner import Evidence
 from cave_training.learners.evidence.sample import places_of
 from cave_training.learners.evidence.views import Viewer
-from cave_training.learners.registry import learner_of
+from cave_training.learners.stored import learner_of
 from cave_training.studio.decisions import Shot
 from cave_training.studio.segments import Segments
 

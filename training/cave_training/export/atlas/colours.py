@@ -1,16 +1,12 @@
-"""Name a kind of appearance by its colour, which is all that is known of it without a model."""
+"""Give a colour its everyday name."""
 
 import colorsys
-from collections import Counter
-from collections.abc import Mapping
 from functools import cache
 
 import numpy as np
 
 from cave.arrays import Floats
-from cave_training.export.atlas.examples import Examples
 
-PATCHES, AGREEING = 8, 0.6
 LEVELS = 32
 _TINTS = np.array([(1, 1, 1), (1.06, 0.94, 1), (0.94, 1.06, 1)])  # as other light would give
 _HUES = {
@@ -22,16 +18,6 @@ _HUES = {
     330: "purple",
     361: "red",
 }
-
-
-def colour_words(concepts: Mapping[int, Examples]) -> dict[int, str]:
-    """For each concept whose best cells mostly agree on one."""
-    words = {}
-    for index, found in concepts.items():
-        seen = Counter(colour_word(*found.colours[scene]) for scene in found.best(PATCHES))
-        if seen and (top := seen.most_common(1)[0])[1] >= AGREEING * seen.total():
-            words[index] = f"{top[0]} area"
-    return words
 
 
 def colour_names(colours: Floats) -> list[str | None]:

@@ -9,13 +9,11 @@ from PIL import Image, ImageDraw
 from cave.arrays import Floats, unit
 from cave.bundle.atlas import EXAMPLE_SIDE
 from cave.engine import Reading
-from cave.extractor.network import IMAGENET_DEVIATION, IMAGENET_MEAN
 from cave.photos.box import Box
 from cave.photos.decoding import Photo
 from cave_training.data.dataset import Object, Scene
 
 REACH = 0.2  # of the object's long side, on each side of the concept's best cell
-CLOSE = 0.75  # of such a patch, for an image-text model
 RING = 13  # px, the radius of the mark on that cell
 
 
@@ -25,7 +23,6 @@ class Examples:
 
     places: dict[Scene, tuple[float, Box, tuple[float, float]]] = field(default_factory=dict)
     features: dict[Scene, Floats] = field(default_factory=dict)  # at those places
-    colours: dict[Scene, Floats] = field(default_factory=dict)  # RGB there, from 0 to 1
 
     @property
     def usual(self) -> float | None:
@@ -49,25 +46,11 @@ class Examples:
         if place >= self.places.get(item.scene, place):
             cell = reading.features.reshape(len(reading.features), -1)[:, best]
             self.places[item.scene], self.features[item.scene] = place, unit(cell)
-            side = reading.grid.stride
-            top, left = np.multiply(divmod(best, cells.shape[1]), side)
-            mean = reading.image[:, top : top + side, left : left + side].mean(axis=(1, 2))
-            self.colours[item.scene] = mean * IMAGENET_DEVIATION + IMAGENET_MEAN
 
     def spot(self, scene: Scene) -> list[float]:
         """Its best place, in the photo's pixels."""
         _, box, spot = self.places[scene]
         return list((box[:2] + np.multiply(spot, box.width / EXAMPLE_SIDE)).tolist())
-
-    def patches(self, most: int, side: int) -> list[Image.Image]:
-        """Closer than those in a strip, so that the concept's own part fills them."""
-        found = []
-        for scene in self.best(most):
-            box, centre = self.places[scene][1], np.array(self.spot(scene))
-            corners = centre + np.array([[-1], [1]]) * max(CLOSE * box.width / 2, 2)
-            close = Box(*corners.astype(int).ravel().tolist()).clip(scene.size)
-            found.append(Photo(scene.path).crop(close, (side, side)))
-        return found
 
     def strip(self, most: int) -> tuple[int, bytes]:
         """How many there are, and a JPEG of them side by side, the best first."""

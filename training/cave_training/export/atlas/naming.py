@@ -42,21 +42,10 @@ def find_parts(fitted: Sightings, held: Sightings) -> dict[int, int]:
     return {int(index): int(votes[index].argmax()) for index in np.flatnonzero(enough)}
 
 
-def name_concepts(
-    fitted: Sightings,
-    held: Sightings,
-    guesses: Mapping[int, str] | None = None,
-    colours: Mapping[int, str] | None = None,
-) -> list[Name]:
-    """`guesses` are a model's words for concepts on no known part. `colours` come after."""
-    words: dict[int, tuple[str, NamedBy]] = {i: (w, "colour") for i, w in (colours or {}).items()}
-    words |= {index: (word, "model") for index, word in (guesses or {}).items()}
-    parts, count = find_parts(fitted, held), len(fitted.votes)
-    offers = [
-        _offers(fitted, held, index, parts.get(index), *words.get(index, (None, "position")))
-        for index in range(count)
-    ]
-    return _chosen(offers)
+def name_concepts(fitted: Sightings, held: Sightings) -> list[Name]:
+    """Name each concept after its part, or after its position if it is on no known part."""
+    parts, concepts = find_parts(fitted, held), range(len(fitted.votes))
+    return _chosen([_offers(fitted, held, n, parts.get(n), None, "position") for n in concepts])
 
 
 def name_taught(
@@ -97,10 +86,15 @@ def _chosen(offers: Sequence[Mapping[str, tuple[float, Name]]]) -> list[Name]:
 
 
 def _offers(
-    fitted: Sightings, held: Sightings, index: int, part: int | None, guess: str | None, by: NamedBy
+    fitted: Sightings,
+    held: Sightings,
+    index: int,
+    part: int | None,
+    taught: str | None,
+    by: NamedBy,
 ) -> dict[str, tuple[float, Name]]:
     anatomy, mesh = fitted.anatomy, fitted.anatomy.mesh
-    word = guess if part is None else anatomy.names[part]
+    word = given if part is None else anatomy.names[part]
     own = anatomy.face_parts == part
     if drawn := bool(own.any()):
         faces, seen, checked = own, fitted.on_parts * own, held.on_parts[index] * own

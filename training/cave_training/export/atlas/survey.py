@@ -13,10 +13,8 @@ from cave.progress import track
 from cave_training.data.dataset import HELD_OUT, TRAIN, Object, evenly
 from cave_training.data.geometry.anatomy import Anatomy, class_anatomies
 from cave_training.data.training_set import TrainingSet
-from cave_training.export.atlas.colours import colour_words
 from cave_training.export.atlas.examples import Examples
-from cave_training.export.atlas.guessing import Guesser
-from cave_training.export.atlas.naming import Name, find_parts, name_concepts, name_taught
+from cave_training.export.atlas.naming import Name, name_concepts, name_taught
 from cave_training.export.atlas.sightings import Sightings
 from cave_training.learners.base import Learner, Taught
 
@@ -45,8 +43,8 @@ def survey(
     taught: Taught | None = None,
 ) -> Survey:
     """Of the data's classes, which are the head's. Without `rank`, concepts keep their order."""
-    dataset, words, colours = data.dataset, learner.recipe.vocabulary, learner.colours
-    anatomies, guesser = class_anatomies(dataset, data.meshes), Guesser(words) if words else None
+    dataset = data.dataset
+    anatomies = class_anatomies(dataset, data.meshes)
     orders, importance, names, examples = [], [], [], []
     most = min(MOST_OBJECTS, max(LEAST_OBJECTS, IN_ALL // len(dataset.classes)))
     for label, name in enumerate(track(dataset.classes, "Naming concepts")):
@@ -71,13 +69,8 @@ def survey(
         examples.append([best[concept] for concept in order])
         if parts := (taught or {}).get(name):
             names.append(name_taught(fitted, held, [parts[n] for n in order], learner.marked_by))
-            continue
-        known = find_parts(fitted, held)
-        unnamed = {index: own for index, own in enumerate(examples[-1]) if index not in known}
-        guesses = guesser(name, unnamed) if guesser else None
-        names.append(
-            name_concepts(fitted, held, guesses, colour_words(unnamed) if colours else None)
-        )
+        else:
+            names.append(name_concepts(fitted, held))
     return Survey(engine.head.reordered(orders), importance, names, examples, anatomies)
 
 

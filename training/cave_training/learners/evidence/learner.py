@@ -70,7 +70,9 @@ class Evidence(Learner[EvidenceRecipe]):
         dataset, recipe, framing = data.dataset, self.recipe, self.recipe.framing
         network = new_network(recipe.backbone)
         if not isinstance(network, PatchNetwork) or (depth := max(network.backbone.taps)) < 3:
-            raise RecipeError("the evidence recipe needs a DINOv2 backbone: use --recipe quick")
+            raise RecipeError(
+                "the evidence recipe needs a DINOv2 backbone: for a ResNet, use --recipe quick"
+            )
         network.backbone.taps = [1, max(2, depth // 4), depth]
         features = FeatureReader(network, FeatureCache(self.work, recipe.cache_gb), served=True)
         viewer = Viewer(

@@ -11,24 +11,21 @@ import torch
 from cave.bundle.backbone import sha256
 from cave.errors import OutputError
 from cave.outputs.staging import put_files
-from cave_training import compat
 from cave_training.backbones import ranks
 from cave_training.backbones.registry import hub_revision, local_files
-from cave_training.data.geometry.mesh_files import find_meshes
 from cave_training.data.training_set import TrainingSet
 from cave_training.errors import CheckpointError
 from cave_training.folders import work_file
 from cave_training.learners.volumes.model import VolumeModel
 from cave_training.learners.volumes.recipe import VolumesRecipe
 
-CHECKPOINT_VERSION = 2
+CHECKPOINT_VERSION = 3  # It is part of a checkpoint's name, so no other version is ever opened.
 # These change no weight, or count by their contents.
 _LEFT_OUT = {
     "credit",
     "terms",
     "examples",
     "split_idle",
-    "vocabulary",
     "doubt",
     "backbone",
     "meshes",
@@ -43,8 +40,7 @@ _LEFT_OUT = {
 def checkpoint_path(work: Path | None, data: TrainingSet, recipe: VolumesRecipe) -> Path:
     """Named by the contents of all that decides the fit, so that only the same run is resumed."""
     dataset, files = data.dataset, local_files(recipe.backbone)
-    # Defaults are left out, so that a key added later does not orphan old checkpoints.
-    facts: list[object] = [recipe.model_dump(exclude=_LEFT_OUT, exclude_defaults=True)]
+    facts: list[object] = [CHECKPOINT_VERSION, recipe.model_dump(exclude=_LEFT_OUT)]
     facts += [dataset.fingerprint(), [item.outlined for item in dataset.objects]]
     facts += [list(map(sha256, files)) or hub_revision(recipe.backbone)]
     facts += [(item.key, item.marks) for item in dataset.objects if item.marks]
@@ -58,13 +54,9 @@ def checkpoint_path(work: Path | None, data: TrainingSet, recipe: VolumesRecipe)
         for mesh, _ in data.meshes.values():
             facts += [mesh.part_names]
             arrays += [mesh.vertices, mesh.faces, mesh.parts]  # type: ignore[list-item]
-        files += [*masks, *map(Path, recipe.meshes.values())]
     # Rounded, since another processor may compute a volume's last digit differently.
     facts += [(np.round(values.astype(float), 4) + 0).tolist() for values in arrays]
-    path = work_file(work, json.dumps(facts, sort_keys=True), ".pt")
-    files += [file for name in dataset.classes for file in find_meshes(dataset.cad, name)]
-    compat.adopt(compat.released_checkpoint(work, dataset, recipe), path, files)
-    return path
+    return work_file(work, json.dumps(facts, sort_keys=True), ".pt")
 
 
 def save_checkpoint(
@@ -72,12 +64,7 @@ def save_checkpoint(
 ) -> None:
     frozen = () if model.recipe.train_backbone else ("network.backbone.",)
     state = {k: v for k, v in model.state_dict().items() if not k.startswith(frozen)}
-    content = {
-        "version": CHECKPOINT_VERSION,
-        "epochs": epochs,
-        "learner": state,
-        "optimiser": optimiser.state_dict(),
-    }
+    content = {"epochs": epochs, "learner": state, "optimiser": optimiser.state_dict()}
     torch.save(content, stored := io.BytesIO())
     try:
         put_files({path: stored.getvalue()})
@@ -94,15 +81,10 @@ def load_checkpoint(path: Path, model: VolumeModel, optimiser: torch.optim.Optim
         if name := ZipFile(io.BytesIO(stored)).testzip():  # torch itself checks nothing
             raise ValueError(f"the checksum of {name} is wrong")
         content = torch.load(io.BytesIO(stored), map_location="cpu", weights_only=True)
-        trained = [name for name, values in model.named_parameters() if values.requires_grad]
-        content = compat.upgraded_checkpoint(content, trained)
-        version = content["version"]
-        if version == CHECKPOINT_VERSION:
-            model.load_state_dict(model.state_dict() | content["learner"])
-            optimiser.load_state_dict(content["optimiser"])
-            return int(content["epochs"])
+        model.load_state_dict(model.state_dict() | content["learner"])
+        optimiser.load_state_dict(content["optimiser"])
+        return int(content["epochs"])
     except Exception as error:  # torch reports a damaged file in many ways
         raise CheckpointError(
             f"the checkpoint {path} is damaged: delete it to start over"
         ) from error
-    raise CheckpointError(f"the checkpoint {path} has version {version}: upgrade cave-xai")

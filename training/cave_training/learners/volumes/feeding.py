@@ -36,7 +36,6 @@ class Feed:
         self.steps = math.ceil(len(views) / self.recipe.batch_size)  # in an epoch
         self.count = self.steps * self.recipe.batch_size  # of the views that `first` may draw on
         trained = self.recipe.train_backbone
-        # Not the served graph: it rounds differently, and a released run must resume exactly.
         self.frozen = None if trained else FeatureReader(model.network, None, fast=True)
 
     def epoch(self, epoch: int) -> Iterator[Batch]:

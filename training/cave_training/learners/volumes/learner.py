@@ -80,7 +80,7 @@ class Volumes(Learner[VolumesRecipe]):
 
     def train(self, data: TrainingSet) -> Feed:
         """Fit, or finish fitting."""
-        path = ranks.from_first(lambda: checkpoint_path(self.work, data, self.asked))
+        path = ranks.from_first(lambda: checkpoint_path(self.work, data, self.recipe))
         check_writable(path)
         say(f"The checkpoint is {path}")
         say(f"Watch with: tensorboard --logdir {path.with_suffix('')}")

@@ -12,7 +12,6 @@ from cave.arrays import Floats
 from cave.geometry.volume import Volume
 from cave.head.boxes import cell_places
 from cave.head.matching import Head
-from cave_training import compat
 from cave_training.backbones import ranks
 from cave_training.backbones.base import CHANNELS, Taps, TorchNetwork
 from cave_training.backbones.devices import in_bfloat16
@@ -57,7 +56,6 @@ class VolumeModel(nn.Module):
         posed = recipe.viewpoint_weight and recipe.poses != "none"
         self.viewpoint_loss = ViewpointLoss(volumes) if posed else None
         self.background = nn.Parameter(torch.randn(recipe.background_concepts, CHANNELS) / 10)
-        compat.skip_random_numbers(network.pooled, len(volumes))
         self.box_loss = BoxLoss() if recipe.box_weight else None
         self.register_buffer("members", torch.zeros(visibility.shape, dtype=torch.long))
         self.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]

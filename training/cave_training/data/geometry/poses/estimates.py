@@ -22,7 +22,6 @@ from cave.photos.box import Box
 from cave.photos.decoding import Photo
 from cave.progress import say, track
 from cave.tables import inert
-from cave_training import compat
 from cave_training.data.dataset import TEST, TRAIN, Dataset, Object
 from cave_training.data.geometry.poses import DEFAULT_ESTIMATOR, orient_anything
 from cave_training.data.reader import read_dataset
@@ -104,7 +103,6 @@ def kept_estimates(dataset: Dataset, name: str, work: Path | None) -> Estimates:
             file = _checkpoint(name) or locate(name) / MANIFEST
         photos = [(item.key, item.scene.path) for item in objects]
         path = work_file(work, repr([sha256(file), photos]), ".csv")
-        compat.adopt(work_file(work, repr([name, photos]), ".csv"), path, [file])
         if not path.exists():
             write_estimates(path, dataset, estimate(objects, name))
         say(f"The estimated viewpoints are in {path}")
