@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from benchmarks.machine import peak_memory
-from cave_training.backbones.registry import new_network
+from cave_training.features.backbones.registry import new_network
 from cave_training.learners.registry import load_recipe
 
 

@@ -12,7 +12,7 @@ from typer import Argument
 
 import cave
 from benchmarks.command import run
-from cave_training.evaluation.findings import proportion
+from cave_training.evaluation.figures import proportion
 
 KNOWN = {
     "aeroplane": "airplane, small airplane, airplane departure, airplane arriving",

@@ -7,8 +7,8 @@ import torch
 from torch.nn.functional import normalize
 
 from benchmarks.machine import peak_memory
-from cave_training.backbones.base import CHANNELS
-from cave_training.backbones.devices import best_device
+from cave_training.features.backbones.base import CHANNELS
+from cave_training.features.devices import best_device
 from cave_training.learners.registry import load_recipe
 from cave_training.learners.volumes import losses
 from cave_training.learners.volumes.banks import Banks

@@ -15,7 +15,7 @@ from typer import Argument
 
 import cave
 from benchmarks.command import run
-from cave_training.evaluation.findings import proportion
+from cave_training.evaluation.figures import proportion
 
 CLASSES = ("bicycle", "bus", "car", "motorbike")
 WHEEL_OR_LOW = re.compile(r"\b(wheels?|low|lower|bottom)\b")

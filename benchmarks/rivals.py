@@ -19,7 +19,7 @@ from cave.extractor.network import network_input
 from cave.head.matching import Match
 from cave.photos.box import Box
 from cave.photos.grid import Grid
-from cave_training.backbones.registry import rebuilt_network
+from cave_training.features.backbones.registry import rebuilt_network
 
 STEPS = 15
 

@@ -45,7 +45,7 @@ def write_paper_bundle(folder: Path) -> None:
     from cave.photos.box import Box
     from cave.photos.decoding import Photo
     from cave.photos.grid import Grid
-    from cave_training.backbones.registry import new_network
+    from cave_training.features.backbones.registry import new_network
     from cave_training.learners.registry import load_recipe
 
     torch.manual_seed(0)

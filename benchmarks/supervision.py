@@ -20,9 +20,9 @@ from typer import Argument
 import cave_training
 from benchmarks.command import Data, Subset, run
 from cave_training.data.dataset import VAL, Scene
-from cave_training.data.geometry.poses.estimates import write_estimates
 from cave_training.data.reader import read_dataset
 from cave_training.data.source import Source
+from cave_training.geometry.poses.estimates import write_estimates
 
 CLASSES = ("aeroplane", "bus", "sofa", "train")
 SMALL = ["epochs=3", "echoes=3", "batch_size=12", "framing.height=128", "framing.width=128"]

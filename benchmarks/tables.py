@@ -8,7 +8,7 @@ from matplotlib.figure import Figure as Canvas
 from benchmarks.command import run
 from cave import OptionError
 from cave_training.evaluation.conditions import CORRUPTIONS
-from cave_training.evaluation.findings import Figure
+from cave_training.evaluation.figures import Figure
 from cave_training.evaluation.options import Options
 from cave_training.evaluation.report.document import Report, read_report
 

@@ -16,7 +16,6 @@ from cave.bundle.atlas import ClassAtlas
 from cave.bundle.reading import Bundle, locate
 from cave.contrast import Contest
 from cave.engine import Reading
-from cave.evidence import concepts_of, decide, judge, parts_of
 from cave.explanation import Explanation
 from cave.extractor.network import Precision
 from cave.findings import findings_of
@@ -39,6 +38,7 @@ from cave.photos.framing import view_size
 from cave.photos.hiding import Greyed
 from cave.pictures.lettering import font
 from cave.summary import others_than, summarise
+from cave.verdict import concepts_of, decide, judge, parts_of
 from cave.version import __version__
 from cave.what_if import WhatIf
 

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 
 from cave.answers import NOTHING_KNOWN, Classification, Contrast, Decision, Finding
-from cave.evidence import Verdict
 from cave.photos.box import Box
+from cave.verdict import Verdict
 
 MOST_NAMED, MOST_KNOWN = 3, 12
 LEAST_NAMED = 0.15  # of the strongest; a weaker part is no reason

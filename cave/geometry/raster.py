@@ -8,7 +8,7 @@ import numpy as np
 from cave.arrays import Floats, Ints
 from cave.geometry.camera import Camera
 from cave.geometry.mesh import Mesh
-from cave.geometry.tiling import nearest_faces
+from cave.geometry.ray_casting import nearest_faces
 
 HAS_EMBREE = find_spec("embreex") is not None  # it has no build for Linux on Arm
 

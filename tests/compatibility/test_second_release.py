@@ -8,7 +8,7 @@ import pytest
 import cave
 import cave_training
 from cave_training import stages
-from cave_training.editing.audit import Audit
+from cave_training.auditing.report import Audit
 from cave_training.evaluation.comparison import Comparison
 from cave_training.evaluation.report.document import read_report
 from cave_training.learners.registry import load_recipe

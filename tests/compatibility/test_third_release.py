@@ -9,8 +9,8 @@ import cave
 import cave_training
 from cave_training import stages
 from cave_training.data.source import Source
+from cave_training.edits.log import Decisions
 from cave_training.learners.registry import load_recipe
-from cave_training.studio.decisions import Decisions
 from cave_training.studio.session import Session
 from tests.support.answers import assert_holds
 from tests.support.photos import FIXTURES

@@ -122,7 +122,7 @@ def test_a_packed_model_needs_no_hub_and_an_unpacked_one_says_so(model, tmp_path
 
 def test_the_built_in_bundle_is_small_and_its_card_is_current(model):
     from cave.bundle.writing import sealed_card
-    from cave_training.export.card import write_card
+    from cave_training.packaging.card import write_card
 
     files = [path for path in locate(None).rglob("*") if path.is_file()]
     assert sum(path.stat().st_size for path in files) < 15_000_000

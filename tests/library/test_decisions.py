@@ -7,9 +7,9 @@ import pytest
 from scipy.special import softmax
 
 import cave
-from cave.evidence import decide
 from cave.head.conformal import Conformal
 from cave.head.matching import Head
+from cave.verdict import decide
 from tests.support.photos import TINY
 from tests.support.servers import serving
 

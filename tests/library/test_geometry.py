@@ -13,7 +13,7 @@ from cave.geometry.volume import ellipsoid
 from cave.photos.box import Box
 from cave.photos.framing import Framing
 from cave.photos.grid import Grid
-from cave_training.data.geometry.shapes import built_in_mesh
+from cave_training.geometry.shapes import built_in_mesh
 
 RADII = np.array([0.16, 0.45, 0.12])
 
@@ -114,12 +114,12 @@ def test_the_built_in_cars_wheels_fall_on_labelled_wheels(voc):
 
 @pytest.mark.parametrize(("name", "distance"), [("bicycle", 30), ("car", 30), ("chair", 0.3)])
 def test_without_embree_the_same_faces_are_seen(name, distance, monkeypatch):
-    from cave_training.data.geometry.shapes import built_in_mesh
+    from cave_training.geometry.shapes import built_in_mesh
 
     mesh, pixels = built_in_mesh(name), pixel_centres(120, 90)
     camera = Camera(Pose(-40, 25, 5), distance, 55, 45, focal=100 * distance)
     embree = Rasteriser(mesh).pixel_to_face(camera, pixels)
     monkeypatch.setattr("cave.geometry.raster.HAS_EMBREE", False)
-    monkeypatch.setattr("cave.geometry.tiling.MOST_PAIRS", 5000)
+    monkeypatch.setattr("cave.geometry.ray_casting.MOST_PAIRS", 5000)
     ours = Rasteriser(mesh).pixel_to_face(camera, pixels)
     assert (embree >= 0).mean() > 0.03 and (ours != embree).mean() < 0.002

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from cave.head.matching import Head
-from cave_training.editing.suspects import logits_without
+from cave_training.auditing.suspects import logits_without
 from tests.support.exported import assert_agrees
 from tests.support.photos import blobs
 

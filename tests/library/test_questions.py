@@ -11,7 +11,6 @@ import cave
 from cave.arrays import unit
 from cave.bundle.atlas import ClassAtlas, ConceptFacts
 from cave.contrast import Contest, in_view
-from cave.evidence import concepts_of, judge, parts_of
 from cave.geometry.camera import Pose
 from cave.head.matching import Head
 from cave.options import parse_hide
@@ -23,6 +22,7 @@ from cave.photos.hiding import GREY
 from cave.pictures.lettering import font
 from cave.pictures.overlay import draw_overlay
 from cave.summary import summarise
+from cave.verdict import concepts_of, judge, parts_of
 from cave.what_if import known_names
 from tests.support.photos import MOTORBIKE_BOX, motorbike
 

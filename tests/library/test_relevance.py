@@ -7,7 +7,7 @@ from cave import BundleError
 from cave.extractor.network import network_input
 from cave.extractor.runtime import Extractor
 from cave.tracer.runtime import Tracer
-from cave_training.backbones.registry import new_network
+from cave_training.features.backbones.registry import new_network
 from tests.support.engines import stored_network
 from tests.support.oracle import chain_oracle, oracle
 from tests.support.photos import motorbike

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from cave_training.backbones import ranks
+from cave_training.features import ranks
 from cave_training.learners.registry import load_recipe
 from cave_training.learners.volumes.model import VolumeModel
 from tests.support.training import trained_model

@@ -14,9 +14,9 @@ from cave.bundle.writing import tensor_file
 from cave.extractor.network import network_input
 from cave.head.matching import Head
 from cave.photos.framing import Framing
-from cave_training.backbones import resnet
-from cave_training.backbones.registry import new_network
-from cave_training.backbones.resnet import export
+from cave_training.features.backbones import resnet
+from cave_training.features.backbones.registry import new_network
+from cave_training.features.backbones.resnet import export
 from tests.support.photos import blobs
 
 

@@ -21,7 +21,7 @@ from cave.graph.gpu import find_card
 from cave.graph.sessions import Device
 from cave_service.doctor import examine
 from cave_service.settings import Settings
-from cave_training.backbones.devices import best_device
+from cave_training.features.devices import best_device
 from tests.support.engines import write_tiny_dinov2
 from tests.support.rendered import SMALL, write_dataset
 

@@ -23,8 +23,8 @@ from cave.geometry.volume import NeuralVolume, ellipsoid
 from cave.head.calibration import Calibration
 from cave.photos.framing import Framing
 from cave.pictures.render import RENDERER_VERSION, MeshView
-from cave_training.backbones.base import CHANNELS
-from cave_training.data.geometry.meshes import volume_mesh
+from cave_training.features.backbones.base import CHANNELS
+from cave_training.geometry.meshes import volume_mesh
 from tests.support.engines import head_from_cells, tiny_dinov2, write_tiny_dinov2
 from tests.support.photos import blobs
 

@@ -8,7 +8,7 @@ from PIL import Image
 
 from cave.geometry.camera import Camera, Pose
 from cave.geometry.raster import Rasteriser, pixel_centres
-from cave_training.data.geometry.shapes import built_in_mesh
+from cave_training.geometry.shapes import built_in_mesh
 from tests.support.photos import blobs
 
 # One with a built-in mesh, one with a mesh from the recipe, and one with neither.

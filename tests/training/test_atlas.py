@@ -6,10 +6,10 @@ import pytest
 
 from cave.geometry.camera import Camera, Pose
 from cave.geometry.raster import Rasteriser, pixel_centres
-from cave_training.data.geometry.mesh_files import read_mesh
-from cave_training.data.geometry.meshes import core
-from cave_training.data.geometry.shapes import SHAPES, built_in_mesh
 from cave_training.evaluation.consistency import Footprints, grid_points
+from cave_training.geometry.mesh_files import read_mesh
+from cave_training.geometry.meshes import core
+from cave_training.geometry.shapes import SHAPES, built_in_mesh
 from tests.support.photos import ROOT
 
 

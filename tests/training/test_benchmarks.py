@@ -10,7 +10,7 @@ from benchmarks import keypoints, supervision, tables
 from cave import OptionError
 from cave_training.data.dataset import Keypoint
 from cave_training.data.reader import read_dataset
-from cave_training.evaluation.findings import Figure
+from cave_training.evaluation.figures import Figure
 from cave_training.evaluation.report.document import Report
 from tests.support.photos import blobs
 from tests.support.servers import assert_one_line_error, command

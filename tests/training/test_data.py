@@ -6,11 +6,11 @@ from cave.geometry.camera import Camera, Pose
 from cave.geometry.volume import ellipsoid
 from cave.photos.box import Box
 from cave_training.data.dataset import HELD_OUT, TRAIN, VAL, Object
-from cave_training.data.geometry.mesh_files import read_mesh
-from cave_training.data.geometry.volumes import estimate_extents, narrowest_range
 from cave_training.data.reader import read_dataset
 from cave_training.data.source import Source
 from cave_training.errors import DataError
+from cave_training.geometry.mesh_files import read_mesh
+from cave_training.geometry.volumes import estimate_extents, narrowest_range
 from tests.support.photos import blobs
 
 CLEAN = """image,class,split,x0,y0,x1,y1,azimuth,elevation,theta,distance,px,py

@@ -15,13 +15,13 @@ from cave_training import audit, compare, edit, train
 from cave_training.data.dataset import Object, Scene
 from cave_training.data.reader import read_dataset
 from cave_training.data.source import Source
-from cave_training.export.quality import behind_linear, weaknesses
 from cave_training.learners.base import Validation
 from cave_training.learners.evidence import gate, readout
 from cave_training.learners.evidence.backdrop import backdrop_of, rim
 from cave_training.learners.evidence.folds import folds_of, groups_of
 from cave_training.learners.evidence.parts import Drawn, Parts, evened, shared_parts
 from cave_training.learners.evidence.selection import Settings, best_settings
+from cave_training.packaging.quality import behind_linear, weaknesses
 from cave_training.stages import concepts
 from tests.support.engines import write_shallow_dinov2
 from tests.support.exported import assert_agrees

@@ -16,10 +16,10 @@ from cave.extractor.network import IMAGENET_DEVIATION, IMAGENET_MEAN
 from cave.geometry.camera import Camera, Pose
 from cave.geometry.raster import pixel_centres
 from cave.geometry.volume import ellipsoid
-from cave_training.backbones.registry import new_network
-from cave_training.backbones.resnet import Decoder
-from cave_training.data.geometry.volumes import make_volumes
 from cave_training.data.reader import read_dataset
+from cave_training.features.backbones.registry import new_network
+from cave_training.features.backbones.resnet import Decoder
+from cave_training.geometry.volumes import make_volumes
 from cave_training.learners.linear import fit_linear
 from cave_training.learners.registry import load_recipe
 from cave_training.learners.volumes import losses

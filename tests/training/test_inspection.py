@@ -16,7 +16,7 @@ from cave_training import audit, edit, evaluate, train
 from cave_training.data.dataset import Dataset, Object, Scene
 from cave_training.data.defects import as_whole_photos
 from cave_training.evaluation.decisions import share_of_things
-from cave_training.evaluation.findings import proportion
+from cave_training.evaluation.figures import proportion
 from tests.support.engines import write_shallow_dinov2
 from tests.support.exported import assert_agrees
 from tests.support.photos import encode

@@ -12,11 +12,11 @@ from PIL import Image
 from scipy.io import savemat
 
 from cave.geometry.camera import Camera, Pose
-from cave_training.data.geometry.volumes import make_volumes
 from cave_training.data.masks import read_masks
 from cave_training.data.reader import inspect_dataset, read_dataset
 from cave_training.data.source import Source
 from cave_training.errors import DataError
+from cave_training.geometry.volumes import make_volumes
 from cave_training.learners.registry import load_recipe
 from tests.support.photos import blobs
 from tests.support.servers import command

@@ -10,13 +10,13 @@ from PIL import Image
 import cave_training
 from cave_training import stages
 from cave_training.data.dataset import Keypoint, Part
-from cave_training.data.geometry.anatomy import NOTHING, REST, UNKNOWN, Anatomy
-from cave_training.data.geometry.meshes import flat_mesh
-from cave_training.data.geometry.shapes import built_in_mesh
 from cave_training.data.marks import with_marks
 from cave_training.data.reader import read_dataset
 from cave_training.data.source import Source
 from cave_training.errors import DataError, RecipeError
+from cave_training.geometry.anatomy import NOTHING, REST, UNKNOWN, Anatomy
+from cave_training.geometry.meshes import flat_mesh
+from cave_training.geometry.shapes import built_in_mesh
 from cave_training.learners.volumes.teacher import Teacher, gated
 from cave_training.learners.volumes.views import View
 from tests.support.photos import blobs

@@ -15,10 +15,10 @@ from cave.bundle.reading import Bundle
 from cave.photos.box import Box
 from cave.photos.decoding import Photo
 from cave_training import audit, compare, edit, evaluate, train
+from cave_training.auditing.suspects import logits_without
 from cave_training.data.reader import read_dataset
 from cave_training.data.training_photos import TrainingPhotos
-from cave_training.editing.edited_model import EditedModel
-from cave_training.editing.suspects import logits_without
+from cave_training.edits.edited_model import EditedModel
 from cave_training.errors import DataError
 from cave_training.evaluation import comparison
 from cave_training.evaluation.report.table import merge

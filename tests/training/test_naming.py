@@ -8,13 +8,13 @@ import pytest
 from benchmarks.names import wheel_names
 from cave.bundle.reading import Bundle, locate
 from cave.pictures import render
-from cave_training.data.geometry.anatomy import Anatomy
-from cave_training.data.geometry.meshes import flat_mesh
-from cave_training.data.geometry.shapes import SHAPES, built_in_mesh
-from cave_training.export.atlas.naming import name_concepts, name_taught
-from cave_training.export.atlas.painting import on_named_faces
-from cave_training.export.atlas.phrases import is_plain
-from cave_training.export.atlas.sightings import Sightings
+from cave_training.geometry.anatomy import Anatomy
+from cave_training.geometry.meshes import flat_mesh
+from cave_training.geometry.shapes import SHAPES, built_in_mesh
+from cave_training.packaging.atlas.naming import name_concepts, name_taught
+from cave_training.packaging.atlas.painting import on_named_faces
+from cave_training.packaging.atlas.phrases import is_plain
+from cave_training.packaging.atlas.sightings import Sightings
 
 CAR = Anatomy([], built_in_mesh("car"))
 FRONT, TOP = CAR.mesh.centres[:, 1] < 0, CAR.mesh.centres[:, 2] > -0.06

@@ -11,13 +11,13 @@ from PIL import Image
 from cave import Box
 from cave.geometry.camera import Camera, Pose
 from cave_training.data.dataset import Keypoint, Object, Part, Scene
-from cave_training.data.geometry.alignment import Alignment
-from cave_training.data.geometry.anatomy import REST, UNKNOWN, Anatomy
-from cave_training.data.geometry.meshes import flat_mesh
-from cave_training.data.geometry.shapes import built_in_mesh
 from cave_training.data.reader import read_dataset
 from cave_training.data.source import Source
 from cave_training.errors import DataError
+from cave_training.geometry.alignment import Alignment
+from cave_training.geometry.anatomy import REST, UNKNOWN, Anatomy
+from cave_training.geometry.meshes import flat_mesh
+from cave_training.geometry.shapes import built_in_mesh
 from cave_training.learners.registry import load_recipe
 from cave_training.learners.volumes.losses import BoxLoss
 from cave_training.learners.volumes.parts import Parts, nearest_parts, share_out

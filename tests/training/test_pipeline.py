@@ -14,17 +14,17 @@ from cave.bundle.reading import Bundle
 from cave.bundle.writing import head_files, rewrite
 from cave.head.matching import BACKGROUND
 from cave_training.data.dataset import HELD_OUT, TRAIN
-from cave_training.data.geometry.poses.estimates import kept_estimates
-from cave_training.data.geometry.volumes import make_volumes
 from cave_training.data.reader import read_dataset
 from cave_training.data.source import Source
-from cave_training.data.training_set import read_for_training
 from cave_training.errors import CheckpointError
-from cave_training.export.calibration import fit_probabilities, fit_threshold
+from cave_training.geometry.poses.estimates import kept_estimates
+from cave_training.geometry.volumes import make_volumes
 from cave_training.learners.registry import load_recipe
+from cave_training.learners.training_set import read_for_training
 from cave_training.learners.volumes import feeding, loop
 from cave_training.learners.volumes.checkpoint import checkpoint_path
 from cave_training.learners.volumes.views import ViewSampler
+from cave_training.packaging.calibration import fit_probabilities, fit_threshold
 from tests.support.engines import tiny_resnet, write_tiny_dinov2
 from tests.support.photos import FIXTURES, blobs, decode
 from tests.support.rendered import RESNET18, SMALL

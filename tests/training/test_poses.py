@@ -11,14 +11,14 @@ import cave_training
 from cave.extractor.network import network_input
 from cave.geometry.camera import BoxCamera, Pose
 from cave.photos.box import Box
-from cave_training.data.geometry.meshes import flat_mesh
-from cave_training.data.geometry.poses.estimates import estimate
-from cave_training.data.geometry.poses.orient_anything import OrientAnything, square
 from cave_training.data.reader import read_dataset
 from cave_training.data.source import Source
 from cave_training.errors import EstimatorError
-from cave_training.export.atlas.phrases import places
+from cave_training.geometry.meshes import flat_mesh
+from cave_training.geometry.poses.estimates import estimate
+from cave_training.geometry.poses.orient_anything import OrientAnything, square
 from cave_training.learners.registry import load_recipe
+from cave_training.packaging.atlas.phrases import places
 from tests.support.photos import TINY
 from tests.support.rendered import write_csv
 from tests.support.servers import assert_one_line_error, command, serving

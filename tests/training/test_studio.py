@@ -16,8 +16,8 @@ import cave
 from cave.arrays import unit
 from cave.head.gated import GatedHead
 from cave_training import api, train
+from cave_training.edits.log import Decisions
 from cave_training.errors import DataError
-from cave_training.studio.decisions import Decisions
 from cave_training.studio.segments import Segments, gated, logits_of
 from tests.support.engines import write_shallow_dinov2
 from tests.support.servers import BIN

@@ -11,7 +11,7 @@ from cave.extractor.network import network_input
 from cave.head.matching import Head
 from cave.photos.decoding import Photo
 from cave.photos.framing import Framing
-from cave_training.backbones.registry import new_network
+from cave_training.features.backbones.registry import new_network
 from cave_training.learners.base import Fitted, Learner
 from cave_training.learners.registry import register
 from cave_training.recipes import Recipe

@@ -18,16 +18,16 @@ from cave.photos.decoding import PHOTO_SUFFIXES
 from cave.progress import say
 from cave_training import arguments as args
 from cave_training.arguments import AnyModel, Several, call
-from cave_training.data.geometry.poses import DEFAULT_ESTIMATOR
 from cave_training.data.source import Source
+from cave_training.edits.log import Decisions
 from cave_training.errors import WeakModelWarning
 from cave_training.evaluation.options import Options
 from cave_training.folders import page_folder, report_folder
+from cave_training.geometry.poses import DEFAULT_ESTIMATOR
 from cave_training.recipes import parse_overrides
-from cave_training.studio.decisions import Decisions
 
 if TYPE_CHECKING:
-    from cave_training.editing.audit import Audit
+    from cave_training.auditing.report import Audit
     from cave_training.evaluation.comparison import Comparison
     from cave_training.evaluation.report.document import Report
 
@@ -80,7 +80,7 @@ def train(
     found = Decisions.read(decisions) if decisions else None
     if not (done := options.fit(data)):
         return None
-    from cave_training.export.assembly import assemble
+    from cave_training.packaging.assembly import assemble
 
     fitted, learner, training = done
     assemble(fitted, learner, training, out, force)
@@ -141,7 +141,7 @@ def audit(
     bundle = bundle_of(model)
     if out:
         page_folder(out, "audit").check(force, [data.path])
-    from cave_training.editing.audit import audit
+    from cave_training.auditing.report import audit
 
     name = str(bundle.folder if isinstance(model, Model) else model)
     command = ["cave-train", "edit", name, *data.flags(), "--data", str(data.path)]
@@ -183,7 +183,7 @@ def edit(
     if out.resolve().is_relative_to(bundle.folder.resolve()):
         raise OptionError("an edit never changes the old model: give --out another folder")
     check_target(out, force)
-    from cave_training.editing.edit import edit
+    from cave_training.edits.edit import edit
 
     edit(bundle, out, off, add, drop, data, force, name, teach)
     return load(out)

@@ -66,7 +66,7 @@ def _flag(parameter: Parameter) -> Parameter:
 
 
 def _bundle(model: Model | None, given: Given) -> None:
-    from cave_training.evaluation.findings import figure_lines
+    from cave_training.evaluation.figures import figure_lines
 
     if model:
         for line in figure_lines(model.bundle.manifest.figures):

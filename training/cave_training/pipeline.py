@@ -11,15 +11,15 @@ from cave.bundle.writing import check_target
 from cave.errors import OptionError
 from cave.outputs.staging import check_writable
 from cave.progress import say
-from cave_training.backbones import ranks
-from cave_training.backbones.registry import servable
 from cave_training.data.source import Source
 from cave_training.data.training_photos import TrainingPhotos
-from cave_training.data.training_set import TrainingSet
-from cave_training.export.assembly import assemble, repaint
+from cave_training.features import ranks
+from cave_training.features.backbones.registry import servable
 from cave_training.folders import work_folder
 from cave_training.learners.base import Fitted, Learner
 from cave_training.learners.registry import choose, learner_class
+from cave_training.learners.training_set import TrainingSet
+from cave_training.packaging.assembly import assemble, repaint
 from cave_training.recipes import Values
 
 

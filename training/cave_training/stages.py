@@ -19,9 +19,9 @@ from cave_training import arguments as args
 from cave_training.api import Data, FitOptions, bundle_of
 from cave_training.arguments import Flag, Items, Several, Typed, call
 from cave_training.baselines.options import DiscoveryOptions, RivalOptions
-from cave_training.data.geometry.poses import DEFAULT_ESTIMATOR
 from cave_training.data.table import summarise
 from cave_training.folders import discovery_folder, rival_folder
+from cave_training.geometry.poses import DEFAULT_ESTIMATOR
 from cave_training.recipes import Values, parse_overrides
 
 _FOR_THE_CARD = ("terms", "credit", "meshes", "examples")
@@ -38,10 +38,10 @@ def check(
     """Count what was read, list every problem, and draw the volumes on sample photos."""
     if out.suffix.lower() not in (".jpg", ".jpeg", ".png"):
         raise OptionError("--out must end with .jpg or .png")
-    from cave_training.data import checking
-    from cave_training.data.geometry.poses.estimates import needing
-    from cave_training.data.geometry.volumes import Shapes
+    from cave_training import checking
     from cave_training.data.reader import inspect_dataset
+    from cave_training.geometry.poses.estimates import needing
+    from cave_training.geometry.volumes import Shapes
     from cave_training.learners.registry import DEFAULT, load_recipe
 
     chosen = load_recipe(recipe or DEFAULT, set)
@@ -88,8 +88,8 @@ def poses(
     if out.suffix.lower() != ".csv":
         raise OptionError("--out must end with .csv")
     check_file(out, force, [data.path, Path(estimator)])
-    from cave_training.data.geometry.poses.estimates import estimate, write_estimates
     from cave_training.data.reader import read_dataset
+    from cave_training.geometry.poses.estimates import estimate, write_estimates
 
     dataset = read_dataset(data)
     check_file(out, force, dataset.files)
@@ -152,10 +152,10 @@ def import_novum(
         set, "concepts", "min_visibility", "seed", "held_out", "framing", *_FOR_THE_CARD
     )
     check_target(out, force)
-    from cave_training.export.assembly import assemble
     from cave_training.learners.registry import load_recipe
     from cave_training.learners.volumes import novum
     from cave_training.learners.volumes.learner import Volumes
+    from cave_training.packaging.assembly import assemble
 
     learner = Volumes(load_recipe("paper", changes), estimator=str(estimator))
     fitted, training = novum.import_novum(checkpoint, data, volumes, learner)

@@ -6,16 +6,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from cave.bundle.manifest import Manifest
-from cave.bundle.reading import Bundle
 from cave_training.data.dataset import Dataset, Object
 from cave_training.data.defects import as_whole_photos
-from cave_training.data.geometry.volumes import place_cameras
-
-
-def align(dataset: Dataset, bundle: Bundle) -> Dataset:
-    """Spell the classes as the model does, and give posed objects their cameras."""
-    shapes = {name: volume.shape for name, volume in bundle.volumes.items()}
-    return place_cameras(as_read_by(dataset, bundle.manifest), shapes)
 
 
 def as_read_by(dataset: Dataset, manifest: Manifest) -> Dataset:

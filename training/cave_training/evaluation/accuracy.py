@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.metrics import roc_auc_score
 
 from cave_training.evaluation.conditions import BY_CAMERA, CLEAN, WHOLE
-from cave_training.evaluation.findings import (
+from cave_training.evaluation.figures import (
     Figure,
     Findings,
     calibration_error,

@@ -11,7 +11,7 @@ from cave.arrays import Floats, unit
 from cave.engine import Engine
 from cave_training.data.dataset import Object
 from cave_training.evaluation.conditions import CLEAN
-from cave_training.evaluation.findings import Figure, Findings
+from cave_training.evaluation.figures import Figure, Findings
 from cave_training.evaluation.options import OCCLUSIONS
 from cave_training.evaluation.trial import Trial
 from cave_training.methods.dictionaries import ShiftedNMF

@@ -20,7 +20,7 @@ from cave_training.data.sampling import as_read_by
 from cave_training.data.source import Source
 from cave_training.data.training_photos import TrainingPhotos
 from cave_training.errors import DataError
-from cave_training.evaluation.findings import Figure, folds_of, proportion
+from cave_training.evaluation.figures import Figure, folds_of, proportion
 from cave_training.evaluation.trial import choose_split, splits_of, unseen
 from cave_training.folders import page_folder
 from cave_training.pages import Result, Shown, render

@@ -7,14 +7,14 @@ from sklearn.metrics import roc_auc_score, roc_curve
 
 from cave.arrays import Bools, Floats, Ints
 from cave.engine import Engine
-from cave.evidence import decide
 from cave.findings import findings_of
 from cave.head.matching import Head
 from cave.photos.decoding import Photo
 from cave.progress import track
+from cave.verdict import decide
 from cave_training.data.dataset import Object
 from cave_training.data.masks import read_masks
-from cave_training.evaluation.findings import Figure, Findings, resampled
+from cave_training.evaluation.figures import Figure, Findings, resampled
 from cave_training.evaluation.trial import OWN, Scores, Trial
 from cave_training.learners.inspection.shots import things_of
 

@@ -8,7 +8,7 @@ from cave.photos.box import Box
 from cave.photos.decoding import Photo
 from cave.progress import track
 from cave_training.data.dataset import Dataset
-from cave_training.evaluation.findings import Findings, proportion
+from cave_training.evaluation.figures import Findings, proportion
 from cave_training.evaluation.trial import Trial
 
 LEAST_OVERLAP = 0.5

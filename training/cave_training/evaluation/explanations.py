@@ -11,7 +11,7 @@ from cave.photos.framing import Frame
 from cave_training.data.dataset import Object
 from cave_training.data.masks import Masks, part_mask, read_masks
 from cave_training.evaluation.consistency import AnyRasteriser, Footprints, faces_on_canvas
-from cave_training.evaluation.findings import Findings, average, resampled
+from cave_training.evaluation.figures import Findings, average, resampled
 from cave_training.evaluation.localisation import coverage, localisation, on_canvas
 from cave_training.evaluation.parts import STRONGEST, sightings, true_parts
 from cave_training.evaluation.trial import Trial

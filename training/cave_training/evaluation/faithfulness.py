@@ -10,7 +10,7 @@ import numpy as np
 from cave.arrays import Bools, Floats, Ints
 from cave_training.data.dataset import Object
 from cave_training.evaluation.conditions import CLEAN
-from cave_training.evaluation.findings import Findings, average
+from cave_training.evaluation.figures import Findings, average
 from cave_training.evaluation.trial import Trial
 from cave_training.methods.protocol import Found, Look, Masking
 

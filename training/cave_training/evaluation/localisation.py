@@ -11,7 +11,7 @@ from cave.geometry.raster import pixel_centres
 from cave.options import DEFAULT_CONCEPTS
 from cave.photos.framing import Frame
 from cave_training.evaluation.conditions import WHOLE
-from cave_training.evaluation.findings import Findings, average
+from cave_training.evaluation.figures import Findings, average
 from cave_training.evaluation.trial import Trial
 
 CUT = 90

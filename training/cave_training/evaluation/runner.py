@@ -14,8 +14,6 @@ from cave.engine import Engine
 from cave.geometry.mesh import Mesh
 from cave.head.matching import Head
 from cave.options import check_rate
-from cave_training.backbones.base import TorchNetwork
-from cave_training.backbones.registry import can_rebuild, rebuilt_network
 from cave_training.data import sampling
 from cave_training.data.dataset import TRAIN, Dataset
 from cave_training.data.masks import read_masks
@@ -30,7 +28,7 @@ from cave_training.evaluation.decisions import measure_decisions
 from cave_training.evaluation.detection import measure_objects
 from cave_training.evaluation.explanations import measure_maps
 from cave_training.evaluation.faithfulness import measure_faithfulness
-from cave_training.evaluation.findings import Figure, Findings, folds_of
+from cave_training.evaluation.figures import Figure, Findings, folds_of
 from cave_training.evaluation.localisation import measure_inside
 from cave_training.evaluation.options import (
     FOR_ANY_CLASSIFIER,
@@ -45,7 +43,10 @@ from cave_training.evaluation.report.document import Report, report_files
 from cave_training.evaluation.tracing import measure_conservation, measure_randomisation
 from cave_training.evaluation.trial import Trial, choose_split, make_trial, surfaces, unseen
 from cave_training.evaluation.viewpoints import measure_pose
+from cave_training.features.backbones.base import TorchNetwork
+from cave_training.features.backbones.registry import can_rebuild, rebuilt_network
 from cave_training.folders import report_folder
+from cave_training.geometry.volumes import align
 from cave_training.methods import dictionaries
 from cave_training.methods.cave import Attribute, Cave
 from cave_training.methods.protocol import BASELINE, OtherMethod
@@ -78,7 +79,7 @@ def evaluate(
     given = read_dataset(data, unposed=False)
     findings, split = (Findings(notes=list(given.notes)), choose_split(given, options.split))
     seen = {bundle.manifest.name: TrainingPhotos.by(bundle, given)}
-    given = sampling.align(given, bundle)
+    given = align(given, bundle)
     folds = {} if other else folds_of(bundle.manifest.figures)
     dataset = unseen(given, split, seen, options.fitted, findings.notes, bool(folds))
     findings.figures |= {name: Figure.model_validate(figure) for name, figure in folds.items()}

@@ -14,11 +14,11 @@ from cave.bundle.network import StoredNetwork
 from cave.bundle.writing import tensor_file
 from cave.engine import Engine
 from cave.progress import track
-from cave_training.backbones.base import PREFIX
 from cave_training.data.dataset import Object
 from cave_training.evaluation.conditions import CLEAN
-from cave_training.evaluation.findings import Figure, Findings, average
+from cave_training.evaluation.figures import Figure, Findings, average
 from cave_training.evaluation.trial import Trial
+from cave_training.features.backbones.base import PREFIX
 
 _LAYER = re.compile(r"backbone\.(?:encoder\.)?layer(\.?)(\d+)\.")
 

@@ -14,13 +14,13 @@ from cave.geometry.mesh import Mesh
 from cave.photos.decoding import Photo
 from cave.progress import track
 from cave_training.data.dataset import HELD_OUT, TEST, TRAIN, VAL, Dataset, Object, Scene
-from cave_training.data.geometry.mesh_files import find_mesh, read_mesh
-from cave_training.data.geometry.volumes import frame_by_camera
 from cave_training.data.training_photos import TrainingPhotos
 from cave_training.errors import DataError
 from cave_training.evaluation.conditions import BY_CAMERA, Case, Conditions
-from cave_training.evaluation.findings import Findings
+from cave_training.evaluation.figures import Findings
 from cave_training.evaluation.options import Options
+from cave_training.geometry.mesh_files import find_mesh, read_mesh
+from cave_training.geometry.volumes import frame_by_camera
 from cave_training.methods.protocol import Look, Method, Verdict
 
 OWN = "accuracy"  # the name of the method's own logits, among those that are scored alongside

@@ -9,7 +9,7 @@ from cave.engine import Engine
 from cave.geometry.camera import Pose
 from cave.geometry.pose import estimate_pose
 from cave_training.evaluation.conditions import CLEAN
-from cave_training.evaluation.findings import Findings, proportion
+from cave_training.evaluation.figures import Findings, proportion
 from cave_training.evaluation.trial import Trial
 
 NEAR = 30  # degrees

@@ -14,11 +14,11 @@ from cave.errors import OptionError
 from cave.geometry.volume import NeuralVolume
 from cave.head.matching import Head
 from cave_training.data.dataset import Dataset
-from cave_training.data.geometry.meshes import FLAT, flat_mesh
-from cave_training.data.geometry.poses import DEFAULT_ESTIMATOR
-from cave_training.data.geometry.volumes import flatten
 from cave_training.data.source import Source
-from cave_training.data.training_set import TrainingSet, read_for_training
+from cave_training.geometry.meshes import FLAT, flat_mesh
+from cave_training.geometry.poses import DEFAULT_ESTIMATOR
+from cave_training.geometry.volumes import flatten
+from cave_training.learners.training_set import TrainingSet, read_for_training
 from cave_training.recipes import Recipe
 
 Own = TypeVar("Own", bound=Recipe)

@@ -8,7 +8,7 @@ from scipy.linalg import block_diag
 from scipy.stats.qmc import MultivariateNormalQMC
 
 from cave.arrays import Floats
-from cave_training.backbones.base import Layer
+from cave_training.features.backbones.base import Layer
 
 WAVES = 32  # random waves over colour; alike colours agree in most of them
 TOLERANCE = 0.6, 0.09, 0.09  # in Y, Cb and Cr. Brightness changes most with the light.

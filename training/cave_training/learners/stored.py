@@ -4,11 +4,11 @@ from typing import Any
 
 from cave.bundle.manifest import Manifest
 from cave_training.data.dataset import Dataset
-from cave_training.data.training_set import TrainingSet
 from cave_training.errors import RecipeError
 from cave_training.learners.base import Fitted, Learner
-from cave_training.learners.kinds import with_kinds
+from cave_training.learners.centroids import with_kinds
 from cave_training.learners.registry import learner_class, validated
+from cave_training.learners.training_set import TrainingSet
 from cave_training.recipes import Recipe, Values, merged
 
 

@@ -11,7 +11,7 @@ from cave.head.matching import Head
 from cave.photos.box import Box
 from cave.photos.decoding import Photo
 from cave.photos.framing import Frame, Framing
-from cave_training.backbones.base import TorchNetwork
+from cave_training.features.backbones.base import TorchNetwork
 from cave_training.methods.masking import masked_images, masked_outputs
 from cave_training.methods.protocol import BASELINE, Found, Masking, Verdict
 

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from cave.arrays import Bools, Floats
-from cave_training.backbones.base import PatchBackbone
-from cave_training.backbones.devices import in_bfloat16
+from cave_training.features.backbones.base import PatchBackbone
+from cave_training.features.devices import in_bfloat16
 from cave_training.methods.protocol import Masking
 
 BATCH = 16

@@ -10,9 +10,9 @@ from cave.bundle.names import LONGEST, Renames, tidied
 from cave.errors import OptionError, quoted
 from cave.head.gated import GatedHead
 from cave.head.matching import BACKGROUND
+from cave_training.edits import log as kinds
+from cave_training.edits.log import Decision
 from cave_training.errors import DataError
-from cave_training.studio import decisions as kinds
-from cave_training.studio.decisions import Decision
 from cave_training.studio.pointing import Pointer
 
 AVOIDED = 0.7  # by cosine: a part that is so like what must be avoided is switched off with it

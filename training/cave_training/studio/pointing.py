@@ -11,8 +11,8 @@ from cave.errors import OptionError
 from cave.head.gated import GatedMatch
 from cave.head.matching import widened
 from cave.photos.decoding import Photo
+from cave_training.edits.log import Place
 from cave_training.errors import DataError
-from cave_training.studio.decisions import Place
 from cave_training.studio.shelf import Shelf
 
 MOST_SEARCHED = 1500  # photos

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from cave_training.evaluation.findings import FOLDS, proportion
+from cave_training.edits.log import Exclude, Label, Place, in_words
+from cave_training.evaluation.figures import FOLDS, proportion
 from cave_training.learners.evidence.validation import linear_by_fold
-from cave_training.studio.decisions import Exclude, Label, Place, in_words
-from cave_training.studio.findings import Finding, findings_of
 from cave_training.studio.session import Session
+from cave_training.studio.suggestions import Finding, findings_of
 
 SPOTS, OFFERED = 8, 30  # examples of a part, and new photos
 

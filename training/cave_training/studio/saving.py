@@ -10,13 +10,13 @@ from cave.bundle.writing import check_target, rewrite
 from cave.progress import track
 from cave_training.data.dataset import TRAIN, VAL, Dataset
 from cave_training.data.training_photos import TrainingPhotos
-from cave_training.editing.adding import entry_of
-from cave_training.editing.edit import finish
-from cave_training.editing.edited_model import EditedModel
-from cave_training.evaluation.findings import FOLDS, proportion
-from cave_training.export.atlas.parts import parts_atlas
+from cave_training.edits.adding import entry_of
+from cave_training.edits.edit import finish
+from cave_training.edits.edited_model import EditedModel
+from cave_training.edits.log import Decisions, Label, in_words
+from cave_training.evaluation.figures import FOLDS, proportion
 from cave_training.learners.stored import learner_of
-from cave_training.studio.decisions import Decisions, Label, in_words
+from cave_training.packaging.atlas.parts import parts_atlas
 from cave_training.studio.session import REFITTING, Session
 
 

@@ -16,9 +16,9 @@ from cave.photos.box import Box
 from cave.progress import say
 from cave_training.data.reader import read_dataset
 from cave_training.data.source import Source
-from cave_training.export.assembly import by_part
-from cave_training.studio import decisions as kinds
-from cave_training.studio.decisions import Decision, Decisions, in_words
+from cave_training.edits import log as kinds
+from cave_training.edits.log import Decision, Decisions, in_words
+from cave_training.packaging.assembly import by_part
 from cave_training.studio.plan import Plan
 from cave_training.studio.pointing import Pointer
 from cave_training.studio.refitting import Refit, Refitter

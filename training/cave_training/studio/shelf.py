@@ -17,15 +17,16 @@ from cave.head.gated import GatedHead
 from cave.photos.box import Box
 from cave.photos.decoding import Photo
 from cave.progress import say, track
-from cave_training.backbones.base import PatchNetwork
-from cave_training.backbones.features import FeatureCache, FeatureReader
-from cave_training.backbones.registry import rebuilt_network
 from cave_training.data import sampling
 from cave_training.data.dataset import TRAIN, Dataset, Object, Scene
 from cave_training.data.formats.tree import Tree
 from cave_training.data.training_photos import TrainingPhotos
+from cave_training.edits.log import Shot
 from cave_training.errors import DataError
-from cave_training.evaluation.findings import FOLDS
+from cave_training.evaluation.figures import FOLDS
+from cave_training.features.backbones.base import PatchNetwork
+from cave_training.features.backbones.registry import rebuilt_network
+from cave_training.features.reader import FeatureCache, FeatureReader
 from cave_training.folders import work_folder
 from cave_training.learners.evidence.features import Decoder, TokenReader
 from cave_training.learners.evidence.folds import folds_of, groups_of
@@ -33,7 +34,6 @@ from cave_training.learners.evidence.learner import Evidence
 from cave_training.learners.evidence.sample import places_of
 from cave_training.learners.evidence.views import Viewer
 from cave_training.learners.stored import learner_of
-from cave_training.studio.decisions import Shot
 from cave_training.studio.segments import Segments
 
 MOST_VALUES, MOST_SEGMENTS, LEAST_SEGMENTS = 600e6, 96, 16  # in memory, and of a view

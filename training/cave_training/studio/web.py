@@ -19,7 +19,7 @@ from cave.errors import CaveError, OptionError, describe
 from cave.photos.box import Box
 from cave.photos.decoding import Photo
 from cave_training.data.dataset import Object
-from cave_training.studio.decisions import Decision, Exclude, Label, Name, Off
+from cave_training.edits.log import Decision, Exclude, Label, Name, Off
 from cave_training.studio.review import Review
 from cave_training.studio.saving import save
 

@@ -11,10 +11,10 @@ from cave.arrays import Floats
 from cave.engine import Reading
 from cave.errors import OptionError, quoted
 from cave.head.matching import Head
-from cave_training.backbones.base import TorchNetwork
-from cave_training.backbones.devices import best_device
 from cave_training.baselines.attribution.gradients import ConceptModel
 from cave_training.evaluation.options import OURS, VANILLA
+from cave_training.features.backbones.base import TorchNetwork
+from cave_training.features.devices import best_device
 from cave_training.methods.cave import Attribute
 from cave_training.methods.plugins import imported
 

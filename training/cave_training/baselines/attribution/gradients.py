@@ -14,7 +14,7 @@ from cave.arrays import Bools
 from cave.errors import OptionError
 from cave.head.gated import GatedHead, GatedMatch
 from cave.head.matching import Head, Match
-from cave_training.backbones.base import TorchNetwork
+from cave_training.features.backbones.base import TorchNetwork
 
 STEPS, NOISE, EPSILON = 15, 0.15, 1e-6
 

@@ -20,10 +20,10 @@ from cave.errors import quoted
 from cave.photos.box import Box
 from cave.photos.decoding import Photo
 from cave.photos.grid import Grid
-from cave_training.backbones.registry import rebuilt_network
 from cave_training.baselines.posthoc.storage import Tensors
 from cave_training.baselines.posthoc.subspaces import Subspaces, sparse_subspace_clusters
 from cave_training.errors import DataError
+from cave_training.features.backbones.registry import rebuilt_network
 from cave_training.methods.cave import Cave
 from cave_training.methods.dictionaries import dense
 from cave_training.methods.protocol import Found

@@ -11,8 +11,8 @@ from torchvision.models.resnet import ResNet
 from cave.arrays import Bools, Floats
 from cave.engine import Reading
 from cave.errors import OptionError, quoted
-from cave_training.backbones.devices import best_device, in_bfloat16
-from cave_training.backbones.resnet import fold_batch_norms, layout
+from cave_training.features.backbones.resnet import fold_batch_norms, layout
+from cave_training.features.devices import best_device, in_bfloat16
 from cave_training.methods.masking import cropped, masked_outputs
 from cave_training.methods.protocol import Masking
 

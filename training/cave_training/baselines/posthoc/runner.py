@@ -14,7 +14,6 @@ from cave.engine import Reading
 from cave.errors import quoted
 from cave.photos.decoding import Photo
 from cave.progress import track
-from cave_training.backbones.registry import rebuilt_network
 from cave_training.baselines.options import DiscoveryOptions, SamOptions
 from cave_training.baselines.posthoc import storage
 from cave_training.baselines.posthoc.ace import Ace
@@ -42,7 +41,9 @@ from cave_training.data.dataset import TRAIN, Dataset, Object
 from cave_training.data.reader import read_dataset
 from cave_training.data.source import Source
 from cave_training.errors import DataError
+from cave_training.features.backbones.registry import rebuilt_network
 from cave_training.folders import CLASSIFIER, work_folder
+from cave_training.geometry.volumes import align
 
 Finder = Ace | HuMcd | PostHoc
 
@@ -59,7 +60,7 @@ def discover(
         raise OptionError(f"{options.method} explains --model, so drop --classifier")
     dataset = read_dataset(data)
     own = dataset.classes if classifier else None
-    dataset = dataset if classifier else sampling.align(dataset, model.bundle)
+    dataset = dataset if classifier else align(dataset, model.bundle)
     objects = _objects(dataset, own or model.classes, options)
     method = _method(model, options, classifier, own, work)
 

@@ -19,8 +19,8 @@ from cave.errors import OptionError, quoted
 from cave.extractor.network import network_input
 from cave.outputs.staging import put_files
 from cave.pictures.encoding import picture_file
-from cave_training.backbones.devices import best_device, in_bfloat16
 from cave_training.baselines.options import SamOptions
+from cave_training.features.devices import best_device, in_bfloat16
 
 LEAST_SHARE = 0.01  # of the photo, for a segment
 LEAST_QUALITY, LEAST_STABILITY = 0.8, 0.85

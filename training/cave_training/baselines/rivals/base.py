@@ -8,7 +8,7 @@ from typing import ClassVar, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from cave_training.backbones.devices import has_fast_bfloat16, in_bfloat16
+from cave_training.features.devices import has_fast_bfloat16, in_bfloat16
 
 BATCH = 64
 

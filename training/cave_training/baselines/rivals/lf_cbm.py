@@ -11,11 +11,11 @@ from torch import Tensor, nn
 from torch.nn.functional import cosine_similarity, interpolate, normalize
 
 from cave.errors import OptionError
-from cave_training.backbones.devices import best_device, in_bfloat16
-from cave_training.backbones.siglip import load_siglip
 from cave_training.baselines.rivals.base import CachedViews, Evidence, Rival, step
 from cave_training.data.table import read_text
 from cave_training.errors import DataError
+from cave_training.features.backbones.siglip import load_siglip
+from cave_training.features.devices import best_device, in_bfloat16
 
 STEPS, CHECK_EVERY, CHECKED = 1000, 50, 0.2
 LEAST_FIT, L1_SHARE = 0.45, 0.99

@@ -8,17 +8,17 @@ import torch
 from cave.bundle.reading import Bundle
 from cave.errors import OptionError, quoted
 from cave.progress import say, track
-from cave_training.backbones.devices import best_device
 from cave_training.baselines.options import RivalOptions
 from cave_training.baselines.rivals.base import CachedViews, Rival
 from cave_training.baselines.rivals.lf_cbm import Phrasebook
 from cave_training.baselines.rivals.method import RIVALS, Attempt, Facts, write_rival
 from cave_training.baselines.rivals.views import Frozen, draw
 from cave_training.data.dataset import HELD_OUT, TRAIN, VAL
-from cave_training.data.geometry.shapes import SHAPES
-from cave_training.data.geometry.volumes import disc
 from cave_training.data.source import Source
 from cave_training.errors import DataError
+from cave_training.features.devices import best_device
+from cave_training.geometry.shapes import SHAPES
+from cave_training.geometry.volumes import disc
 from cave_training.learners.registry import DEFAULT
 from cave_training.learners.volumes.learner import Volumes
 from cave_training.learners.volumes.recipe import VolumesRecipe

@@ -14,11 +14,11 @@ from cave.bundle.network import StoredNetwork
 from cave.bundle.reading import Bundle
 from cave.extractor.network import IMAGENET_DEVIATION, IMAGENET_MEAN
 from cave.progress import Progress, report
-from cave_training.backbones import siglip
-from cave_training.backbones.base import Taps
-from cave_training.backbones.features import FeatureCache, FeatureReader
-from cave_training.backbones.registry import rebuilt_network
 from cave_training.baselines.rivals.base import CachedViews
+from cave_training.features.backbones import siglip
+from cave_training.features.backbones.base import Taps
+from cave_training.features.backbones.registry import rebuilt_network
+from cave_training.features.reader import FeatureCache, FeatureReader
 from cave_training.learners.volumes.views import View, ViewSampler
 
 AT_ONCE = 32

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from cave.errors import OptionError
 from cave.tables import inert
 from cave.terminal import printable
-from cave_training.evaluation.findings import Figure, figure_lines
+from cave_training.evaluation.figures import Figure, figure_lines
 from cave_training.evaluation.report.glossary import definitions, meaning, sections
 from cave_training.evaluation.report.plots import HOMES, draw_plots
 from cave_training.folders import read_facts, report_folder

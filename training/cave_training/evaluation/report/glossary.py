@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from cave_training.evaluation.findings import Figure
+from cave_training.evaluation.figures import Figure
 
 # Each section's measures, in the order that they are shown.
 _MEASURES = {

@@ -13,7 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure as Canvas
 from matplotlib.ticker import PercentFormatter
 
-from cave_training.evaluation.findings import Figure
+from cave_training.evaluation.figures import Figure
 from cave_training.evaluation.trial import OWN
 from cave_training.methods.protocol import BASELINE
 

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from cave.errors import OptionError
-from cave_training.evaluation.findings import Figure
+from cave_training.evaluation.figures import Figure
 from cave_training.evaluation.report.document import Report
 from cave_training.learners.volumes.recipe import VolumesRecipe
 

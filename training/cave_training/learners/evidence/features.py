@@ -15,9 +15,9 @@ from torch.nn import functional
 from cave.arrays import Floats
 from cave.extractor.network import IMAGENET_DEVIATION, IMAGENET_MEAN
 from cave.extractor.transformer import RAISED
-from cave_training.backbones.base import Layer
-from cave_training.backbones.features import FeatureReader
 from cave_training.data.dataset import Object
+from cave_training.features.backbones.base import Layer
+from cave_training.features.reader import FeatureReader
 from cave_training.learners.decoders import Layers, colour_waves, linear, main_directions
 from cave_training.learners.evidence.views import View, Viewer
 

@@ -16,6 +16,7 @@ from cave.head.gated import shares_of
 from cave.progress import say, track
 from cave_training.data.dataset import TRAIN, Dataset, Object, evenly
 from cave_training.learners.base import Validation
+from cave_training.learners.centroids import kinds_of
 from cave_training.learners.evidence import sample as sampling
 from cave_training.learners.evidence.features import Decoder, TokenReader, Tokens
 from cave_training.learners.evidence.folds import FOLDS, all_but, folds_of, groups_of
@@ -37,7 +38,6 @@ from cave_training.learners.evidence.selection import (
     best_settings,
 )
 from cave_training.learners.evidence.validation import validate
-from cave_training.learners.kinds import kinds_of
 from cave_training.learners.linear import fit_linear
 
 ENOUGH_VIEWS = 1200  # a smaller set gets four of each object, and not two

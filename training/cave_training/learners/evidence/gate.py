@@ -13,11 +13,11 @@ from torch.nn import functional
 
 from cave.arrays import Bools, Floats, Ints, Weights
 from cave.progress import track
-from cave_training.backbones.devices import best_device
+from cave_training.features.devices import best_device
+from cave_training.learners.centroids import kinds_of
 from cave_training.learners.evidence.backdrop import backdrop_of, rim
 from cave_training.learners.evidence.features import Channels
 from cave_training.learners.evidence.sample import Sample
-from cave_training.learners.kinds import kinds_of
 
 INPUTS, POOLED = 64, 192  # of the last block's main directions: the gate's, and the regression's
 USUAL, SAMPLED = 64, 6000  # kinds of cell, and the cells that they are found in

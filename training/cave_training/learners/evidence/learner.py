@@ -17,13 +17,13 @@ from cave.head.gated import GatedHead, GatedMatch, gate_of
 from cave.head.matching import Head
 from cave.photos.decoding import Photo
 from cave.progress import track
-from cave_training.backbones.base import PatchNetwork
-from cave_training.backbones.features import FeatureCache, FeatureReader
-from cave_training.backbones.registry import new_network
 from cave_training.data.dataset import TRAIN, Dataset, Object, evenly
-from cave_training.data.training_set import TrainingSet
 from cave_training.errors import RecipeError
+from cave_training.features.backbones.base import PatchNetwork
+from cave_training.features.backbones.registry import new_network
+from cave_training.features.reader import FeatureCache, FeatureReader
 from cave_training.learners.base import Fitted, Learner
+from cave_training.learners.centroids import kinds_of
 from cave_training.learners.decoders import side_by_side
 from cave_training.learners.evidence.features import TokenReader
 from cave_training.learners.evidence.fitting import DRAWN, Fitting
@@ -39,7 +39,7 @@ from cave_training.learners.evidence.parts import (
 from cave_training.learners.evidence.readout import Moments
 from cave_training.learners.evidence.teaching import Lesson, taught
 from cave_training.learners.evidence.views import Viewer
-from cave_training.learners.kinds import kinds_of
+from cave_training.learners.training_set import TrainingSet
 from cave_training.recipes import Count, Recipe, Settings
 
 NEW_KINDS = 12  # of cell, by which the gate and recognition know an added class

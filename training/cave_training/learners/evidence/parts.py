@@ -10,7 +10,7 @@ import numpy as np
 from cave.arrays import Floats, Ints, unit
 from cave_training.data.dataset import Object
 from cave_training.data.part_labels import labels_at
-from cave_training.learners.kinds import kinds_of
+from cave_training.learners.centroids import kinds_of
 
 SHARED = 8  # with more, a head or a wing is split, and which half wins is chance
 FAR = 0.2  # a cell whose cosine to every part is less is none of them

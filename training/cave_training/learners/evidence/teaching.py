@@ -9,8 +9,8 @@ import numpy as np
 from cave.arrays import Floats, Weights, unit
 from cave.head.gated import GatedHead, GatedMatch
 from cave.head.matching import Match
+from cave_training.learners.centroids import kinds_of
 from cave_training.learners.evidence.readout import Moments
-from cave_training.learners.kinds import kinds_of
 
 ROUNDS, GROWTH = 24, 1.5  # in each, a photo that is still wrong counts for so much more
 LEAD = 1.05  # over the next class, so that a photo stays right when it is saved anew

@@ -15,10 +15,10 @@ from cave.extractor.network import network_input
 from cave.photos.decoding import Photo
 from cave.photos.grid import Grid
 from cave.photos.tiling import TiledFraming
-from cave_training.backbones.base import PatchNetwork
-from cave_training.backbones.features import FeatureReader
 from cave_training.data.dataset import Object
 from cave_training.data.masks import read_masks
+from cave_training.features.backbones.base import PatchNetwork
+from cave_training.features.reader import FeatureReader
 
 CLEAR = 3  # cells from a mask, beyond which one is surely not on the defect
 

@@ -14,6 +14,7 @@ from cave.head.inspection import InspectionHead, deciding, signs_of
 from cave.progress import track
 from cave_training.data.dataset import Object
 from cave_training.learners.base import Validation
+from cave_training.learners.centroids import kinds_of
 from cave_training.learners.decoders import Layers, main_directions, side_by_side
 from cave_training.learners.evidence.folds import all_but, folds_of
 from cave_training.learners.evidence.validation import linear_by_fold
@@ -21,7 +22,6 @@ from cave_training.learners.inspection import perceptron
 from cave_training.learners.inspection.cells import CellReader
 from cave_training.learners.inspection.perceptron import Bag
 from cave_training.learners.inspection.shots import things_of
-from cave_training.learners.kinds import kinds_of
 
 CHANNELS, WHITENING = 128, 0.25  # for each block that is read
 SURVEYED, NORMAL_CELLS, USUAL = 24_000, 20_000, 512  # patches; those of normal photos; their kinds

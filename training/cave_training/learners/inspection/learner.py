@@ -11,22 +11,22 @@ from cave.errors import OptionError, quoted
 from cave.photos.framing import Framing
 from cave.photos.tiling import TiledFraming
 from cave.progress import say
-from cave_training.backbones.base import PatchNetwork
-from cave_training.backbones.features import FeatureCache, FeatureReader
-from cave_training.backbones.registry import new_network
 from cave_training.data.dataset import TRAIN, Object
 from cave_training.data.defects import UNUSUAL, as_whole_photos
-from cave_training.data.geometry.meshes import FLAT, flat_mesh
-from cave_training.data.geometry.volumes import flatten
 from cave_training.data.reader import read_dataset
 from cave_training.data.source import Source
-from cave_training.data.training_set import TrainingSet, facts_about
 from cave_training.errors import DataError, RecipeError
+from cave_training.features.backbones.base import PatchNetwork
+from cave_training.features.backbones.registry import new_network
+from cave_training.features.reader import FeatureCache, FeatureReader
+from cave_training.geometry.meshes import FLAT, flat_mesh
+from cave_training.geometry.volumes import flatten
 from cave_training.learners.base import Fitted, Learner
 from cave_training.learners.evidence.learner import Mirroring
 from cave_training.learners.inspection.cells import CellReader
 from cave_training.learners.inspection.fitting import Fit, Fitting
 from cave_training.learners.linear import fit_linear
+from cave_training.learners.training_set import TrainingSet, facts_about
 from cave_training.recipes import Recipe
 
 LEAST_NORMAL = 5  # photos

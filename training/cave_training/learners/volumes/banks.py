@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
-from cave_training.backbones import ranks
+from cave_training.features import ranks
 
 SMOOTHING = 0.06  # of a volume's diagonal
 

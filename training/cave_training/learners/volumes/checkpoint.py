@@ -11,11 +11,11 @@ import torch
 from cave.bundle.backbone import sha256
 from cave.errors import OutputError
 from cave.outputs.staging import put_files
-from cave_training.backbones import ranks
-from cave_training.backbones.registry import hub_revision, local_files
-from cave_training.data.training_set import TrainingSet
 from cave_training.errors import CheckpointError
+from cave_training.features import ranks
+from cave_training.features.backbones.registry import hub_revision, local_files
 from cave_training.folders import work_file
+from cave_training.learners.training_set import TrainingSet
 from cave_training.learners.volumes.model import VolumeModel
 from cave_training.learners.volumes.recipe import VolumesRecipe
 

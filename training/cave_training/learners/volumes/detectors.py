@@ -23,11 +23,11 @@ from cave.photos.decoding import Photo
 from cave.photos.framing import Framing
 from cave.photos.grid import Grid
 from cave.progress import track
-from cave_training.backbones.features import FeatureReader
-from cave_training.backbones.registry import rebuilt_network
 from cave_training.data.dataset import Dataset, Object
+from cave_training.features.backbones.registry import rebuilt_network
+from cave_training.features.reader import FeatureReader
 from cave_training.learners.base import Fitted
-from cave_training.learners.kinds import kinds_of
+from cave_training.learners.centroids import kinds_of
 
 MOST_PATCHES = 8000
 OUTSKIRTS = 0.6  # the greatest share of patches that are left out as surroundings

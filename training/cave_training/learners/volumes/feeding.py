@@ -14,10 +14,10 @@ from torch.utils.data import DataLoader, default_collate
 
 from cave.arrays import Floats, Ints
 from cave.progress import track
-from cave_training.backbones import ranks
-from cave_training.backbones.base import Taps
-from cave_training.backbones.features import CHECKSUM, FeatureCache, FeatureReader, encode
 from cave_training.errors import RecipeError
+from cave_training.features import ranks
+from cave_training.features.backbones.base import Taps
+from cave_training.features.reader import CHECKSUM, FeatureCache, FeatureReader, encode
 from cave_training.learners.volumes.model import VolumeModel
 from cave_training.learners.volumes.views import View, ViewSampler
 

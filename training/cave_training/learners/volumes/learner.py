@@ -12,21 +12,21 @@ from cave.geometry.volume import NeuralVolume, Volume
 from cave.head.matching import Head
 from cave.outputs.staging import check_writable
 from cave.progress import say
-from cave_training.backbones import ranks
-from cave_training.backbones.base import PatchNetwork
-from cave_training.backbones.registry import can_rebuild, rebuilt_network
 from cave_training.data.dataset import Dataset
-from cave_training.data.geometry.anatomy import class_anatomies
-from cave_training.data.geometry.meshes import FLAT, atlas_mesh, flat_mesh
-from cave_training.data.geometry.poses.estimates import kept_estimates, needing, with_estimates
-from cave_training.data.geometry.volumes import flatten, make_volumes, place_cameras
 from cave_training.data.marks import with_marks
 from cave_training.data.source import Source
-from cave_training.data.training_set import TrainingSet, read_for_training
 from cave_training.errors import RecipeError
+from cave_training.features import ranks
+from cave_training.features.backbones.base import PatchNetwork
+from cave_training.features.backbones.registry import can_rebuild, rebuilt_network
+from cave_training.geometry.anatomy import class_anatomies
+from cave_training.geometry.meshes import FLAT, atlas_mesh, flat_mesh
+from cave_training.geometry.poses.estimates import kept_estimates, needing, with_estimates
+from cave_training.geometry.volumes import flatten, make_volumes, place_cameras
 from cave_training.learners.base import Fitted, Learner
-from cave_training.learners.kinds import with_kinds
+from cave_training.learners.centroids import with_kinds
 from cave_training.learners.linear import fit_linear
+from cave_training.learners.training_set import TrainingSet, read_for_training
 from cave_training.learners.volumes.checkpoint import checkpoint_path
 from cave_training.learners.volumes.concepts import extract, split_busiest
 from cave_training.learners.volumes.detectors import with_detectors

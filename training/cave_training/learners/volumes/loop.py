@@ -17,11 +17,11 @@ from cave.geometry.volume import Volume
 from cave.photos.decoding import Photo
 from cave.photos.grid import Grid
 from cave.progress import say, track
-from cave_training.backbones import ranks
-from cave_training.backbones.devices import best_device
-from cave_training.backbones.registry import new_network
 from cave_training.data.dataset import HELD_OUT, VAL, Dataset, Object, evenly
 from cave_training.errors import RecipeError
+from cave_training.features import ranks
+from cave_training.features.backbones.registry import new_network
+from cave_training.features.devices import best_device
 from cave_training.learners.volumes.checkpoint import load_checkpoint, save_checkpoint
 from cave_training.learners.volumes.feeding import CachedFeed, Feed
 from cave_training.learners.volumes.model import VolumeModel

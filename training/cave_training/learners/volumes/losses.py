@@ -12,7 +12,7 @@ from cave.geometry import pose
 from cave.geometry.camera import rotations
 from cave.geometry.volume import Volume
 from cave.head.boxes import FARTHEST, GAIN, Boxes
-from cave_training.backbones.base import CHANNELS
+from cave_training.features.backbones.base import CHANNELS
 from cave_training.learners.volumes.banks import Banks, Keys
 from cave_training.learners.volumes.views import View
 

@@ -12,10 +12,10 @@ from cave.arrays import Floats
 from cave.geometry.volume import Volume
 from cave.head.boxes import cell_places
 from cave.head.matching import Head
-from cave_training.backbones import ranks
-from cave_training.backbones.base import CHANNELS, Taps, TorchNetwork
-from cave_training.backbones.devices import in_bfloat16
-from cave_training.data.geometry.anatomy import Anatomy
+from cave_training.features import ranks
+from cave_training.features.backbones.base import CHANNELS, Taps, TorchNetwork
+from cave_training.features.devices import in_bfloat16
+from cave_training.geometry.anatomy import Anatomy
 from cave_training.learners.volumes import losses
 from cave_training.learners.volumes.banks import Banks, Keys, LearntBanks
 from cave_training.learners.volumes.concepts import assign, assign_within, concept_vectors

@@ -11,13 +11,13 @@ from cave.arrays import Floats, unit
 from cave.errors import quoted
 from cave.geometry.volume import NeuralVolume, Volume
 from cave.head.matching import Head
-from cave_training.backbones.base import CHANNELS, PREFIX, TorchNetwork, under
-from cave_training.backbones.resnet import ResNetNetwork
-from cave_training.data.geometry.mesh_files import read_mesh
 from cave_training.data.source import Source
-from cave_training.data.training_set import TrainingSet
 from cave_training.errors import CheckpointError, DataError
+from cave_training.features.backbones.base import CHANNELS, PREFIX, TorchNetwork, under
+from cave_training.features.backbones.resnet import ResNetNetwork
+from cave_training.geometry.mesh_files import read_mesh
 from cave_training.learners.base import Fitted
+from cave_training.learners.training_set import TrainingSet
 from cave_training.learners.volumes.concepts import extract
 from cave_training.learners.volumes.learner import Volumes
 from cave_training.learners.volumes.views import ViewSampler

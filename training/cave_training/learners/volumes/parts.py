@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from cave.arrays import Bools, Floats, Ints
-from cave_training.data.geometry.anatomy import REST, UNKNOWN, Anatomy
+from cave_training.geometry.anatomy import REST, UNKNOWN, Anatomy
 from cave_training.learners.volumes.concepts import often_seen
 from cave_training.learners.volumes.recipe import VolumesRecipe
 from cave_training.learners.volumes.teacher import Teacher

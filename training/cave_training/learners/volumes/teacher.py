@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from cave_training.data.geometry.anatomy import NOTHING, REST, UNKNOWN, Anatomy
+from cave_training.geometry.anatomy import NOTHING, REST, UNKNOWN, Anatomy
 from cave_training.learners.volumes.losses import sample_cells
 from cave_training.learners.volumes.views import View, only_background
 

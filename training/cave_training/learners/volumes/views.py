@@ -17,9 +17,9 @@ from cave.photos.decoding import Photo
 from cave.photos.framing import Frame
 from cave.photos.grid import Grid
 from cave_training.data.dataset import TRAIN, Dataset, Object, Scene
-from cave_training.data.geometry.anatomy import UNKNOWN, class_anatomies
-from cave_training.data.geometry.meshes import atlas_mesh
-from cave_training.data.geometry.volumes import frame_by_camera
+from cave_training.geometry.anatomy import UNKNOWN, class_anatomies
+from cave_training.geometry.meshes import atlas_mesh
+from cave_training.geometry.volumes import frame_by_camera
 from cave_training.learners.volumes import styles
 from cave_training.learners.volumes.recipe import VolumesRecipe
 from cave_training.learners.volumes.styles import Occluders

@@ -1,0 +1,124 @@
+"""`cave-train check`: what was read, all that is wrong with it, and the volumes on its photos."""
+
+import os
+from dataclasses import replace
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from cave.errors import quoted
+from cave.geometry.volume import Volume
+from cave.photos.decoding import Photo
+from cave.photos.framing import Framing
+from cave.pictures.lettering import FAINT_INK, write
+from cave_training.data.dataset import TEST, TRAIN, VAL, Dataset, Object, evenly
+from cave_training.data.masks import read_masks
+from cave_training.data.table import flag
+from cave_training.errors import DataError
+from cave_training.geometry.volumes import Shapes, class_volume, place_cameras
+
+TILE, COLUMNS, MOST_CLASSES, HEADING = 200, 6, 40, 24
+FRONT, REAR = np.array([255, 140, 0]), np.array([0, 130, 255])
+_FRAMING = Framing(
+    height=TILE, width=TILE, fill=0.75, max_stretch=1, padding=(240, 240, 240), counted="box"
+)
+
+
+def census(dataset: Dataset) -> list[list[str]]:
+    splits = (TRAIN, VAL, TEST)
+    rows = [["Class", *splits, "with a box", "with a viewpoint"]]
+    for name in dataset.classes:
+        own = [item for item in dataset.objects if item.label == name]
+        counts = [sum(item.scene.split == split for item in own) for split in splits]
+        counts += [sum(o.box != o.scene.whole for o in own), sum(o.pose is not None for o in own)]
+        rows.append([name, *map(str, counts)])
+    return [*rows, ["(background)", *(str(len(dataset.backgrounds_in(s))) for s in splits), "", ""]]
+
+
+def reading(dataset: Dataset) -> list[str]:
+    """What was taken for the photos, the classes, the splits and the masks."""
+    scenes, labels = dataset.scenes, f"the {dataset.layout} labels"
+    home = os.path.commonpath([scene.path.parent for scene in scenes] or [dataset.root])
+    divided = {scene.split for scene in scenes} - {TRAIN}
+    masked = sum(bool(item.masks or item.polygons) for item in dataset.objects)
+    return [
+        f"Read as {dataset.layout}.",
+        f"Photos: {len(scenes):,}, under {home}.",
+        f"Classes: {len(dataset.classes):,}, from {dataset.origins.get('classes', labels)}.",
+        f"Splits: from {dataset.origins.get('splits', labels)}."
+        if divided
+        else "Splits: none, so every photo is for training.",
+        f"Masks: for {masked:,} of the objects." if masked else "Masks: none.",
+    ]
+
+
+def untrained(dataset: Dataset) -> list[str]:
+    """Data with no training photo at all is for measuring."""
+    taught = {item.label for item in dataset.objects_in(TRAIN)}
+    return [
+        f"the class {quoted(name)} has nothing in the train split: move some of its photos there, "
+        f"or leave it out with {flag('relabel', f'{name}=')}"
+        for name in dataset.classes
+        if taught and name not in taught
+    ]
+
+
+def mask_problems(dataset: Dataset) -> list[str]:
+    problems = []
+    for item in dataset.objects:
+        try:
+            if item.masks:
+                read_masks(item)
+        except DataError as error:
+            problems.append(str(error))
+    return list(dict.fromkeys(problems))
+
+
+def contact_sheet(dataset: Dataset, recipe: Shapes | None) -> Image.Image:
+    """A row for each class. A wrong convention shows as a volume that misses its object."""
+    classes = dataset.classes[:MOST_CLASSES]
+    sheet = Image.new("RGB", (COLUMNS * TILE, HEADING + len(classes) * (TILE + HEADING)), "white")
+    draw = ImageDraw.Draw(sheet)
+    key = "Green: the box. Dots, given a viewpoint: the volume, orange in front, blue behind."
+    write(draw, (6, HEADING / 2), key, 14, sheet.width, FAINT_INK)
+    for row, name in enumerate(classes):
+        objects = [item for item in dataset.objects if item.label == name]
+        objects, volume = _with_volume(dataset, [o for o in objects if o.pose] or objects, recipe)
+        top = HEADING + row * (TILE + HEADING)
+        write(draw, (6, top + HEADING / 2), name, 16, sheet.width)
+        for column, item in enumerate(evenly(objects, COLUMNS)):
+            sheet.paste(_tile(item, volume), (column * TILE, top + HEADING))
+    return sheet
+
+
+def _with_volume(
+    dataset: Dataset, objects: list[Object], recipe: Shapes | None
+) -> tuple[list[Object], Volume | None]:
+    if not objects[0].pose or not recipe or recipe.poses == "none":
+        return objects, None
+    name = objects[0].label
+    # A set that is only for testing has volumes too.
+    own = replace(
+        dataset, objects=tuple(replace(o, scene=replace(o.scene, split=TRAIN)) for o in objects)
+    )
+    volume = class_volume(name, own, recipe)
+    return list(place_cameras(own, {name: volume}).objects), volume
+
+
+def _tile(item: Object, volume: Volume | None) -> Image.Image:
+    frame = _FRAMING.frame(item.scene.size, item.box)
+    tile = frame.canvas(Photo(item.scene.path).crop(frame.region, frame.draft_size))
+    draw = ImageDraw.Draw(tile)
+    draw.rectangle(
+        (frame.to_canvas(np.reshape(item.box, (2, 2))).clip(0, TILE - 1)).ravel().tolist(),
+        outline="#00c060",
+    )
+    if volume and item.camera:
+        depth, seen = volume.positions[:, 1:2], volume.facing(item.camera) > 0
+        colours = FRONT + (REAR - FRONT) * (depth - depth.min()) / np.ptp(depth)
+        points = frame.to_canvas(item.camera.project(volume.positions))
+        for point, colour in zip(
+            points[seen].tolist(), colours[seen].astype(int).tolist(), strict=True
+        ):
+            draw.circle(point, 1.6, tuple(colour))
+    return tile

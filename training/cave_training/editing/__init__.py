@@ -1,1 +1,0 @@
-"""Find what is wrong with a trained model, and change it without training again."""

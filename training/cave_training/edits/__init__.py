@@ -1,0 +1,1 @@
+"""Change a trained model without training it again."""

@@ -1,0 +1,31 @@
+"""Meshes of the 12 Pascal3D+ classes, written from primitives so that a bundle may ship them."""
+
+import functools
+
+from cave.geometry.mesh import Mesh
+from cave_training.geometry.shapes.household import bottle, chair, diningtable, sofa, tvmonitor
+from cave_training.geometry.shapes.primitives import triangulate
+from cave_training.geometry.shapes.vehicles import (
+    aeroplane,
+    bicycle,
+    boat,
+    bus,
+    car,
+    motorbike,
+    train,
+)
+
+FACES = 2400
+OUTLYING = {"sail"}  # most of its class lack such a part, so it sets neither size nor centre
+SHAPES = {
+    shape.__name__: shape
+    for shape in (
+        *(aeroplane, bicycle, boat, bus, car, motorbike, train),
+        *(bottle, chair, diningtable, sofa, tvmonitor),
+    )
+}
+
+
+@functools.cache
+def built_in_mesh(name: str) -> Mesh:
+    return triangulate(SHAPES[name](), FACES)

@@ -1,0 +1,157 @@
+"""The model card, and its figures. It is written from the manifest, so the two cannot disagree."""
+
+import re
+
+import numpy as np
+
+from cave.bundle.manifest import Manifest
+from cave.families import family_of
+from cave_training.data.dataset import VAL, Dataset
+from cave_training.evaluation.accuracy import measure_accuracy, measure_conditions
+from cave_training.evaluation.figures import Figure, Findings, proportion
+from cave_training.evaluation.localisation import measure_inside
+from cave_training.evaluation.options import Options
+from cave_training.evaluation.report.glossary import meaning, sections
+from cave_training.evaluation.report.table import markdown
+from cave_training.evaluation.trial import make_trial
+from cave_training.methods.cave import Cave
+from cave_training.methods.protocol import Method
+from cave_training.packaging.atlas.painting import PaintedAtlas
+
+_POSES = {
+    "labelled": "It was trained with labelled viewpoints.",
+    "estimated": "Some or all of its training viewpoints were estimated by a model.",
+    "none": "It was trained without viewpoints (`--poses none`), so it gives\n"
+    " no 3D consistency and no pose.",
+}
+_LEAD = (
+    "\nEach cell of the photo pays its class by how far it leads every other class and the\n"
+    "background, so a concept's contribution is its evidence, and not only its area."
+)
+_PART_GATE = (
+    "\nA cell counts only as far as it shows one part and no other, and heatmaps give less weight\n"
+    "to places that do not pay for the same part."
+)
+_HELD_OUT = """\
+The `train` objects fitted the model. The `held-out` ones set its probabilities and its recognition
+threshold. The `val` ones were used only for the figures and the atlas."""
+_FOLDED = """\
+All the `train` objects fitted the model. Cross-validation among them, with photos of one thing kept
+together, set its probabilities, its recognition threshold and these settings:
+{}. Any `val` objects were used only for the figures."""
+
+
+def write_card(manifest: Manifest, method: str) -> str:
+    """`method` is the learner's description of itself."""
+    data, recipe, framing = manifest.data, manifest.recipe, manifest.framing
+    counts = [[_plain(name), *map(str, row.values())] for name, row in data["objects"].items()]
+    counts.append(["(no class)", *map(str, data["backgrounds"].values())])
+    figures = [["Figure", "Value", "95% interval", "n"]]
+    for name, entry in manifest.figures.items():
+        figure = Figure.model_validate(entry)
+        figures.append([meaning(name), figure.text(), figure.interval(), str(figure.n)])
+    network = family_of(manifest.architecture).title
+    lead = _LEAD if manifest.payment == "lead" else ""
+    lead += _PART_GATE if recipe.get("part_gate") else ""
+    imported = (
+        f"Its weights were imported from {_plain(data['imported_from'])}, which may have been\n"
+        "fitted to any of the `train` and `held-out` photos.\n"
+        if "imported_from" in data
+        else ""
+    )
+    strangers = (
+        "A photo of anything else should get no label, but some get one."
+        if any(data["backgrounds"].values())
+        else "There were no background photos, so the recognition threshold\n"
+        "  comes from the objects' scores alone. Test it on other things before you rely on it."
+    )
+    meshes = (
+        ""
+        if manifest.poses == "none"
+        else "\n- 3D consistency rises on coarser meshes, so compare it only between models on the "
+        "same mesh."
+    )
+    guessed = ""
+    if recipe.get("vocabulary"):  # Only a bundle from before version 0.2 has one.
+        guessed = " Those from an image-text model are model-labelled."
+    if recipe.get("marks"):
+        whose = "are model-labelled" if recipe["marked_by"] == "model" else "its owner made"
+        guessed += f"\n- Its parts were taught by marks, which {whose}: `{recipe['marks']}`."
+    if area := manifest.calibration.least_area:
+        guessed += f"\n- A box with an area under {area:,} square pixels gets no label."
+    patches = (
+        "\nThe atlas holds small patches of the `train` photos, and the service shows them.\n"
+        if recipe.get("examples")
+        else ""
+    )
+    has_val = any(row.get("val") for row in data["objects"].values())
+    source = "`val` comes from the same source as `train`." if has_val else "There was no `val`."
+    edits = "".join(f"\n- {_plain(edit)}" for edit in manifest.edits)
+    edits = edits and f"\n## Edits\n\nThese were made after training, in this order.\n{edits}\n"
+    warnings = "".join(f"\n- {_plain(line)}" for line in manifest.warnings)
+    edits = (warnings and f"\n## Warnings\n{warnings}\n") + edits
+    splits, folds = _HELD_OUT, ""
+    if chosen := {k: v for k, v in data.get("folds", {}).items() if k != "weaknesses"}:
+        splits = _FOLDED.format(", ".join(f"{name} {value}" for name, value in chosen.items()))
+        folds = " A cross-validated figure is from fits to four fifths of `train`."
+    measured = (
+        f"Measured{' on `val`' * has_val} by `cave-train`, in the runtime that serves the model\n"
+        f"({data['measured_with']}).{folds}\n\n{markdown(figures)}"
+        if manifest.figures or not manifest.edits
+        else "There are none, since the model has changed. Add `--data` to an edit to measure it."
+    )
+    return f"""# {_plain(manifest.name)}
+
+A CAVE model of {len(manifest.classes)} classes. It reads a {framing.width}×{framing.height} canvas
+with a {network}, `{recipe["backbone"]}`, which has its own licence.
+{method}
+{_POSES[manifest.poses]}{lead}
+{imported}`manifest.json` holds the whole recipe.
+{edits}
+## Terms
+
+{manifest.terms}
+
+## Data
+
+{data["credit"]}
+{patches}
+{splits}
+
+{markdown([["Class", *data["backgrounds"]], *counts])}
+
+## Figures
+
+{measured}
+
+## Limits
+
+- It knows only these classes. {strangers}
+- {source} Run `cave-train evaluate` on your own photos.
+- A name from part labels has a measured precision, and any other is unchecked.
+  `GET /concepts/CLASS` says what each rests on.{guessed}{meshes}
+"""
+
+
+def _plain(text: str) -> str:
+    return re.sub(r"([\\`*_\[\]<>&])", r"\\\1", text)
+
+
+def card_figures(method: Method, dataset: Dataset, atlas: PaintedAtlas) -> dict[str, Figure]:
+    findings = Findings()
+    inspects = isinstance(method, Cave) and method.engine.head.normal is not None
+    if dataset.objects_in(VAL):
+        trial = make_trial(method, dataset, Options(), findings)
+        measure_accuracy(trial, findings)
+        if not inspects:  # an occluder would be a defect
+            measure_conditions(trial, findings, ["occluded_40_60"])
+        measure_inside(trial, findings)
+    if scored := [page for page in atlas.classes if page.consistency is not None]:
+        mean = np.mean(np.array([page.consistency for page in scored]))
+        photos = sum(page.measured_on.photos for page in scored)
+        findings.figures["consistency.atlas"] = Figure(value=mean, n=photos)
+    if atlas.claims:
+        findings.figures["names_true"] = proportion(atlas.claims)
+    if errors := atlas.conservation_errors:
+        findings.figures["conservation_worst"] = Figure(value=max(errors), n=len(errors))
+    return {name: f for found in sections(findings.figures).values() for name, f in found.items()}

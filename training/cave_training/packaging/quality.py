@@ -1,0 +1,55 @@
+"""How good a model was on its folds, and the ways in which it is poor."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from cave_training.evaluation.figures import FOLDS, Figure, proportion
+from cave_training.learners.base import Validation
+
+BEHIND = 0.02  # in accuracy; a smaller gap is often chance
+ON_BORDER = 0.5  # the border is 44% of a photo
+LEAST_THINGS = 10  # of a class; with fewer, its accuracy is known to no better than 30 points
+MOST_NAMED = 5
+
+
+def fold_figures(found: Validation) -> dict[str, Figure]:
+    right = (found.logits.argmax(axis=1) == found.truth) & found.logits.any(axis=1)
+    figures = {f"accuracy.{FOLDS}": proportion(right)}
+    if (found.baseline >= 0).any():
+        figures[f"baseline.{FOLDS}"] = proportion(found.baseline == found.truth)
+    return figures
+
+
+def behind_linear(figures: Mapping[str, Any]) -> list[str]:
+    """On `val` if there is one, and on the folds."""
+    found = []
+    for condition, where in ("boxed", "on `val`"), (FOLDS, "in cross-validation"):
+        ours, linear = (figures.get(f"{name}.{condition}") for name in ("accuracy", "baseline"))
+        if ours and linear and ours["value"] < linear["value"] - BEHIND:
+            found.append(
+                f"It is worse than a linear classifier on the same backbone {where}: "
+                f"{ours['value']:.1%} right, against {linear['value']:.1%}."
+            )
+    return found
+
+
+def weaknesses(found: Validation, classes: list[str]) -> list[str]:
+    lines, accuracy = [], fold_figures(found)[f"accuracy.{FOLDS}"]
+    if len(set(found.truth)) > 1 and (accuracy.low or 0) <= 1 / len(classes):
+        lines.append(
+            f"It may be no better than guessing: {accuracy.text()} right in cross-validation."
+        )
+    if found.border > ON_BORDER:
+        lines.append(
+            f"It leans on the photo's border, which gives {found.border:.0%} of its scores. Run "
+            "`cave-train audit` to look for a background or a mark that gives the class away."
+        )
+    if few := [
+        f"{c} ({n})" for c, n in zip(classes, found.things, strict=True) if 0 < n < LEAST_THINGS
+    ]:
+        more = f", and {len(few) - MOST_NAMED} more" if len(few) > MOST_NAMED else ""
+        lines.append(
+            f"These classes are too small to measure, with photos of under {LEAST_THINGS} "
+            f"different things: {', '.join(few[:MOST_NAMED])}{more}. Add photos of more."
+        )
+    return lines
