@@ -47,7 +47,7 @@ bench: $(VENV)/.has-bench
 
 # It installs nothing, and uses the environment's Python if this checkout has none of its own.
 gpu-check:
-	HF_HUB_OFFLINE=1 PYTHONPATH=.:service:training $(or $(wildcard $(BIN)/python),$(PYTHON)) -m tests.support.gpu_check $(ARGS)
+	HF_HUB_OFFLINE=1 PYTHONPATH=.:service:training:research $(or $(wildcard $(BIN)/python),$(PYTHON)) -m tests.support.gpu_check $(ARGS)
 
 # Pins the image's dependencies afresh.
 lock: $(BIN)/pip

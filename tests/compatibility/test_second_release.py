@@ -7,6 +7,7 @@ import pytest
 
 import cave
 import cave_training
+from cave_research import commands
 from cave_training import stages
 from cave_training.auditing.report import Audit
 from cave_training.evaluation.comparison import Comparison
@@ -90,5 +91,5 @@ def test_a_bundle_takes_a_class_that_sorts_first_and_then_every_stage(name, tmp_
     again = stages.atlas(more, data, tmp_path / "again")
     assert (again.classes, again.version) == (more.classes, more.version)
     assert again.bundle.manifest.data["objects"]["bowl"] == {"train": 10, "held-out": 0, "val": 0}
-    stages.rivals(more, data, tmp_path / "r", methods="tesnet", views=40, epochs=1, work=tmp_path)
+    commands.rivals(more, data, tmp_path / "r", methods="tesnet", views=40, epochs=1, work=tmp_path)
     assert json.loads((tmp_path / "r/tesnet/rival.json").read_bytes())["classes"] == more.classes

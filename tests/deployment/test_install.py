@@ -30,8 +30,12 @@ def test_the_wheel_explains_a_photo_with_no_further_step(tmp_path):
     assert decode((tmp_path / "why.png").read_bytes()).width == 741
     shipped = sorted(path.name for path in (tmp_path / "site/cave/model_store").iterdir())
     assert shipped == ["pascal12", "pascal12-base"]
-    for data_file in ("recipes/dino.toml", "pages/report.html"):
-        assert (tmp_path / "site/cave_training" / data_file).exists()
+    for data_file in (
+        "cave_training/recipes/dino.toml",
+        "cave_training/pages/report.html",
+        "cave_research/posthoc/discovery.html",
+    ):
+        assert (tmp_path / "site" / data_file).exists()
 
 
 @pytest.mark.slow

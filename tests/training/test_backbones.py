@@ -13,11 +13,11 @@ from cave.bundle.backbone import REVISIONS
 from cave.bundle.network import StoredNetwork
 from cave.extractor.network import network_input
 from cave.progress import reporting
+from cave_research.masking import masked_outputs
 from cave_training.errors import CheckpointError, RecipeError
 from cave_training.features.backbones.registry import new_network, rebuilt_network, servable
 from cave_training.features.reader import FeatureCache, FeatureReader
 from cave_training.learners.registry import load_recipe
-from cave_training.methods.masking import masked_outputs
 from tests.support.engines import tiny_dinov2, write_tiny_dinov2
 from tests.support.photos import blobs
 from tests.support.rendered import RESNET18, SMALL

@@ -11,9 +11,10 @@ from cave.bundle.network import StoredNetwork
 from cave.geometry.camera import Pose
 from cave.photos.box import Box
 from cave.photos.decoding import Photo
-from cave_training.baselines.attribution import BUILT_IN as ATTRIBUTIONS
-from cave_training.baselines.attribution import attribute_by
-from cave_training.baselines.attribution.gradients import ConceptModel, vanilla_lrp
+from cave_research.ablations.dictionaries import frechet_distance
+from cave_research.attribution import BUILT_IN as ATTRIBUTIONS
+from cave_research.attribution import attribute_by
+from cave_research.attribution.gradients import ConceptModel, vanilla_lrp
 from cave_training.data.masks import read_masks
 from cave_training.data.reader import read_dataset
 from cave_training.errors import DataError
@@ -23,7 +24,6 @@ from cave_training.evaluation.figures import calibration_error, proportion
 from cave_training.evaluation.localisation import coverage, localisation, on_canvas
 from cave_training.evaluation.viewpoints import pose_error
 from cave_training.features.backbones.registry import rebuilt_network
-from cave_training.methods.dictionaries import frechet_distance
 from tests.support.engines import engine_on, tiny_resnet
 from tests.support.photos import MOTORBIKE_BOX, blobs, motorbike
 

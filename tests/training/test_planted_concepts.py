@@ -8,8 +8,8 @@ from PIL import Image
 
 import cave
 from cave.photos.decoding import Photo
-from cave_training.baselines.posthoc.ace import Ace
-from cave_training.baselines.posthoc.activations import Craft, Ice, Mcd
+from cave_research.posthoc.ace import Ace
+from cave_research.posthoc.activations import Craft, Ice, Mcd
 
 SIDE = 12  # cells
 

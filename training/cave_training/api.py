@@ -112,21 +112,12 @@ def evaluate(
     force: args.Force = False,
 ) -> "Report":
     """Measure a model on labelled photos."""
-    bundle, other = bundle_of(model), None
+    bundle = bundle_of(model)
     if out:
         report_folder(out).check(force, [data.path])
-    from cave_training.baselines.attribution import attribute_by, find_function
-    from cave_training.evaluation import runner
+    from cave_training.evaluation.runner import evaluate
 
-    find_function(options.attribution)
-    if options.method != "cave":
-        from cave_training.baselines.loading import load_method
-
-        other = load_method(options.method, bundle, work)
-    report = runner.evaluate(
-        bundle, replace(data, scoring=True), out, options, attribute_by, cad, other
-    )
-    return report.saved(out)
+    return evaluate(bundle, replace(data, scoring=True), out, options, cad, work).saved(out)
 
 
 @call("background")

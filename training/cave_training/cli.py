@@ -13,6 +13,7 @@ from typer.models import OptionInfo
 
 from cave import CaveError, Model
 from cave.terminal import complain, new_app, printable, run_app
+from cave_research import commands as research
 from cave_training import api, stages
 from cave_training.arguments import Typed, help_of
 from cave_training.errors import WeakModelWarning
@@ -103,9 +104,9 @@ _add("run", api.train, _bundle)
 _add("fit", stages.fit)
 _add("concepts", stages.concepts, _bundle)
 _add("atlas", stages.atlas, _bundle)
-_add("import-novum", stages.import_novum, _bundle)
-_add("discover", stages.discover)
-_add("rivals", stages.rivals)
+_add("import-novum", research.import_novum, _bundle)
+_add("discover", research.discover)
+_add("rivals", research.rivals)
 _add("evaluate", api.evaluate, _page("report.html"))
 _add("table", stages.table)
 _add("audit", api.audit, _page("audit.html"))

@@ -9,10 +9,6 @@ from platformdirs.unix import Unix
 
 from cave.errors import OptionError, quoted
 from cave.outputs.guard import SharedFolder
-from cave.photos.walking import real
-
-CLASSIFIER = "classifier.safetensors"  # a discovery's copy of the user's own
-RIVAL_FACTS, RIVAL_WEIGHTS = "rival.json", "head.safetensors"
 
 
 def report_folder(path: Path) -> SharedFolder:
@@ -21,17 +17,6 @@ def report_folder(path: Path) -> SharedFolder:
 
 def page_folder(path: Path, name: str) -> SharedFolder:
     return SharedFolder(path, f"{name}.json", (f"{name}.html",))
-
-
-def discovery_folder(path: Path, classifier: Path | None) -> SharedFolder:
-    files = ["index.html", "class-[0-9][0-9][0-9].html", "concepts.safetensors"]
-    if not (classifier and real(classifier) == real(path / CLASSIFIER)):  # or it is an input
-        files.append(CLASSIFIER)
-    return SharedFolder(path, "discovery.json", files)
-
-
-def rival_folder(path: Path) -> SharedFolder:
-    return SharedFolder(path, RIVAL_FACTS, (RIVAL_WEIGHTS,))
 
 
 def read_facts(path: Path, version: int) -> Any:

@@ -1,7 +1,6 @@
-"""The calls that only the command line has: single stages, and the baselines'."""
+"""The calls that only the command line has: single stages of training, and tables."""
 
 import csv
-import shlex
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -18,13 +17,11 @@ from cave.terminal import complain, printable
 from cave_training import arguments as args
 from cave_training.api import Data, FitOptions, bundle_of
 from cave_training.arguments import Flag, Items, Several, Typed, call
-from cave_training.baselines.options import DiscoveryOptions, RivalOptions
 from cave_training.data.table import summarise
-from cave_training.folders import discovery_folder, rival_folder
 from cave_training.geometry.poses import DEFAULT_ESTIMATOR
 from cave_training.recipes import Values, parse_overrides
 
-_FOR_THE_CARD = ("terms", "credit", "meshes", "examples")
+CARD_KEYS = ("terms", "credit", "meshes", "examples")
 
 
 @call("skip_bad", "background")
@@ -117,7 +114,7 @@ def _rebuilding(summary: str, *of_the_head: str) -> Callable[..., Model]:
         set: args.Overrides = (),
         force: args.Force = False,
     ) -> Model:
-        changes, bundle = _only(set, *of_the_head, *_FOR_THE_CARD), bundle_of(model)
+        changes, bundle = only_keys(set, *of_the_head, *CARD_KEYS), bundle_of(model)
         check_target(out, force, keeps_names=True)
         from cave_training import pipeline
         from cave_training.learners.stored import learner_of
@@ -135,102 +132,6 @@ concepts = _rebuilding(
     *("concepts", "min_visibility", "payment", "doubt"),
 )
 atlas = _rebuilding("Name, paint and measure a model again, such as with --set meshes.car=car.obj.")
-
-
-@call()
-def import_novum(
-    checkpoint: Annotated[Path, Argument(help="A checkpoint from the authors' release.")],
-    data: Data,
-    volumes: Annotated[Path, Option(help="The folder with its <class>/01.off volumes.")],
-    out: args.NewBundle,
-    estimator: args.EstimatorName = DEFAULT_ESTIMATOR,
-    set: args.Overrides = (),
-    force: args.Force = False,
-) -> Model:
-    """Turn one of the authors' checkpoints into a bundle."""
-    changes = _only(
-        set, "concepts", "min_visibility", "seed", "held_out", "framing", *_FOR_THE_CARD
-    )
-    check_target(out, force)
-    from cave_training.learners.registry import load_recipe
-    from cave_training.learners.volumes import novum
-    from cave_training.learners.volumes.learner import Volumes
-    from cave_training.packaging.assembly import assemble
-
-    learner = Volumes(load_recipe("paper", changes), estimator=str(estimator))
-    fitted, training = novum.import_novum(checkpoint, data, volumes, learner)
-    assemble(fitted, learner, training, out, force)
-    return load(out)
-
-
-@call("background")
-def discover(
-    data: Data,
-    out: Annotated[Path, Option(help="The folder for the concepts and their pages.")],
-    options: DiscoveryOptions,
-    model: Annotated[
-        str | None, Option(help="The bundle to explain; the built-in model by default.")
-    ] = None,
-    classifier: Annotated[
-        Path | None, Option(help="hu-mcd and ace: your own ResNet, as a .safetensors file.")
-    ] = None,
-    work: args.Work = None,
-    force: args.Force = False,
-) -> None:
-    """Find concepts with a post-hoc method. `evaluate --method OUT` then measures them."""
-    if (out / "manifest.json").exists():  # both have a concepts.safetensors
-        raise OptionError(f"{out} holds a model: name another folder for --out")
-    discovery_folder(out, classifier).check(force, [data.path])
-    import torch
-
-    from cave_training.baselines.posthoc import runner
-
-    loaded = load(model, threads=torch.get_num_threads())
-    for name, facts in runner.discover(
-        loaded, data, out, options, classifier, work
-    ).classes.items():
-        counts = (len(facts.concepts), "concept"), (facts.photos, "photo")
-        line = f"{name}: " + " from ".join(f"{n} {word}{'s' * (n != 1)}" for n, word in counts)
-        if facts.completeness is not None:
-            line += f"; {facts.clusters} clusters, completeness {facts.completeness:.2f}"
-        print(printable(line))
-    print(printable(f"Wrote {out / 'index.html'}"))
-
-
-@call()
-def rivals(
-    model: args.ModelName,
-    data: Data,
-    out: Annotated[Path, Option(help="Each method gets a folder in it.")],
-    options: RivalOptions,
-    methods: Annotated[Items[str], Option(help="Separated by commas.")] = (
-        "protopnet",
-        "tesnet",
-        "pip-net",
-        "mgproto",
-        "lf-cbm",
-    ),
-    phrases: Annotated[
-        Path | None, Option(help="lf-cbm: a phrase on each line; by default for Pascal3D+.")
-    ] = None,
-    work: args.Work = None,
-    force: args.Force = False,
-) -> None:
-    """Train other interpretable classifiers on MODEL's backbone, and on the DATA that it learnt."""
-    bundle, names = bundle_of(model), list(dict.fromkeys(map(str.lower, methods)))
-    if not names:
-        raise OptionError("--methods is empty: name one, or leave the option out")
-    for name in names:
-        rival_folder(out / name).check(force, [data.path])
-    from cave_training.baselines.rivals.runner import fit_rivals
-
-    for facts in fit_rivals(bundle, data, out, names, options, phrases, work):
-        tried = ", ".join(f"{each.accuracy:.1%} at {each.setting:g}" for each in facts.search)
-        kept = f"{out / facts.method} has the {facts.knob} {facts.chosen.setting:g}"
-        print(printable(f"{kept}. Held-out accuracy was {tried}."), flush=True)
-    command = ["cave-train", "evaluate", str(model), str(data.path), *data.flags()]
-    command += ["--method", str(out / names[0]), "--out", f"reports/{names[0]}"]
-    print(printable(f"Measure one with: {shlex.join(command)}"))
 
 
 @call()
@@ -256,7 +157,7 @@ def table(
         print(markdown(rows))
 
 
-def _only(overrides: args.Overrides, *keys: str) -> Values:
+def only_keys(overrides: args.Overrides, *keys: str) -> Values:
     if others := [key for key in parse_overrides(overrides) if key not in keys]:
         raise OptionError(
             f"{others[0]} was settled in training: --set can change {', '.join(keys)}"

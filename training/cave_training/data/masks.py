@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageDraw
@@ -13,10 +14,9 @@ from cave.errors import quoted
 from cave.photos.box import Box
 from cave_training.data.dataset import Object, Part
 from cave_training.data.formats.mask_files import FORMATS
-from cave_training.data.formats.pascal import PART_CLASSES
-from cave_training.data.formats.records import as_list
 from cave_training.errors import DataError
 
+PART_CLASSES = {"table": "diningtable"}  # Pascal-Part spells this class in its own way.
 MIN_OVERLAP = 0.4
 # Pascal-Part tells left from right and front from back in its names, and numbers the rest.
 _PASCAL_NAMES = {
@@ -157,3 +157,8 @@ def _check_size(path: Path, mask: Ints, item: Object) -> None:
     if mask.shape[::-1] != item.scene.size:
         sizes = ("×".join(map(str, size)) for size in (mask.shape[::-1], item.scene.size))
         raise DataError(f"the mask {path} is {next(sizes)} px, and its photo is {next(sizes)}")
+
+
+def as_list(entries: object) -> list[dict[str, Any]]:
+    """SciPy gives a MATLAB array of one as the thing itself, and one of none as an empty array."""
+    return [entries] if isinstance(entries, dict) else entries if isinstance(entries, list) else []

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
-from cave_training.evaluation.conditions import BY_CAMERA, CLEAN, WHOLE
+from cave_training.evaluation.conditions import CLEAN, WHOLE
 from cave_training.evaluation.figures import (
     Figure,
     Findings,
@@ -21,7 +21,7 @@ from cave_training.evaluation.trial import OWN, Scores, Trial
 def measure_accuracy(trial: Trial, findings: Findings) -> Scores:
     """Returns the scores of the clean objects, one row for each."""
     scores = trial.score(trial.objects, CLEAN)
-    _record(findings, CLEAN, scores)
+    record_accuracy(findings, CLEAN, scores)
     right, logits, classes = scores.right(), scores.logits[OWN], trial.method.classes
 
     groups = defaultdict(list)
@@ -55,16 +55,7 @@ def measure_accuracy(trial: Trial, findings: Findings) -> Scores:
 
 def measure_conditions(trial: Trial, findings: Findings, conditions: Iterable[str]) -> None:
     for condition in conditions:
-        _record(findings, condition, trial.score(trial.objects, condition))
-
-
-def measure_framing(trial: Trial, findings: Findings) -> None:
-    """What is lost by framing from the box, as serving must, and not as the paper does."""
-    if posed := [item for item in trial.objects if item.camera and not item.rough]:
-        _record(findings, BY_CAMERA, trial.score(posed, BY_CAMERA))
-        _record(findings, "box_framed", trial.score(posed, CLEAN))
-    else:
-        findings.skipped["framing"] = "it needs viewpoints"
+        record_accuracy(findings, condition, trial.score(trial.objects, condition))
 
 
 def _measure_without_boxes(trial: Trial, findings: Findings, boxed: Scores) -> None:
@@ -78,7 +69,7 @@ def _measure_without_boxes(trial: Trial, findings: Findings, boxed: Scores) -> N
         if unboxed and len(trial.dominant) == len(trial.objects)
         else trial.score(trial.dominant, WHOLE)
     )
-    _record(findings, WHOLE, whole)
+    record_accuracy(findings, WHOLE, whole)
     findings.figures["kept"] = proportion(whole.recognised)
     if not trial.strangers:
         findings.skipped["rejection"] = (
@@ -95,6 +86,6 @@ def _measure_without_boxes(trial: Trial, findings: Findings, boxed: Scores) -> N
     findings.figures["rejection_auroc"] = Figure(value=area, n=len(known))
 
 
-def _record(findings: Findings, condition: str, scores: Scores) -> None:
+def record_accuracy(findings: Findings, condition: str, scores: Scores) -> None:
     for model in scores.logits:
         findings.figures[f"{model}.{condition}"] = proportion(scores.right(model))

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cache, partial
 from pathlib import Path
 
 import torch
@@ -12,7 +11,6 @@ from cave.bundle.network import StoredNetwork
 from cave.bundle.reading import Bundle
 from cave.engine import Engine
 from cave.geometry.mesh import Mesh
-from cave.head.matching import Head
 from cave.options import check_rate
 from cave_training.data import sampling
 from cave_training.data.dataset import TRAIN, Dataset
@@ -21,13 +19,11 @@ from cave_training.data.reader import read_dataset, short_name
 from cave_training.data.source import Source
 from cave_training.data.training_photos import TrainingPhotos
 from cave_training.evaluation import accuracy
-from cave_training.evaluation.clusters import measure_clusters
 from cave_training.evaluation.conditions import CLEAN, CORRUPTIONS, REMOVALS
 from cave_training.evaluation.consistency import AnyRasteriser, chosen_rasteriser
 from cave_training.evaluation.decisions import measure_decisions
 from cave_training.evaluation.detection import measure_objects
 from cave_training.evaluation.explanations import measure_maps
-from cave_training.evaluation.faithfulness import measure_faithfulness
 from cave_training.evaluation.figures import Figure, Findings, folds_of
 from cave_training.evaluation.localisation import measure_inside
 from cave_training.evaluation.options import (
@@ -40,18 +36,17 @@ from cave_training.evaluation.options import (
 )
 from cave_training.evaluation.report import mistakes
 from cave_training.evaluation.report.document import Report, report_files
+from cave_training.evaluation.study import Study
 from cave_training.evaluation.tracing import measure_conservation, measure_randomisation
 from cave_training.evaluation.trial import Trial, choose_split, make_trial, surfaces, unseen
 from cave_training.evaluation.viewpoints import measure_pose
-from cave_training.features.backbones.base import TorchNetwork
-from cave_training.features.backbones.registry import can_rebuild, rebuilt_network
+from cave_training.extensions import study_class
+from cave_training.features.backbones.registry import can_rebuild
 from cave_training.folders import report_folder
 from cave_training.geometry.volumes import align
-from cave_training.methods import dictionaries
-from cave_training.methods.cave import Attribute, Cave
+from cave_training.methods.cave import Cave
 from cave_training.methods.protocol import BASELINE, OtherMethod
 
-AttributeBy = Callable[[str, Head, Callable[[], TorchNetwork]], Attribute | None]  # by its name
 NEED_CONCEPTS = (*FOR_ANY_METHOD, "conservation", "randomisation", "clusters")
 FLATTERED = ("accuracy", "occlusion", "corruption", "context", "dictionaries", "faithfulness")
 
@@ -61,15 +56,14 @@ def evaluate(
     data: Source,
     out: Path | None,
     options: Options,
-    attribute_by: AttributeBy,
     cad: Path | None = None,
-    other: OtherMethod | None = None,
+    work: Path | None = None,
 ) -> Report:
-    """An `other` method is measured in CAVE's place, on the same photos and meshes."""
+    """Measure a bundle. Another method takes CAVE's place on the same photos and meshes."""
     # Whatever a user can get wrong is checked before the long work starts.
     rasteriser = chosen_rasteriser(options.rasteriser)
-    if options.dense and (options.concepts or options.extraction):
-        raise OptionError("--dense has no concepts to extract: drop --concepts and --extraction")
+    study: Study = study_class()(bundle, options, work)
+    other = study.other
     if cad and not cad.is_dir():
         raise OptionError(f"--cad {cad} is not a folder")
     if options.miss_rate:
@@ -85,7 +79,7 @@ def evaluate(
     findings.figures |= {name: Figure.model_validate(figure) for name, figure in folds.items()}
     if other:
         options = _narrowed(options, other, findings)
-    method = other.method if other else _cave(bundle, options, findings)
+    method = other.method if other else study.ablated(_cave(bundle, options, findings), findings)
     trial = make_trial(method, dataset, options, findings)
     for item in trial.objects:
         if item.masks:
@@ -96,7 +90,6 @@ def evaluate(
     torch.manual_seed(options.seed)
 
     wanted, gallery, predictions = set(options.measure), [], None
-    traced = partial(_traced, attribute_by, options.top)
     known = seen[bundle.manifest.name] or TrainingPhotos({})
     asked = options.fitted or split == TRAIN
     if not asked and all(item.scene in known for item in trial.objects):
@@ -121,8 +114,6 @@ def evaluate(
     if isinstance(method, Cave):
         method = replace(method, variants={})
         trial = replace(trial, method=method)
-    if "framing" in wanted:
-        accuracy.measure_framing(trial, findings)
     if "context" in wanted:
         _measure_context(trial, findings)
     if bundle.manifest.poses == "none" and "consistency" in wanted:
@@ -131,11 +122,12 @@ def evaluate(
     if wanted & set(FOR_ANY_METHOD):
         own = [] if other or options.concepts or options.extraction else bundle.atlas
         parts = {page.name: [facts.part for facts in page.concepts] for page in own}
-        mapped = traced(trial, options.attribution)
+        mapped = study.traced(trial, options.attribution)
         _measure_heatmaps(mapped, findings, options, wanted, meshes, rasteriser, parts)
     findings.details["names"] = {}
     if isinstance(method, Cave):
-        _measure_parts(trial, method.engine, findings, options, wanted, bundle, dataset, traced)
+        _measure_parts(trial, method.engine, findings, options, wanted, bundle, dataset, study)
+    study.measure(trial, dataset, wanted, findings)
 
     report = Report(
         model={
@@ -181,36 +173,10 @@ def _narrowed(options: Options, other: OtherMethod, findings: Findings) -> Optio
 
 
 def _cave(bundle: Bundle, options: Options, findings: Findings) -> Cave:
-    engine = bundle.start(threads=torch.get_num_threads(), precision=options.precision)
-    variant = None
-    if options.dense:
-        variant = dictionaries.dense(bundle)
-    elif options.concepts or options.extraction:
-        count = options.concepts or bundle.head.most_concepts
-        variant = dictionaries.extract(bundle, options.extraction or "kmeans", count, options.seed)
-    if variant:
-        engine = replace(engine, head=variant.head)
-        findings.notes.append(
-            "Calibration and the threshold were fitted for the bundle's own concepts, not these."
-        )
-    swept = dictionaries.sweep(bundle, options.seed) if "dictionaries" in options.measure else {}
-    for suffix, each in {"": variant, **{f".{name}": v for name, v in swept.items()}}.items():
-        if each and each.sparsity is not None and each.fdd is not None:
-            for figure, value in (("sparsity", each.sparsity), ("fdd", each.fdd)):
-                findings.figures[figure + suffix] = Figure(value=value, n=len(engine.head.classes))
-
     if not (baseline := bundle.baseline()):
         findings.skipped[BASELINE] = "only a model trained on a frozen backbone holds one"
-    twin = cache(partial(rebuilt_network, StoredNetwork.of(bundle)))
-    return Cave(engine, baseline, twin, {name: each.head for name, each in swept.items()})
-
-
-def _traced(attribute_by: AttributeBy, top: int | None, trial: Trial, name: str) -> Trial:
-    """With CAVE's maps made by the attribution method `name`."""
-    if not (isinstance(cave := trial.method, Cave) and cave.twin):
-        return trial
-    attribute = attribute_by(name, cave.engine.head, cave.twin)
-    return replace(trial, method=replace(cave, attribute=attribute, top=top))
+    engine = bundle.start(threads=torch.get_num_threads(), precision=options.precision)
+    return Cave(engine, baseline)
 
 
 def _measure_context(trial: Trial, findings: Findings) -> None:
@@ -248,10 +214,6 @@ def _measure_heatmaps(
             findings.details["meshes"] = {name: source for name, (_, source) in meshes.items()}
             for condition in options.occlusions:
                 measure_maps(trial, sampled, findings, condition, rasterisers, localise=False)
-    if "faithfulness" in wanted:
-        # Where cells pay by lead, the order by contribution already takes it in.
-        leads = isinstance(cave := trial.method, Cave) and cave.engine.head.payment == "match"
-        measure_faithfulness(trial, findings, sampled, options.masking or ("colour",), leads)
 
 
 def _measure_parts(
@@ -262,7 +224,7 @@ def _measure_parts(
     wanted: set[str],
     bundle: Bundle,
     dataset: Dataset,
-    traced: Callable[[Trial, str], Trial],
+    study: Study,
 ) -> None:
     """What only CAVE has: its volumes, its cells and its tracer."""
     head, sampled = engine.head, sampling.sample(trial.objects, options.sample, options.seed)
@@ -275,18 +237,12 @@ def _measure_parts(
         names = [OURS, VANILLA][
             : 1 + (can_rebuild(bundle.manifest.architecture) and head.normal is None)
         ]
-        trials = {name: traced(trial, name) for name in names}
+        trials = {name: study.traced(trial, name) for name in names}
         # Vanilla LRP is slow, and two objects of each class already give hundreds of maps.
         measure_conservation(trials, findings, sampling.sample(sampled, 2, options.seed))
     if "randomisation" in wanted:
         few = sampling.sample(sampled, 1, options.seed)
         measure_randomisation(trial, engine, StoredNetwork.of(bundle), findings, few, options.seed)
-    if "clusters" in wanted:
-        scored, labels = set(trial.objects), {item.label for item in trial.objects}
-        others = [o for o in dataset.objects_in(TRAIN) if o.label in labels and o not in scored]
-        training = sampling.sample(others, options.sample, options.seed)
-        gaussians = dictionaries.learnt_gaussians(bundle, head.most_concepts)
-        measure_clusters(trial, engine, findings, training, sampled, gaussians)
 
 
 def _describe(

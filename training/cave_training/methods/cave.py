@@ -11,21 +11,20 @@ from cave.head.matching import Head
 from cave.photos.box import Box
 from cave.photos.decoding import Photo
 from cave.photos.framing import Frame, Framing
-from cave_training.features.backbones.base import TorchNetwork
-from cave_training.methods.masking import masked_images, masked_outputs
 from cave_training.methods.protocol import BASELINE, Found, Masking, Verdict
 
 Attribute = Callable[[Reading, int, list[int]], Floats]  # (reading, class, concepts) to (n, H, W)
+Masked = Callable[[Reading, Bools, Masking], Floats]  # This is `Look.masked`, for a reading.
 
 
 @dataclass(frozen=True)
 class Cave:
     engine: Engine
     baseline: Weights | None = None
-    twin: Callable[[], TorchNetwork] | None = None  # the network in torch, made when first needed
     variants: Mapping[str, Head] = field(default_factory=dict)  # scored on the same features
     attribute: Attribute | None = None  # in place of the tracer
     top: int | None = None  # trace only each class's first concepts
+    masked: Masked | None = None
 
     @property
     def classes(self) -> list[str]:
@@ -37,19 +36,6 @@ class Cave:
 
     def look(self, photo: Photo, place: Box | Frame) -> "CaveLook":
         return CaveLook(self, self.engine.read(photo, place))
-
-    def logits(self, reading: Reading, kept: Bools, masking: Masking) -> Floats:
-        """As `Look.masked`."""
-        box = reading.grid.counted | (masking == "crop")
-        if masking == "input":
-            assert self.twin
-            outputs, counts = masked_outputs(self.twin(), reading.image, kept, masking)
-            shown = [(f, c) for f, c in zip(outputs.numpy(), counts[:, 0].numpy() > 0, strict=True)]
-        else:
-            images = masked_images(reading.image, kept, masking)
-            shown = [(self.engine.extractor(image), box) for image in images.numpy()]
-        match = self.engine.head.match
-        return np.array([match(f, c & box if (c & box).any() else c).logits for f, c in shown])
 
 
 @dataclass(frozen=True)
@@ -88,4 +74,5 @@ class CaveLook:
         }
 
     def masked(self, kept: Bools, masking: Masking) -> Floats:
-        return self.cave.logits(self.reading, kept, masking)
+        assert self.cave.masked
+        return self.cave.masked(self.reading, kept, masking)

@@ -8,16 +8,19 @@ from functools import cache
 from pathlib import Path
 from typing import ClassVar, NamedTuple, Self
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from pydantic import BaseModel, PrivateAttr
 
 from cave.outputs.guard import SharedFolder
 
 
-def render(template: str, **values: object) -> bytes:
-    loader = PackageLoader(__package__, ".")
+def render(template: str | Path, **values: object) -> bytes:
+    """Fill in one of these pages, or a file elsewhere that builds on them."""
+    here = Path(__file__).parent
+    loader = FileSystemLoader([here, (here / template).parent])
     templates = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
-    return templates.get_template(template).render(**values).encode(errors="backslashreplace")
+    page = templates.get_template(Path(template).name).render(**values)
+    return page.encode(errors="backslashreplace")
 
 
 class Shown(NamedTuple):

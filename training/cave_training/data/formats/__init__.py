@@ -13,10 +13,7 @@ from cave_training.data.formats import (
     cub,
     cvat,
     folders,
-    imagenet3d,
     labelme,
-    ood_cv,
-    pascal,
     unread,
     voc,
     yolo,
@@ -28,17 +25,9 @@ from cave_training.data.formats.yolo_config import NAME_LISTS, YAML
 from cave_training.data.source import Source
 from cave_training.data.table import Doubt, Problem, flag
 from cave_training.errors import DataError
+from cave_training.extensions import published_readers
 
 # A reader returns None for what is not its layout.
-_PUBLISHED = (
-    pascal.read_pascal3d,
-    pascal.read_occluded,
-    pascal.read_parts,
-    imagenet3d.read,
-    ood_cv.read,
-    ood_cv.read_challenge,
-    cub.read,
-)
 _FILES = {"coco": coco, "yolo": yolo, "voc": voc, "cvat": cvat, "labelme": labelme}
 _EXPORTS = *_FILES, "csv"
 
@@ -82,7 +71,7 @@ def _from_folder(tree: Tree, source: Source) -> Listing:
     for root in () if source.class_from else inward(tree.root):
         if source.layout in (None, "csv") and (root / csv_files.OBJECTS).is_file():
             return _from_file(root / csv_files.OBJECTS, source)
-        for read in () if source.layout else _PUBLISHED:
+        for read in () if source.layout else (*published_readers(), cub.read):
             if listing := read(root, source):
                 return listing
     listing = folders.read_names(tree, source) if source.class_from else None

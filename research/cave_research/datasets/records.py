@@ -1,0 +1,52 @@
+"""Pascal3D+'s annotations, which OOD-CV and ImageNet3D follow."""
+
+import math
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy.io import loadmat
+
+from cave.geometry.camera import FOCAL
+from cave_training.data.formats.listing import corners
+from cave_training.data.masks import as_list
+
+ANGLES = ("azimuth", "elevation", "theta")
+
+
+def read_record(path: Path) -> list[dict[str, Any]]:
+    """The cells of each object in a `.mat` file."""
+    with path.open("rb") as file:
+        record = loadmat(file, simplify_cells=True)["record"]
+    found = []
+    for entry in as_list(record["objects"]):
+        x0, y0, x1, y1 = entry["bbox"].astype(float)  # counted from 1, and inclusive
+        cells = {"class": entry["class"]} | corners(x0 - 1, y0 - 1, x1, y1)
+        cells |= {flag: number(entry, flag) for flag in ("truncated", "occluded")}
+        view = next(iter(as_list(entry.get("viewpoint"))), {})
+        if number(view, "distance"):
+            cells |= {name: number(view, name) for name in ANGLES} | camera(view)
+        elif number(view, "azimuth_coarse") is not None:
+            cells |= {name: number(view, f"{name}_coarse") for name in ANGLES[:2]}
+            cells["coarse_pose"] = 1
+        found.append(cells)
+    return found
+
+
+def degrees(name: str, radians: float) -> float:
+    """An elevation that runs from 0 to 2π has the views from below at its far end."""
+    angle = math.degrees(radians)
+    return angle - 360 if name == "elevation" and 180 < angle <= 361 else angle
+
+
+def camera(view: Mapping[str, Any]) -> dict[str, Any]:
+    """At our focal length, the object looks the same size from a distance in proportion."""
+    focal = (number(view, "focal") or 1) * (number(view, "viewport") or FOCAL)
+    distance = float(view["distance"]) * FOCAL / focal
+    return {"distance": distance, "px": number(view, "px"), "py": number(view, "py")}
+
+
+def number(entry: Mapping[str, Any], name: str) -> float | None:
+    values = np.ravel(entry.get(name, []))
+    return float(values[0]) if values.size else None

@@ -1,1 +1,0 @@
-"""What CAVE is compared with. Training, editing and the measures import none of it."""

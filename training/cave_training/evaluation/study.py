@@ -1,0 +1,27 @@
+"""What an evaluation needs of the research package, for the options that reproduce the paper."""
+
+from collections.abc import Collection
+from typing import Protocol
+
+from cave_training.data.dataset import Dataset
+from cave_training.evaluation.figures import Findings
+from cave_training.evaluation.trial import Trial
+from cave_training.methods.cave import Cave
+from cave_training.methods.protocol import OtherMethod
+
+
+class Study(Protocol):
+    """It is made from a bundle, the evaluation's options and the work folder, and checks them."""
+
+    other: OtherMethod | None  # This is what `--method` names, unless that is CAVE.
+
+    def ablated(self, cave: Cave, findings: Findings) -> Cave:
+        """Return CAVE with the concepts that the options ask for."""
+
+    def traced(self, trial: Trial, attribution: str) -> Trial:
+        """Return the trial with CAVE's maps made by that attribution method."""
+
+    def measure(
+        self, trial: Trial, dataset: Dataset, wanted: Collection[str], findings: Findings
+    ) -> None:
+        """Take those of the `wanted` measures that are only for research."""
