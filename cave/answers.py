@@ -1,12 +1,13 @@
 """What a model says about a photo. The JSON and its OpenAPI schema follow from these classes."""
 
 from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from pydantic import ConfigDict, Field, PlainSerializer
 
 from cave.arrays import Floats
 from cave.geometry.camera import Pose
+from cave.head.base import Outcome
 from cave.photos.box import Box
 from cave.pictures.encoding import Heatmap, HeatmapEncoding, encode_map
 from cave.schema import about, adapter
@@ -179,9 +180,6 @@ class Finding(_Json):
     area: Annotated[int, about("Of its cells, in the photo's pixels.")]
     probability: Annotated[float, about("That this place is not normal.")]
     novel: Annotated[bool, about("It is like no defect that training saw, and only unusual.")]
-
-
-Outcome = Literal["accept", "pass", "reject", "review"]
 
 
 @dataclass(frozen=True)

@@ -27,13 +27,8 @@ class Contest:
         head, match = engine.head, reading.match
         cosines = head.cosines(reading.features).reshape(*match.counted.shape, -1).astype(float)
         self._cosines = [cosines[..., head.rows[label]] for label in self.labels]
-        if head.payment == "gate":  # a cell pays both, and is won by the one that it pays more
-            gaps = match.paid_to(target) - match.paid_to(rival)
-            self._won = gaps > 0, gaps < 0
-        else:
-            best = [each.max(axis=2) for each in self._cosines]
-            gaps = (best[0] - best[1]) / match.counted.sum()
-            self._won = match.won_by(target), match.won_by(rival)
+        best = [each.max(axis=2) for each in self._cosines]
+        gaps, self._won = head.contrast(match, self.labels, best)
         self._margins = gaps * self._won[0], -gaps * self._won[1]
 
     def contrast(self, target: ClassAtlas, rival: ClassAtlas, pose: Pose | None = None) -> Contrast:
@@ -47,7 +42,7 @@ class Contest:
         present = {page.concepts[n].group
                    for page, label in zip((target, rival), self.labels, strict=True)
                    for n in np.flatnonzero(match.contributions[label]).tolist()}  # fmt: skip
-        if self._engine.head.payment == "gate":  # a shared part that is out of sight tells nothing
+        if self._engine.head.shares_parts:
             present |= {facts.group for facts in target.concepts}
         shown = in_view(rival, pose) if pose else np.ones(len(rival.concepts), bool)
         usual = np.array([facts.usual or np.inf for facts in rival.concepts])

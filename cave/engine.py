@@ -15,7 +15,8 @@ from cave.arrays import Floats
 from cave.extractor.network import network_input
 from cave.extractor.runtime import Extractor
 from cave.graph.threads import one_blas_thread
-from cave.head.matching import Head, Match, Nearest
+from cave.head.base import Head
+from cave.head.match import Match, Nearest
 from cave.photos.box import Box
 from cave.photos.decoding import Photo
 from cave.photos.framing import Frame, Framing
@@ -58,7 +59,7 @@ class Engine:
         """A reading that need not be `traceable` is faster, and may share a batch or `recall`."""
         start = time.perf_counter()
         frame = self.framing.frame(photo.size, place)
-        view = view_of(photo, frame)
+        view = frame.view(photo)
         image = network_input(frame.canvas(view))
         if traceable and view.size != frame.view_size:
             view = photo.crop(frame.region, frame.view_size)
@@ -115,7 +116,7 @@ class Engine:
             assert reading.trail, "the reading must be traceable"
             directions = self.head.directions(nearest, reading.features)
             return self.tracer.trace(
-                reading.trail, directions, whole, parts, self.head.shown(nearest)
+                reading.trail, directions, whole, parts, self.head.parts_shown(nearest)
             )
         # A trail is large, so a tile that was paid is read again.
         maps = np.zeros((len(parts), *reading.image.shape[1:]), np.float32)
@@ -128,7 +129,7 @@ class Engine:
                 paid = whole[cells] * kept, parts[:, *cells] * kept
                 directions = self.head.directions(near, trail.features)
                 maps[:, *pixels] += self.tracer.trace(
-                    trail, directions, *paid, self.head.shown(near)
+                    trail, directions, *paid, self.head.parts_shown(near)
                 )
         return maps
 
@@ -137,9 +138,3 @@ class Engine:
         if isinstance(self.framing, TiledFraming) and image.shape[1:] != self.extractor.canvas:
             return list(self.framing.tiles(image.shape[1:], self.extractor.stride))
         return []
-
-
-def view_of(photo: Photo, frame: Frame) -> Image.Image:
-    """The frame's region, from which its canvas is made."""
-    size = frame.source_size or (frame.draft_size if photo.drafts else frame.view_size)
-    return photo.crop(frame.region, size)

@@ -18,7 +18,6 @@ from cave.contrast import Contest
 from cave.engine import Reading
 from cave.explanation import Explanation
 from cave.extractor.network import Precision
-from cave.findings import findings_of
 from cave.geometry.camera import Pose
 from cave.geometry.pose import estimate_pose
 from cave.graph.sessions import Device
@@ -38,7 +37,7 @@ from cave.photos.framing import view_size
 from cave.photos.hiding import Greyed
 from cave.pictures.lettering import font
 from cave.summary import others_than, summarise
-from cave.verdict import concepts_of, decide, judge, parts_of
+from cave.verdict import concepts_of, decide, findings_of, judge, parts_of
 from cave.version import __version__
 from cave.what_if import WhatIf
 
@@ -81,7 +80,8 @@ class Model(Classifier):
         font(12)  # a wrong CAVE_FONT must show now, and not in the first picture
         self.bundle, self.limits = bundle, limits or Limits()
         self.name, self.version, self.classes = manifest.name, manifest.version, manifest.classes
-        self.concepts_per_class, self.payment = bundle.head.most_concepts, manifest.payment
+        self.concepts_per_class = bundle.head.most_concepts
+        self.most_listed = bundle.head.most_listed
         self.engine = bundle.start(device=device, threads=threads, batch=batch, precision=precision)
         self._large = threading.Lock()
         self.at_once = 2 * self.engine.extractor.batch  # one batch is decoded while another runs
@@ -196,9 +196,8 @@ class Model(Classifier):
                 concepts = what_if.measured(concepts, count, engine, whole, reading, label)
                 parts = what_if.measured(parts, count, engine, whole, reading, label)
             image, found = answers.ImageInfo(*photo.size, photo.sha256), None
-            if options.objects:  # with a normal class there are findings, and no objects
-                has_objects = engine.head.normal is None
-                readings = find_objects(engine, photo, reading) if has_objects else []
+            if options.objects:
+                readings = find_objects(engine, photo, reading)
                 found = tuple(self._object(each, count, options.pose) for each in readings)
             del photo, whole  # its pixels go before the next large one's come
 

@@ -8,6 +8,7 @@ import numpy as np
 from cave.arrays import Bools, Floats
 from cave.engine import Engine, Reading
 from cave.head.boxes import Boxes
+from cave.head.match import region_around
 from cave.photos.box import MIN_SIDE, Box
 from cave.photos.decoding import Photo
 
@@ -93,7 +94,7 @@ def _by_regions(engine: Engine, photo: Photo, scene: Reading) -> Iterator[Box]:
     """For a model that has learnt no boxes: the regions that one class wins."""
     regions = [
         region
-        for cells in scene.match.things().values()
+        for cells in scene.match.object_cells().values()
         for region in _regions(cells)
         if region.sum() >= LEAST_SHARE * scene.grid.counted.sum()
     ]
@@ -104,7 +105,7 @@ def _by_regions(engine: Engine, photo: Photo, scene: Reading) -> Iterator[Box]:
         # Close up, the object fills more cells, and its outline is finer.
         close = engine.read(photo, rough, traceable=False)
         seen = engine.head.match(close.features, close.grid.cells_in(close.frame.region))
-        cells = seen.things().get(_label(close), np.zeros_like(seen.counted))
+        cells = seen.object_cells().get(_label(close), np.zeros_like(seen.counted))
         outline = max(_regions(cells), key=np.sum, default=None)
         if outline is not None:
             box = _grown(close.grid.bounds(outline), GROWTH, scene.frame.box)
@@ -134,13 +135,3 @@ def _regions(cells: Bools) -> Iterator[Bools]:
     while left.any():
         yield (region := region_around(left, int(left.argmax())))
         left &= ~region
-
-
-def region_around(cells: Bools, start: int) -> Bools:
-    """The marked cells that can be reached from the one numbered `start`, row by row."""
-    region, size = np.zeros_like(cells), 0
-    region.flat[start] = True
-    while size < (size := int(region.sum())):
-        wide = np.pad(region, 1)
-        region |= cells & (wide[:-2, 1:-1] | wide[2:, 1:-1] | wide[1:-1, :-2] | wide[1:-1, 2:])
-    return region

@@ -17,14 +17,13 @@ from pydantic import BeforeValidator, Field, PlainValidator, WithJsonSchema
 from cave.answers import Classification
 from cave.bundle.atlas import ClassAtlas
 from cave.errors import CaveError, NotFoundError, OptionError, PhotoError, quoted
-from cave.head.matching import Head
+from cave.head.base import Head
 from cave.photos.box import Box, BoxLike, parse_box
 from cave.photos.decoding import PhotoSource
 from cave.schema import about, with_fields
 from cave.what_if import known_names
 
 DEFAULT_CONCEPTS = 5
-USUAL_CONCEPTS = 20  # a gated model finds its own number of parts, and may be asked for so many
 MOST_HIDDEN, LONGEST_HIDE = 500, 20_000  # items, and letters
 
 HideLike = str | Sequence[float] | Sequence[str | Sequence[float]]
@@ -209,7 +208,7 @@ class Classifier:
     version: str
     classes: list[str]
     concepts_per_class: int
-    payment: str
+    most_listed: int  # the most concepts that a request may ask for
     at_once: int  # photos that it takes to keep the device busy
     classify: Callable[..., Classification]
 
@@ -225,7 +224,7 @@ class Classifier:
     def check_options(self, concepts: int | None, target: str | None) -> tuple[int, int | None]:
         """How many concepts to list, and the index of `target`."""
         count = min(DEFAULT_CONCEPTS, self.concepts_per_class) if concepts is None else concepts
-        most = max(self.concepts_per_class, USUAL_CONCEPTS * (self.payment == "gate"))
+        most = self.most_listed
         if isinstance(count, bool) or not (isinstance(count, Integral) and 0 <= count <= most):
             raise OptionError(
                 f"concepts must be a whole number from 0 to {most}, not {quoted(count)}"

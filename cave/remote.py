@@ -87,7 +87,8 @@ class RemoteModel(Classifier):
             self.name, self.version, self.classes = (
                 facts[k] for k in ("name", "version", "classes")
             )
-            self.concepts_per_class, self.payment = facts["concepts"], facts.get("payment", "")
+            self.concepts_per_class = facts["concepts"]
+            self.most_listed = facts.get("most_listed", self.concepts_per_class)
             self.limits = Limits(*(facts["limits"][name] for name in vars(Limits())))
         except (ValueError, KeyError, TypeError):
             raise ServiceError(f"{self._place} is not a CAVE service: check the URL") from None

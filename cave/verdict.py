@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cave.answers import Concept, Decision, Outcome, Part, Recognition
+from cave.answers import Concept, Decision, Finding, Part, Recognition
 from cave.arrays import Floats
 from cave.bundle.atlas import ClassAtlas
 from cave.contrast import around_best
 from cave.engine import Reading
-from cave.head.matching import Head
+from cave.head.base import Head
 from cave.photos.box import Box
 from cave.pictures.palette import colour
 from cave.what_if import part_id
@@ -54,12 +54,21 @@ def judge(head: Head, reading: Reading) -> Verdict:
 def decide(head: Head, probabilities: Floats, labelled: bool, rate: float) -> Decision:
     assert head.conformal
     kept = head.conformal.plausible(probabilities, rate, head.normal)
-    sure = kept.sum() == 1 and labelled
-    outcome: Outcome = "accept" if sure else "review"
-    if head.normal is not None:
-        outcome = "reject" if not kept[head.normal] else "pass" if sure else "review"
     order = np.argsort(-probabilities, kind="stable")
-    return Decision(tuple(head.classes[n] for n in order[kept[order]]), outcome, rate)
+    plausible = tuple(head.classes[n] for n in order[kept[order]])
+    return Decision(plausible, head.outcome(kept, labelled), rate)
+
+
+def findings_of(head: Head, reading: Reading) -> tuple[Finding, ...] | None:
+    """Place the head's defects in the photo. There are none without a normal class."""
+    if (defects := head.defects(reading.match)) is None:
+        return None
+    found, cell_area = [], reading.grid.stride**2 / reading.frame.scale.prod()
+    for cells, label, probability, novel in defects:
+        box = reading.grid.bounds(cells)
+        area = min(round(cells.sum() * cell_area), box.area)
+        found.append(Finding(head.classes[label], box, area, probability, novel))
+    return tuple(found)
 
 
 def concepts_of(

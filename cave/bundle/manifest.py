@@ -10,8 +10,8 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from cave.bundle.backbone import HubWeights
 from cave.errors import BundleError, describe, quoted
 from cave.extractor.convolutional import GRAPH
+from cave.head.base import Rule
 from cave.head.calibration import Calibration
-from cave.head.matching import Rule
 from cave.photos.framing import Framing
 from cave.photos.tiling import TiledFraming
 

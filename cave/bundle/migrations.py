@@ -4,15 +4,15 @@ import numpy as np
 
 from cave.arrays import Weights
 from cave.bundle.manifest import Manifest
-from cave.head.matching import Head
+from cave.head.base import stacked
 
 
 def migrate_concepts(manifest: Manifest, stored: Weights) -> Weights:
     """Give each concept an owner. Format 1 has a block for each class, and one for background."""
     if manifest.format > 1:
         return stored
-    head = Head.of(manifest.classes, list(stored["concepts"]), stored["background"])
-    return {"vectors": head.vectors, "owners": head.owners}
+    vectors, owners = stacked(list(stored["concepts"]), stored["background"])
+    return {"vectors": vectors, "owners": owners}
 
 
 def migrate_volumes(manifest: Manifest, stored: Weights) -> Weights:

@@ -13,7 +13,7 @@ from cave.engine import Engine
 from cave.extractor.network import Network
 from cave.extractor.runtime import Extractor
 from cave.families import Family, family_of
-from cave.head.matching import Head
+from cave.head.base import Head
 from cave.photos.framing import Framing
 from cave.tracer.runtime import Tracer
 

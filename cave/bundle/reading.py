@@ -1,9 +1,7 @@
 """A bundle, read: its head, its volumes and its atlas, and the way to its network."""
 
 import hashlib
-from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,11 +18,9 @@ from cave.bundle.network import StoredNetwork
 from cave.bundle.store import locate
 from cave.engine import Engine
 from cave.geometry.volume import NeuralVolume, Volume
-from cave.head import gated
-from cave.head.boxes import PREFIX, Boxes
+from cave.head.base import Head
 from cave.head.conformal import Conformal
-from cave.head.inspection import InspectionHead
-from cave.head.matching import Head
+from cave.head.stored import stored_head
 from cave.pictures.render import MeshView, is_current
 
 __all__ = ["Bundle", "locate"]
@@ -54,24 +50,18 @@ class Bundle(Files):
 
     def _read_head(self) -> Head:
         manifest, stored = self.manifest, load(self.read(names.CONCEPTS))
-        stored = migrate_concepts(manifest, stored)
-        own, gating = (
-            {k.removeprefix(prefix): v for k, v in stored.items() if k.startswith(prefix)}
-            for prefix in (PREFIX, gated.PREFIX)
+        head = stored_head(
+            manifest.classes,
+            migrate_concepts(manifest, stored),
+            manifest.normal,
+            calibration=manifest.calibration,
+            payment=manifest.payment,
         )
-        kind: Callable[..., Head] = partial(gated.GatedHead, weights=gating) if gating else Head
-        if manifest.normal in manifest.classes:
-            kind = partial(
-                InspectionHead, weights=gating, normal=manifest.classes.index(manifest.normal)
-            )
-        boxes = Boxes(own) if own else None
-        head = kind(manifest.classes, stored["vectors"], stored["owners"], boxes=boxes)
         if (count := head.owners.max() + 1) != len(manifest.classes):
             raise damaged(self.folder / names.MANIFEST, f"the concepts are of {count} classes")
         if names.SCORES in manifest.files:
             head = replace(head, conformal=Conformal(**load(self.read(names.SCORES))))
-        head = replace(head, parts=stored.get("parts"))
-        return replace(head, calibration=manifest.calibration, payment=manifest.payment)
+        return head
 
     def _read_volumes(self) -> dict[str, NeuralVolume]:
         """By class, for those that have one."""

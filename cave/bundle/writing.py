@@ -19,9 +19,7 @@ from cave.bundle.reading import Bundle
 from cave.engine import Engine
 from cave.errors import BundleError, OutputError
 from cave.geometry.volume import NeuralVolume
-from cave.head import gated
-from cave.head.boxes import PREFIX
-from cave.head.matching import Head
+from cave.head.base import Head
 from cave.outputs.guard import read_index
 from cave.outputs.seal import BLANK, digest, is_intact, sealed, sealed_json
 from cave.outputs.staging import check_writable, put_folder
@@ -32,17 +30,7 @@ _EARLIER = b"\n## The card of the bundle that this one replaced\n\n"
 
 
 def head_files(head: Head, volumes: Mapping[str, NeuralVolume]) -> dict[str, bytes]:
-    concepts: Weights = {
-        "vectors": head.vectors.astype(np.float32),
-        "owners": head.owners.astype(np.int32),
-    }
-    if head.parts is not None:
-        concepts["parts"] = head.part_of.astype(np.int32)
-    if head.boxes:
-        concepts |= {PREFIX + name: values for name, values in head.boxes.weights.items()}
-    if isinstance(head, gated.GatedHead):
-        concepts |= {gated.PREFIX + k: v.astype(np.float32) for k, v in head.weights.items()}
-    files = {names.CONCEPTS: tensor_file(concepts)}
+    files = {names.CONCEPTS: tensor_file(head.tensors())}
     if head.conformal:
         files[names.SCORES] = tensor_file(vars(head.conformal))
     if own := volumes.values():

@@ -3,55 +3,29 @@
 A class's concepts only divide its logit: a cell's payment goes to the nearest of them.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
+from typing import Self
 
 import numpy as np
 
 from cave.arrays import Bools, Floats, Ints, Weights, unit
+from cave.graph.standard import Standard
 from cave.graph.threads import one_blas_thread
-from cave.head.matching import BACKGROUND, Head, Hidden, Match, Nearest, Rule, widened
+from cave.head.base import EditableHead, Hidden, Paid
+from cave.head.match import BACKGROUND, Match, Nearest, widened
+from cave.head.pooled import PooledHead, PooledMatch, exported_shares, shares_of
 
-PREFIX = "gated."  # of its weights, beside the concepts
-FAINT = 0.1  # of a usual cell's share of the gate; this much is taken off every cell's
 
-
-@dataclass(frozen=True)
-class GatedMatch(Match):
-    """A cell may pay several classes. The fields of `Match` are as the top class sees it."""
-
-    gate: Floats  # h, w; it adds up to 1, or to 0 if no cell may pay
-    scores: Floats  # h, w, classes; at most 1, and negative where a cell speaks against one
-    familiarity: float  # the gated mean of the cells' cosines to what training saw
-    seen_by: Callable[[int], Match]
-
-    def _recognition(self) -> float:
-        return self.familiarity
-
-    def of(self, label: int) -> Match:
-        return self.seen_by(label)
-
-    def strengths(self, label: int) -> Floats:
-        own = self.of(label)
-        return own.payments * (own.nearest.cosines + 1)
-
-    def things(self) -> dict[int, Bools]:
-        # Widened by a cell, since the gate may skip a stretch of one object.
+class GatedMatch(PooledMatch):
+    def object_cells(self) -> dict[int, Bools]:
+        # They are widened by a cell, since the gate may skip a stretch of one object.
         return {int(self.logits.argmax()): widened(self.gate > 0) & self.counted}
 
-    def lead(self, label: int, concept: int) -> float:
-        scores = self.scores[self.cells(label, concept)]
-        others = np.delete(scores, label, axis=1).max(axis=1, initial=0)
-        return float((scores[:, label] - others).mean())
-
 
 @dataclass(frozen=True)
-class GatedHead(Head):
-    """docs/bundle.md lists its `weights`. A readout's rows beyond the classes are strangers'."""
-
-    payment: Rule = "gate"
-    weights: Weights = field(default_factory=dict)
+class GatedHead(PooledHead, EditableHead):
+    """Any rows of the readout beyond the classes score photos that show none of them."""
 
     @one_blas_thread
     def match(self, features: Floats, counted: Bools, hidden: Hidden = np.False_) -> GatedMatch:
@@ -67,7 +41,7 @@ class GatedHead(Head):
         scores = (cells @ self.weights["readout"].T + self.weights["bias"]).clip(max=1)
 
         def claims(label: int, some: Ints) -> tuple[Ints, Floats, Floats]:
-            """Of `some` cells: the class's nearest concept, its cosine, and what it is paid."""
+            """Return the class's nearest concept to `some` cells, its cosine, and its payment."""
             near = cosines[np.ix_(some, columns[self.rows[label]])]
             best = near.max(axis=1)
             paid = gate[some] * scores[some, label].clip(min=0) * (best >= barred[some])
@@ -88,18 +62,44 @@ class GatedHead(Head):
             return Match(nearest, labels, concepts, paid, contributions, counted, best)
 
         logits = np.array([each.sum() for each in contributions])
-        strangers = gate @ scores[:, len(logits) :].clip(min=0)
+        unknown = gate @ scores[:, len(logits) :].clip(min=0)
         known = gate[open_] @ (cells[open_] @ self.weights["known"].T).max(axis=1)
         return GatedMatch(
             **vars(seen_by(int(logits.argmax()))),
             gate=gate.reshape(shape),
             scores=scores[:, : len(logits)].reshape(*shape, -1),
-            familiarity=max(float(known), 0) if logits.max() > strangers.max(initial=0) else 0.0,
+            familiarity=max(float(known), 0) if logits.max() > unknown.max(initial=0) else 0.0,
             seen_by=seen_by,
         )
 
+    def exported(self, add: Standard, cells: str, counted: str) -> Paid:
+        weights, classes, (distinct, columns) = self.weights, len(self.classes), self.distinct
+        cosines = add("Sub", add("MatMul", cells, distinct.T), 2.0 * ~distinct.any(axis=1))
+        near = add.grouped(cosines, [columns[rows] for rows in self.rows])
+        barred = add.most(add.grouped(cosines, [columns[self.owners == BACKGROUND]]))
+        best, barred = add.reshape(add.most(near), -1, classes), add.reshape(barred, -1, 1)
+        allowed = add("And", counted, add("GreaterOrEqual", add.most(best), barred))
+
+        usual, typical, known = (
+            add.most(add("MatMul", cells, weights[name].T)) for name in ("usual", "parts", "known")
+        )
+        logits = add("MatMul", cells, weights["gate"][:, None])
+        gate = exported_shares(
+            add, add("Sum", logits, add("Mul", usual, weights["pull"]), typical), allowed
+        )
+        scores = add("Gemm", cells, weights["readout"].T, weights["bias"])
+        paid = add("Mul", gate, add("Clip", scores, 0.0, 1.0))
+        open_ = add.floats(add("GreaterOrEqual", best, barred))
+        payments = add("Mul", add.cut(paid, 1, 0, classes), open_)
+
+        unknown = add("Mul", add.total(paid, 0), 1.0 * (np.arange(len(weights["bias"])) >= classes))
+        ahead = add("Greater", add.most(add.total(payments, 0)), add.most(unknown))
+        familiarity = add("Relu", add.total(add("Mul", gate, known), 0))
+        winners = add.winners(near, self.most_concepts)
+        return Paid(payments, winners, add("Mul", familiarity, add.floats(ahead)))
+
     def similarities(self, features: Floats, match: Match) -> Floats:
-        """The cosine of the gated mean feature to each class's."""
+        """Return the cosine of the gated mean feature to each class's mean feature."""
         assert isinstance(match, GatedMatch)
         mean = match.gate.ravel() @ unit(features.reshape(len(features), -1).T)
         return unit(self.weights["means"][: len(self.classes)]) @ unit(mean)
@@ -109,8 +109,8 @@ class GatedHead(Head):
         rival = readout[self.owners[nearest.rival]] * (nearest.rival_cosines > -1)[..., None]
         return readout[self.owners[nearest.best]] - rival
 
-    def without(self, label: int) -> "GatedHead":
-        """Its readout stays as a stranger's, so that its objects do not go to the next best."""
+    def without(self, label: int) -> Self:
+        """Keep the class's readout, as one for photos that show none of the classes."""
         order = [*np.delete(np.arange(len(self.weights["bias"])), label), label]
         by_class = self.weights.keys() & {"readout", "bias", "means", "masses"}
         moved = {name: self.weights[name][order] for name in by_class}
@@ -125,7 +125,7 @@ class GatedHead(Head):
 
     @cached_property
     def distinct(self) -> tuple[Floats, Ints]:
-        """Classes share parts, so each is matched once, and ties between them are exact."""
+        """The distinct vectors, and each row's among them. Shared parts then tie exactly."""
         firsts: dict[bytes, int] = {}
         same = [firsts.setdefault(row.tobytes(), n) for n, row in enumerate(self.vectors)]
         rows, columns = np.unique(same, return_inverse=True)
@@ -133,17 +133,8 @@ class GatedHead(Head):
 
 
 def gate_of(weights: Weights, cells: Floats, allowed: Bools) -> Floats:
-    """Each of the unit `cells`' (n, C) share: a softmax over the `allowed`, without its tail."""
+    """Return the share of the gate that each of the unit `cells` (n, C) gets."""
     if not allowed.any():
         return np.zeros(len(cells))
     usual, typical = ((cells @ weights[name].T).max(axis=1) for name in ("usual", "parts"))
     return shares_of(cells @ weights["gate"] + weights["pull"] * usual + typical, allowed)
-
-
-def shares_of(logits: Floats, allowed: Bools) -> Floats:
-    """Along the last axis."""
-    logits = np.where(allowed, logits.astype(float), -np.inf)
-    shares = np.exp(logits - logits.max(axis=-1, keepdims=True))
-    usual = (shares**2).sum(axis=-1, keepdims=True) / shares.sum(axis=-1, keepdims=True)
-    shares = (shares - FAINT * usual).clip(min=0)
-    return shares / shares.sum(axis=-1, keepdims=True)

@@ -1,32 +1,37 @@
-"""The head of a model with a normal class: a photo is as doubtful as its most doubtful cells.
+"""The head of a model with a normal class: a photo is as anomalous as its most anomalous cells.
 
-A perceptron knows the kinds of defect that training saw, and a cell's novelty catches any other.
+A perceptron knows the defects that training saw, and a cell's novelty catches any other.
 """
 
 from dataclasses import dataclass
 from functools import cache
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple
 
 import numpy as np
 
 from cave.arrays import Bools, Floats, Ints, Weights, unit
-from cave.errors import OptionError
+from cave.graph.standard import NEVER, Standard
 from cave.graph.threads import one_blas_thread
-from cave.head.gated import GatedHead, GatedMatch, shares_of
-from cave.head.matching import BACKGROUND, Hidden, Match, Nearest, widened
+from cave.head.base import Defect, Hidden, Outcome, Paid
+from cave.head.match import BACKGROUND, Match, Nearest, region_around, widened
+from cave.head.pooled import PooledHead, PooledMatch, exported_shares, shares_of
 
-DECIDING = 8  # cells, whose mean log-odds are the photo's
-MIXED = 0.75  # of a cell's novelty, in deviations, is added to the perceptron's margin
-STRANGE, STEEPNESS = 2.5, 2.0  # novelty alone gives even odds there, and this much more for each
-PAINT = 3  # cells around hidden pixels would take the edge of the paint for a defect
-AT_ONCE = 8192  # cells; a tiled canvas has too many to match in one product
-SUREST = 12.0  # in log-odds; beyond that they grow slowly, so that no probability rounds to 1
+DECIDING = 8  # The photo's log-odds are the mean of this many cells'.
+MIXED = 0.75  # This much of a cell's novelty, in deviations, is added to the perceptron's margin.
+STRANGE = 2.5  # This novelty alone gives even odds.
+STEEPNESS = 2.0  # Each further deviation adds this much to the log-odds.
+PAINT = 3  # Cells this near to hidden pixels would take the edge of the paint for a defect.
+AT_ONCE = 8192  # A tiled canvas has too many cells to match in one product.
+SUREST = 12.0  # Beyond these log-odds they grow slowly, so that no probability rounds to 1.
+MOST_DEFECTS = 10
+EDGE = 0.4  # A defect's cells have at least this share of its highest log-odds.
+FAINTEST = 0.3  # Any further defect has at least this share of the first one's.
 
 
 class Signs(NamedTuple):
-    """For each cell."""
+    """The signs of a defect, for each cell."""
 
-    nearness: Floats  # its cosine to the nearest normal kind of cell
+    nearness: Floats  # its cosine to the nearest centroid of normal cells
     novelty: Floats  # in deviations above a usual normal photo's most novel cells
     margins: Floats  # n, the other classes: the perceptron's lead over normal; none if untaught
 
@@ -40,15 +45,19 @@ class Signs(NamedTuple):
 
 
 @dataclass(frozen=True)
-class InspectionMatch(GatedMatch):
-    """Its `scores` are each class's probability, if the cell's kind is the photo's."""
+class InspectionMatch(PooledMatch):
+    """Its `scores` are each class's probability, if the cell shows the photo's kind of defect."""
 
-    doubts: Floats  # h, w: the log-odds of a defect; -inf where a cell is not counted
+    log_odds: Floats  # h, w: the log-odds of a defect; -inf where a cell is not counted
     novel: Bools  # h, w: where the perceptron alone would see nothing
+
+    def object_cells(self) -> dict[int, Bools]:
+        """There are defects, and no objects."""
+        return {}
 
 
 @dataclass(frozen=True)
-class InspectionHead(GatedHead):
+class InspectionHead(PooledHead):
     """A class's first concept is its look, and its last is any novel place. Normal has one."""
 
     @one_blas_thread
@@ -57,12 +66,12 @@ class InspectionHead(GatedHead):
     ) -> InspectionMatch:
         flat, shape, some = features.reshape(len(features), -1).T, counted.shape, counted.ravel()
         signs = signs_of(self.weights, flat[some])
-        doubts, novel = np.full(len(flat), -np.inf), np.zeros(len(flat), bool)
-        doubts[some], novel[some] = doubts_of(self.weights, signs), signs.margin <= 0
+        log_odds, novel = np.full(len(flat), -np.inf), np.zeros(len(flat), bool)
+        log_odds[some], novel[some] = log_odds_of(self.weights, signs), signs.margin <= 0
         shown = some & ~widened(hidden & counted, PAINT).ravel() if hidden.any() else some
-        doubts[~shown] = -np.inf
-        gate = shares_of(doubts, shown) if shown.any() else np.zeros(len(flat))
-        odds = deciding(doubts[shown]) if shown.any() else 0.0
+        log_odds[~shown] = -np.inf
+        gate = shares_of(log_odds, shown) if shown.any() else np.zeros(len(flat))
+        odds = deciding(log_odds[shown]) if shown.any() else 0.0
         chance, kinds = probability(odds), np.zeros((len(flat), len(self.classes) - 1))
         kinds[some] = (
             _softmax(signs.margins * self.weights["sharpness"]) if signs.margins.size else 1
@@ -92,34 +101,97 @@ class InspectionHead(GatedHead):
             scores=scores.reshape(*shape, -1),
             familiarity=max(float(np.median(signs.nearness)), 0) * bool(shown.any()),
             seen_by=seen_by,
-            doubts=doubts.reshape(shape),
+            log_odds=log_odds.reshape(shape),
             novel=novel.reshape(shape),
         )
 
+    def exported(self, add: Standard, cells: str, counted: str) -> Paid:
+        weights, normal, classes = self.weights, self.normal or 0, len(self.classes)
+        nearness, (usual, spread) = (
+            add.most(add("MatMul", cells, weights["usual"].T)),
+            weights["novelty"],
+        )
+        novelty = add("Div", add("Sub", usual, nearness), spread)
+        log_odds = add("Mul", add("Sub", novelty, STRANGE), STEEPNESS)
+        novel = kinds = add("Add", add("Mul", log_odds, 0.0), 1.0)
+        if weights["bias"].size:
+            hidden = add("Relu", add("Gemm", cells, weights["hidden"].T, weights["lift"]))
+            margins = add("Gemm", hidden, weights["readout"].T, weights["bias"])
+            margin = add("Sub", add.most(margins), add.most(add("LogSoftmax", margins)))
+            mixed, (slope, offset) = (
+                add("Add", margin, add("Mul", novelty, MIXED)),
+                weights["odds"],
+            )
+            log_odds = add("Max", log_odds, add("Add", add("Mul", mixed, slope), offset))
+            novel = add.floats(add("LessOrEqual", margin, 0.0))
+            kinds = add("Softmax", add("Mul", margins, weights["sharpness"]))
+
+        count = add.total(add.floats(counted), 0)
+        few = add("Min", count, float(DECIDING))
+        odds = add(
+            "Div", add.total(add.highest(add("Where", counted, log_odds, NEVER), few), 0), few
+        )
+        beyond = add("Relu", add("Sub", add("Abs", odds), SUREST))
+        excess = add("Sub", beyond, add("Log", add("Add", beyond, 1.0)))
+        odds = add("Sub", odds, add("Mul", add("Sign", odds), excess))
+        places = np.eye(classes)
+        others = add(
+            "Mul", add("MatMul", kinds, np.delete(places, normal, 0)), add("Sigmoid", odds)
+        )
+        scores = add("Add", others, add("Mul", add("Sigmoid", add("Neg", odds)), places[normal]))
+
+        concepts = np.eye(self.most_concepts)
+        first, last = concepts[[0] * classes], concepts[[len(rows) - 1 for rows in self.rows]]
+        winners = add("Add", add("Mul", add.reshape(novel, -1, 1, 1), last - first), first)
+        half = add("Ceil", add("Mul", count, 0.5))
+        upper = add.highest(add("Where", counted, nearness, NEVER), half)
+        median = add("Relu", add("ReduceMin", upper))
+        return Paid(add("Mul", exported_shares(add, log_odds, counted), scores), winners, median)
+
     def similarities(self, features: Floats, match: Match) -> Floats:
-        """The cosine of the gated mean feature to each class's first concept."""
-        assert isinstance(match, GatedMatch)
+        """Return the cosine of the gated mean feature to each class's first concept."""
+        assert isinstance(match, PooledMatch)
         mean = match.gate[match.gate > 0] @ unit(features[:, match.gate > 0].T)
         return self.vectors[[rows[0] for rows in self.rows]] @ unit(mean)
 
     def directions(self, nearest: Nearest, features: Floats | None = None) -> Floats:
-        """For every class, the way in which a cell differs from the nearest normal kind."""
+        """Return how each cell differs from the nearest normal centroid, whatever the class."""
         assert features is not None
         cells, usual = unit(features.transpose(1, 2, 0)), self.weights["usual"]
         return cells - usual[(cells @ usual.T).argmax(axis=2)]
 
-    def without(self, label: int) -> NoReturn:
-        raise OptionError(FIXED)
+    def defects(self, match: Match) -> list[Defect]:
+        assert isinstance(match, InspectionMatch)
+        if not match.logits.any() or match.logits.argmax() == self.normal:
+            return []
+        found: list[Defect] = []
+        left, faintest = match.log_odds.copy(), max(FAINTEST * match.log_odds.max(), 1e-9)
+        while len(found) < MOST_DEFECTS and (peak := left.max()) >= faintest:
+            cells = region_around(match.log_odds >= EDGE * peak, int(left.argmax()))
+            # A second peak on the slope of an earlier defect is part of that.
+            apart = np.isfinite(left[cells]).all()
+            left[cells] = -np.inf
+            if apart and (not found or cells.sum() > 2):
+                weights = np.exp(match.log_odds[cells] - peak)
+                scores = weights @ match.scores[cells]
+                scores[self.normal] = 0
+                novel = bool(np.average(match.novel[cells], weights=weights) > 0.5)
+                chance = probability(deciding(match.log_odds[cells]))
+                found.append(Defect(cells, int(scores.argmax()), chance, novel))
+        return found
 
-    def switched_off(self, label: int, concept: int) -> NoReturn:
-        raise OptionError(FIXED)
+    def outcome(self, plausible: Bools, labelled: bool) -> Outcome:
+        if not plausible[self.normal]:
+            return "reject"
+        return "pass" if plausible.sum() == 1 and labelled else "review"
 
-
-FIXED = "a model with a normal class cannot be edited so: change its photos, and train it again"
+    def usual_score(self, scores: Floats) -> float:
+        """Take the lowest, since a large defect must keep its label."""
+        return float(scores.min())
 
 
 def signs_of(weights: Weights, cells: Floats) -> Signs:
-    """`cells` (n, C) need not be of unit length."""
+    """Read the signs in `cells` (n, C), which need not be of unit length."""
     nearness, margins = [], []
     for start in range(0, len(cells), AT_ONCE):
         some = unit(cells[start : start + AT_ONCE])
@@ -130,7 +202,7 @@ def signs_of(weights: Weights, cells: Floats) -> Signs:
     return Signs(near, (usual - near) / spread, np.concatenate(margins).astype(float))
 
 
-def doubts_of(weights: Weights, signs: Signs) -> Floats:
+def log_odds_of(weights: Weights, signs: Signs) -> Floats:
     slope, offset = weights["odds"]
     return np.maximum(slope * signs.mixed + offset, STEEPNESS * (signs.novelty - STRANGE))
 

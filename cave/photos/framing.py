@@ -11,6 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from cave.arrays import Floats
 from cave.graph.threads import one_blas_thread
 from cave.photos.box import Box
+from cave.photos.decoding import Photo
 
 MAX_VIEW_SIDE = 1024
 BAND = 32  # rows of a resizing matrix that are multiplied at once, without the zeros beside them
@@ -118,6 +119,15 @@ class Frame:
 
     def to_photo(self, points: Floats) -> Floats:
         return (points - self.placed[:2]) / self.scale + self.region[:2]
+
+    def view(self, photo: Photo) -> Image.Image:
+        """Decode the region, at a size that is enough to draw the canvas from."""
+        size = self.source_size or (self.draft_size if photo.drafts else self.view_size)
+        return photo.crop(self.region, size)
+
+    def draw(self, photo: Photo) -> Image.Image:
+        """Draw the photo's canvas. Training and serving both do it this way."""
+        return self.canvas(self.view(photo))
 
     def canvas(self, view: Image.Image) -> Image.Image:
         """Draw `view`, a picture of the region at any size, in its place."""

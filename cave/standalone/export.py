@@ -12,12 +12,12 @@ from cave.bundle.reading import Bundle
 from cave.errors import OptionError
 from cave.extractor.network import IMAGE, IMAGENET_DEVIATION, IMAGENET_MEAN
 from cave.graph.builder import Graph
+from cave.graph.standard import Standard
 from cave.outputs.guard import check_file, write_file
 from cave.outputs.seal import BLANK
 from cave.photos.framing import Framing
 from cave.photos.tiling import TiledFraming
-from cave.standalone.graph import Standard
-from cave.standalone.heads import paid_by
+from cave.standalone.network import features_of
 
 EXPORT_VERSION = 1
 LARGEST = 2e9  # bytes; protobuf holds no more
@@ -43,11 +43,11 @@ def as_onnx(bundle: Bundle) -> ModelProto:
     if tiled := isinstance(framing, TiledFraming):
         features = _tile_by_tile(add, stages, scaled, framing, stride)
     else:
-        features = add.features(stages, add("Transpose", scaled, perm=(0, 3, 1, 2)))
+        features = features_of(add, stages, add("Transpose", scaled, perm=(0, 3, 1, 2)))
         features = add("Transpose", features, perm=(0, 2, 3, 1))
     cells = add.reshape(features, -1, head.vectors.shape[1])
     cells = add("Div", cells, add("Max", add("ReduceL2", cells, np.array([1])), 1e-12))
-    paid = paid_by(add, head, cells, _counted(add, pixels, framing, stride))
+    paid = head.exported(add, cells, _counted(add, pixels, framing, stride))
 
     classes, concepts = len(head.classes), head.most_concepts
     logits = add("Identity", add.total(paid.payments, 0), output="logits")
@@ -120,7 +120,7 @@ def _tile_by_tile(
         number = add("Where", add("Less", number, last), number, last)
         owned.insert(0, add("Add", cells, add("Mul", number, np.array(framing.overlap // stride))))
     tiles = add("Transpose", tiles, perm=(0, 1, 3, 5, 2, 4))
-    features = add.features(stages, add.reshape(tiles, -1, 3, framing.height, framing.width))
+    features = features_of(add, stages, add.reshape(tiles, -1, 3, framing.height, framing.width))
     channels = add("Shape", features, start=1, end=2)
     features = add(
         "Reshape", features, add("Concat", *counts, add("Shape", features, start=1), axis=0)

@@ -12,7 +12,6 @@ import cave
 from benchmarks.command import Data, Subset, run
 from cave.arrays import Floats
 from cave.bundle.backbone import download
-from cave.photos.decoding import Photo
 from cave_research.options import SamOptions
 from cave_research.posthoc.classifiers import ResNetClassifier
 from cave_research.posthoc.segments import Segmenter
@@ -25,6 +24,7 @@ from cave_training.data import sampling
 from cave_training.data.dataset import TRAIN
 from cave_training.data.reader import read_dataset
 from cave_training.data.source import Source
+from cave_training.features.views import read_object
 from cave_training.folders import work_folder
 
 MINIVAN, PHOTOS, MIN_SIZE = 656, (25, 50, 100), 9
@@ -66,7 +66,7 @@ def main(data: Data, subset: Subset = None) -> None:
     }
     found: dict[str, list[Floats]] = {name: [] for name in WEIGHTS}
     for item in sampling.sample(objects, max(PHOTOS), 0):
-        reading = engine.read(Photo(item.scene.path), item.box)
+        reading = read_object(engine, item, traceable=True)
         segments = segmenter(reading)
         for name, classifier in classifiers.items():
             found[name].append(classifier.features(reading.image, segments, "input"))

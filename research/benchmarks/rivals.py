@@ -16,7 +16,7 @@ from cave.arrays import Bools, Floats
 from cave.bundle.network import StoredNetwork
 from cave.bundle.reading import Bundle
 from cave.extractor.network import network_input
-from cave.head.matching import Match
+from cave.head.match import Match
 from cave.photos.box import Box
 from cave.photos.grid import Grid
 from cave_training.features.backbones.registry import rebuilt_network

@@ -11,6 +11,7 @@ from skimage.data import stereo_motorcycle
 from cave.bundle.manifest import BASELINE, KNOWN, SCORES
 from cave.bundle.reading import Bundle, locate
 from cave.extractor.network import Precision
+from cave.head.matching import MatchingHead
 
 LABEL, HEATMAPS = "motorbike", 5
 
@@ -41,7 +42,6 @@ def write_paper_bundle(folder: Path) -> None:
     from cave.arrays import unit
     from cave.bundle.writing import head_files, write_bundle
     from cave.extractor.network import network_input
-    from cave.head.matching import Head
     from cave.photos.box import Box
     from cave.photos.decoding import Photo
     from cave.photos.grid import Grid
@@ -55,7 +55,7 @@ def write_paper_bundle(folder: Path) -> None:
         if isinstance(norm, torch.nn.BatchNorm2d):  # it takes its statistics from the photo
             norm.train().momentum = 1.0
     frame = recipe.framing.frame(picture.size, Box(0, 0, *picture.size))
-    image = network_input(frame.canvas(picture.crop(frame.region, frame.view_size)))
+    image = network_input(frame.draw(picture))
     with torch.no_grad():
         cells = (
             network(torch.tensor(image)[None])[0].numpy()[:, Grid(frame, network.stride).counted].T
@@ -67,7 +67,7 @@ def write_paper_bundle(folder: Path) -> None:
     concepts[built_in.manifest.classes.index(LABEL)] = random.choice(
         cells, concepts.shape[1], False
     )
-    head = Head.of(built_in.manifest.classes, list(unit(concepts)), cells[:0])
+    head = MatchingHead.of(built_in.manifest.classes, list(unit(concepts)), cells[:0])
     stored = network.stored(recipe.framing.height, recipe.framing.width, frozen=False, half=False)
     kept = built_in.manifest.files.keys() - {BASELINE, KNOWN, SCORES}
     files = {name: built_in.read(name) for name in kept} | stored.files

@@ -11,6 +11,7 @@ from typer import Argument
 import cave
 from benchmarks.command import Data, Subset, run
 from cave.engine import Engine
+from cave.head.matching import MatchingHead
 from cave.photos.box import Box
 from cave.photos.decoding import Photo
 from cave.photos.hiding import Greyed
@@ -35,6 +36,7 @@ def measure(engine: Engine, item: Object) -> dict[str, float]:
 
     inside = grid.cells_in(item.box)
     found = {"score left with the surroundings grey": left(grid.runs(~inside))}
+    assert isinstance(engine.head, MatchingHead)
     ungated = replace(engine, head=replace(engine.head, parts=None))
     for name, tracing in ("gated", engine), ("ungated", ungated):
         heat = tracing.trace(reading, paid).reshape(len(paid), grid.stride, -1, grid.stride)

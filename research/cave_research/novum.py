@@ -10,7 +10,7 @@ from torch import Tensor
 from cave.arrays import Floats, unit
 from cave.errors import quoted
 from cave.geometry.volume import NeuralVolume, Volume
-from cave.head.matching import Head
+from cave.head.matching import MatchingHead
 from cave_training.data.source import Source
 from cave_training.errors import CheckpointError, DataError
 from cave_training.features.backbones.base import CHANNELS, PREFIX, TorchNetwork, under
@@ -64,7 +64,7 @@ def import_novum(
     data.facts["imported_from"] = checkpoint.name
     seen = ViewSampler(data.dataset, list(volumes.values()), recipe, network.stride).visibility()
     learnt = list(map(NeuralVolume, volumes.values(), gaussians, seen * (picks == np.arange(most))))
-    head = Head.of(list(volumes), extract(learnt, recipe), memory[:0])
+    head = MatchingHead.of(list(volumes), extract(learnt, recipe), memory[:0])
     stored = network.stored(recipe.framing.height, recipe.framing.width, frozen=False, half=False)
     return Fitted(stored, head, volumes=dict(zip(volumes, learnt, strict=True))), data
 

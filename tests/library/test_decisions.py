@@ -8,7 +8,8 @@ from scipy.special import softmax
 
 import cave
 from cave.head.conformal import Conformal
-from cave.head.matching import Head
+from cave.head.inspection import InspectionHead
+from cave.head.matching import MatchingHead
 from cave.verdict import decide
 from tests.support.photos import TINY
 from tests.support.servers import serving
@@ -18,7 +19,8 @@ NAMES = ["crack", "good", "stain"]
 
 def head_with(probabilities, labels, groups, normal=None):
     conformal = Conformal.of(np.array(probabilities), np.array(labels), np.array(groups), normal)
-    return Head(NAMES, np.eye(3), np.arange(3), conformal=conformal, normal=normal)
+    kind = MatchingHead if normal is None else InspectionHead
+    return kind(NAMES, np.eye(3), np.arange(3), conformal=conformal, normal=normal)
 
 
 def photos(random, things):

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from cave.arrays import unit
-from cave.head.gated import GatedHead, shares_of
+from cave.head.gated import GatedHead
+from cave.head.pooled import shares_of
 
 
 def random_head(seed, channels=6):

@@ -4,13 +4,14 @@ import numpy as np
 import pytest
 
 from cave.head.calibration import Calibration
-from cave.head.matching import BACKGROUND, Head
+from cave.head.match import BACKGROUND
+from cave.head.matching import MatchingHead
 
 CONCEPTS = np.array([[[1, 0, 0], [0, 1, 0]], [[-1, 0, 0], [0, -1, 0]]], np.float32)
 # Four cells, not of unit length. Their best cosines are 1, 0.8, 0.8 and (for the last) 0.6.
 CELLS = np.array([[5, 0, 0], [3, 4, 0], [-8, 0, 6], [0, -3, 4]], np.float32).T.reshape(3, 1, 4)
 ALL = np.ones((1, 4), bool)
-PLAIN = Head.of(["a", "b"], list(CONCEPTS), np.zeros((0, 3), np.float32))
+PLAIN = MatchingHead.of(["a", "b"], list(CONCEPTS), np.zeros((0, 3), np.float32))
 
 
 def test_each_cell_pays_only_its_one_best_concept():
@@ -21,7 +22,7 @@ def test_each_cell_pays_only_its_one_best_concept():
 
 
 def test_background_wins_cells_and_pays_nobody():
-    match = Head.of(["a", "b"], list(CONCEPTS), np.float32([[0, 0, 1]])).match(CELLS, ALL)
+    match = MatchingHead.of(["a", "b"], list(CONCEPTS), np.float32([[0, 0, 1]])).match(CELLS, ALL)
     assert match.labels.tolist() == [[0, 0, 1, BACKGROUND]]
     assert match.logits == pytest.approx([1.9 / 4, 0.9 / 4])
 
@@ -46,7 +47,7 @@ def test_probabilities_by_hand():
 
 
 def test_recognition_is_the_lead_in_the_clearest_cells_whatever_the_objects_size():
-    head = Head.of(["a", "b"], list(np.eye(3)[:2, None]), np.eye(3)[2:])
+    head = MatchingHead.of(["a", "b"], list(np.eye(3)[:2, None]), np.eye(3)[2:])
     scores = []
     for cells in (3, 6, 50):
         features = np.tile([0.0, 0, 1], (100, 1))
@@ -56,7 +57,7 @@ def test_recognition_is_the_lead_in_the_clearest_cells_whatever_the_objects_size
 
 
 def test_doubt_between_two_classes_need_not_count_against_recognition():
-    head = Head.of(["a", "b"], list(np.eye(3)[:2, None]), np.eye(3)[2:])
+    head = MatchingHead.of(["a", "b"], list(np.eye(3)[:2, None]), np.eye(3)[2:])
     cell, counted = np.reshape([7.0, 6, -6], (3, 1, 1)), ALL[:, :1]
     assert head.match(cell, counted).recognition == pytest.approx(1 / 11)
     head = replace(head, calibration=head.calibration.model_copy(update={"score": "background"}))
@@ -64,7 +65,7 @@ def test_doubt_between_two_classes_need_not_count_against_recognition():
 
 
 def test_owners_may_come_in_any_order_and_classes_in_any_size():
-    head = Head(["a", "b"], CONCEPTS.reshape(4, 3), np.array([1, BACKGROUND, 0, 1]))
+    head = MatchingHead(["a", "b"], CONCEPTS.reshape(4, 3), np.array([1, BACKGROUND, 0, 1]))
     match = head.match(CELLS, ALL)
     assert [parts.tolist() for parts in match.contributions] == [
         pytest.approx([0.9 / 4]),
@@ -76,7 +77,7 @@ def test_owners_may_come_in_any_order_and_classes_in_any_size():
 
 def test_payment_by_lead_by_hand():
     """The best rivals' cosines are 0, 0 and 0.6, and background wins the last cell."""
-    head = Head.of(["a", "b"], list(CONCEPTS), np.float32([[0, 0, 1]]))
+    head = MatchingHead.of(["a", "b"], list(CONCEPTS), np.float32([[0, 0, 1]]))
     head = replace(head, payment="lead")
     match = head.match(CELLS, ALL)
     assert np.array(match.contributions) == pytest.approx(np.array([[0.5, 0.4], [0.1, 0]]) / 4)
@@ -85,6 +86,8 @@ def test_payment_by_lead_by_hand():
 
 def test_the_largest_lead_pays_1_even_with_no_rival():
     for concepts in ([[[1, 0, 0]], [[-1, 0, 0]]], [[[1, 0, 0]]]):
-        head = Head.of(["a", "b"][: len(concepts)], list(np.float32(concepts)), np.zeros((0, 3)))
+        head = MatchingHead.of(
+            ["a", "b"][: len(concepts)], list(np.float32(concepts)), np.zeros((0, 3))
+        )
         match = replace(head, payment="lead").match(CELLS[..., :1], ALL[:, :1])
         assert match.logits[0] == pytest.approx(1)

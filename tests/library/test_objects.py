@@ -6,7 +6,7 @@ from PIL import Image
 from scipy import ndimage
 
 from cave import Box
-from cave.head.matching import Head
+from cave.head.matching import MatchingHead
 from cave.objects import _regions, find_objects
 from cave.photos.decoding import Photo
 from cave_training.evaluation.detection import judge
@@ -33,7 +33,7 @@ def test_cells_that_know_their_objects_box_give_that_box(model):
         return np.array([(0, 0, 0, 0), *sides])[labels] / len(labels)
 
     extractor.stride, (own, rest) = 7, np.eye(2)[:, None]
-    head = replace(Head.of(["red"], [own], rest), boxes=SimpleNamespace(corners=corners))
+    head = replace(MatchingHead.of(["red"], [own], rest), boxes=SimpleNamespace(corners=corners))
     engine = replace(model.engine, extractor=extractor, head=head)
     scene, boxes = (
         Image.new("RGB", (1700, 1100), "white"),

@@ -6,13 +6,13 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from cave.head.matching import Head
+from cave.head.matching import MatchingHead
 from cave_training.auditing.suspects import logits_without
 from tests.support.exported import assert_agrees
 from tests.support.photos import blobs
 
 AXES = np.eye(5, dtype=np.float32)
-UNGATED = replace(Head.of(["boat", "bus"], [AXES[:3], AXES[3:4]], AXES[4:]), payment="lead")
+UNGATED = replace(MatchingHead.of(["boat", "bus"], [AXES[:3], AXES[3:4]], AXES[4:]), payment="lead")
 HEAD = UNGATED.with_parts({"boat": ["hull", "hull", "cabin"]})
 # Between the two hulls; between a hull and the cabin; and between the bus and the background.
 CELLS = np.float32([[0.8, 0.6, 0, 0, 0], [0, 0.8, 0.6, 0, 0], [0, 0, 0, 0.8, 0.6]]).T[:, None]

@@ -12,7 +12,7 @@ from cave.arrays import unit
 from cave.bundle.atlas import ClassAtlas, ConceptFacts
 from cave.contrast import Contest, in_view
 from cave.geometry.camera import Pose
-from cave.head.matching import Head
+from cave.head.matching import MatchingHead
 from cave.options import parse_hide
 from cave.photos.box import Box
 from cave.photos.decoding import Photo
@@ -47,7 +47,9 @@ def page(name, *concepts):
 @pytest.fixture
 def four_cells():
     """Concepts and cells are directions in a plane. Car wins the top two, and bus the third."""
-    head = replace(Head.of(["car", "bus"], [at(0, 30), at(90, 140)], at(270)), payment="lead")
+    head = replace(
+        MatchingHead.of(["car", "bus"], [at(0, 30), at(90, 140)], at(270)), payment="lead"
+    )
     framing = Framing(height=32, width=32, fill=1, max_stretch=1, padding=GREY, counted="box")
     grid = Grid(framing.frame((64, 64), cave.Box(0, 0, 64, 64)), 16)
     features = at(0, 30, 80, 270).T.reshape(2, 2, 2)

@@ -12,7 +12,7 @@ from cave.bundle.backbone import download
 from cave.bundle.network import StoredNetwork
 from cave.bundle.writing import tensor_file
 from cave.extractor.network import network_input
-from cave.head.matching import Head
+from cave.head.matching import MatchingHead
 from cave.photos.framing import Framing
 from cave_training.features.backbones import resnet
 from cave_training.features.backbones.registry import new_network
@@ -40,7 +40,7 @@ def head_from_cells(network, size, classes, counts):
         cells = network(torch.tensor(network_input(blobs(0, size)))[None])[0].flatten(1).T.numpy()
     vectors = unit(np.random.default_rng(0).permutation(cells)[: sum(counts)])
     *concepts, background = np.split(vectors, np.cumsum(counts)[:-1])
-    return Head.of(classes, concepts, background)
+    return MatchingHead.of(classes, concepts, background)
 
 
 def engine_on(network, height, width, **settings):

@@ -15,7 +15,6 @@ from cave_service.admission import Lane
 from cave_training import audit, edit, evaluate, train
 from cave_training.data.dataset import Dataset, Object, Scene
 from cave_training.data.defects import as_whole_photos
-from cave_training.evaluation.decisions import share_of_things
 from cave_training.evaluation.figures import proportion
 from tests.support.engines import write_shallow_dinov2
 from tests.support.exported import assert_agrees
@@ -88,7 +87,7 @@ def test_boxes_mark_defects_and_a_photo_without_one_is_normal(tmp_path):
 
 def test_an_interval_counts_things():
     hits = np.arange(10) < 3
-    found = share_of_things(hits.repeat(6), np.arange(10).repeat(6))
+    found = proportion(hits.repeat(6), np.arange(10).repeat(6))
     assert found.model_dump() == pytest.approx(proportion(hits).model_dump())
 
 

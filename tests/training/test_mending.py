@@ -15,7 +15,6 @@ from cave.bundle.reading import Bundle
 from cave.photos.box import Box
 from cave.photos.decoding import Photo
 from cave_training import audit, compare, edit, evaluate, train
-from cave_training.auditing.suspects import logits_without
 from cave_training.data.reader import read_dataset
 from cave_training.data.training_photos import TrainingPhotos
 from cave_training.edits.edited_model import EditedModel
@@ -81,7 +80,9 @@ def test_it_sees_colour_and_refuses_other_things_without_having_seen_any(fooled)
 def test_the_forecast_of_switching_off_is_what_the_edit_does(fooled, data):
     photo, label = Photo(data / "red/0.png"), fooled.classes.index("red")
     reading = fooled.engine.read(photo, Box(0, 0, 112, 112))
-    for index, forecast in enumerate(logits_without(fooled.engine, reading, label)):
+    for index, forecast in enumerate(
+        fooled.engine.head.logits_without(reading.features, reading.match, label)
+    ):
         head = EditedModel.of(fooled.bundle).switched_off(f"RED/{index}").head
         match, wanted = (
             head.match(reading.features, reading.grid.counted),

@@ -12,7 +12,7 @@ import cave
 import cave_training
 from cave.bundle.reading import Bundle
 from cave.bundle.writing import head_files, rewrite
-from cave.head.matching import BACKGROUND
+from cave.head.match import BACKGROUND
 from cave_training.data.dataset import HELD_OUT, TRAIN
 from cave_training.data.reader import read_dataset
 from cave_training.data.source import Source

@@ -8,7 +8,7 @@ import cave
 import cave_training
 from cave.arrays import unit
 from cave.extractor.network import network_input
-from cave.head.matching import Head
+from cave.head.matching import MatchingHead
 from cave.photos.decoding import Photo
 from cave.photos.framing import Framing
 from cave_training.features.backbones.registry import new_network
@@ -50,7 +50,7 @@ class Means(Learner[MeansRecipe]):
         objects = [data.dataset.objects_in("train", name)[: self.recipe.photos] for name in classes]
         means = unit(np.array([np.mean(list(map(middle, own)), axis=0) for own in objects]))
         stored = network.stored(framing.height, framing.width, frozen=True, half=False)
-        return Fitted(stored, Head.of(classes, list(means[:, None]), means[:0]))
+        return Fitted(stored, MatchingHead.of(classes, list(means[:, None]), means[:0]))
 
 
 def test_it_trains_a_bundle_that_is_served_measured_and_edited(tiny_backbone, tmp_path):

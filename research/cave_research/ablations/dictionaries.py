@@ -11,7 +11,7 @@ from sklearn.exceptions import ConvergenceWarning
 from cave.arrays import Floats, unit
 from cave.bundle.reading import Bundle
 from cave.errors import OptionError
-from cave.head.matching import Head
+from cave.head.base import Head
 from cave_training.learners.volumes.concepts import cluster, often_seen
 
 Extraction = Literal["kmeans", "pca", "nmf"]

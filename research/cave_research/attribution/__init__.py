@@ -10,7 +10,7 @@ import torch
 from cave.arrays import Floats
 from cave.engine import Reading
 from cave.errors import OptionError, quoted
-from cave.head.matching import Head
+from cave.head.base import Head
 from cave_research.attribution.gradients import ConceptModel
 from cave_research.plugins import imported
 from cave_training.evaluation.options import OURS, VANILLA

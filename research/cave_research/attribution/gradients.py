@@ -12,8 +12,10 @@ from torch.overrides import TorchFunctionMode
 
 from cave.arrays import Bools
 from cave.errors import OptionError
+from cave.head.base import Head
 from cave.head.gated import GatedHead, GatedMatch
-from cave.head.matching import Head, Match
+from cave.head.match import Match
+from cave.head.matching import MatchingHead
 from cave_training.features.backbones.base import TorchNetwork
 
 STEPS, NOISE, EPSILON = 15, 0.15, 1e-6
@@ -27,7 +29,7 @@ class ConceptModel(nn.Module):
 
     def __init__(self, network: TorchNetwork, head: Head, label: int, counted: Bools) -> None:
         super().__init__()
-        if head.normal is not None:
+        if not isinstance(head, MatchingHead | GatedHead):
             raise OptionError("a model with a normal class can be traced only by nov-lrp")
         self.network, self.head, self.label, self.counted = network, head, label, counted
         self.matches: list[Match] | None = None
@@ -51,7 +53,7 @@ class ConceptModel(nn.Module):
             for rows in zip(*((m.nearest.best, m.nearest.rival) for m in matches), strict=True)
         )
         prices = self.head.price(cosines, rival_cosines)[:, None]
-        gates = np.array([m.nearest.gate for m in matches])[:, None]
+        gates = np.array([m.nearest.purity for m in matches])[:, None]
         return prices * features.new_tensor(won * gates / self.counted.sum())
 
     def match(self, features: Tensor) -> list[Match]:

@@ -12,7 +12,6 @@ from cave.bundle.backbone import sha256
 from cave.bundle.network import StoredNetwork
 from cave.engine import Reading
 from cave.errors import quoted
-from cave.photos.decoding import Photo
 from cave.progress import track
 from cave_research.folders import CLASSIFIER
 from cave_research.options import DiscoveryOptions, SamOptions
@@ -43,6 +42,7 @@ from cave_training.data.reader import read_dataset
 from cave_training.data.source import Source
 from cave_training.errors import DataError
 from cave_training.features.backbones.registry import rebuilt_network
+from cave_training.features.views import read_object
 from cave_training.folders import work_folder
 from cave_training.geometry.volumes import align
 
@@ -67,7 +67,7 @@ def discover(
 
     def readings(name: str, doing: str) -> Iterator[Reading]:
         for item in track(objects[name], f"{doing}: {name}"):
-            yield model.engine.read(Photo(item.scene.path), item.box)
+            yield read_object(model.engine, item, traceable=True)
 
     classes, galleries = {}, {}
     for name in objects:

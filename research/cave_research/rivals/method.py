@@ -14,7 +14,6 @@ from torch.nn.functional import adaptive_max_pool2d, interpolate
 
 from cave.arrays import Bools, Floats
 from cave.bundle.reading import Bundle
-from cave.engine import view_of
 from cave.errors import OptionError, quoted
 from cave.extractor.network import network_input
 from cave.photos.box import Box
@@ -113,7 +112,7 @@ class RivalMethod:
 
     def look(self, photo: Photo, place: Box | Frame) -> "_Look":
         frame = self.framing.frame(photo.size, place)
-        return _Look(self, frame, network_input(frame.canvas(view_of(photo, frame))))
+        return _Look(self, frame, network_input(frame.draw(photo)))
 
 
 @dataclass(frozen=True)

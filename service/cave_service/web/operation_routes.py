@@ -29,6 +29,7 @@ async def model(request: Request, model: ModelQuery = None) -> schemas.ModelDesc
         terms=manifest.terms,
         classes=loaded.classes,
         concepts=loaded.concepts_per_class,
+        most_listed=loaded.most_listed,
         input_size=[manifest.framing.height, manifest.framing.width],
         poses=manifest.poses,
         device=extractor.device,

@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field
 from cave.bundle.atlas import ConceptFacts, MeasuredOn
 from cave.bundle.manifest import Poses
 from cave.extractor.network import Precision
-from cave.head.matching import Rule
+from cave.head.base import Rule
 from cave.schema import adapter
 from cave_service.problems import PROBLEM_JSON
 
@@ -40,6 +40,7 @@ class ModelDescription(BaseModel):
     terms: str
     classes: list[str]
     concepts: int = Field(description="For each class.")
+    most_listed: int = Field(description="The most `concepts` that a request may ask for.")
     input_size: list[int] = Field(description="Height and width.")
     poses: Poses = Field(
         description="Where training's viewpoints came from. With `none`, the concepts follow the "

@@ -8,11 +8,11 @@ from PIL import Image
 
 from cave.arrays import Floats, unit
 from cave.engine import Engine, Reading, Recall
-from cave.head.matching import gate_for
-from cave.photos.decoding import Photo
+from cave.photos.tiling import TiledFraming
 from cave.progress import track
 from cave_training.auditing.surroundings import Surroundings, corner_colours
 from cave_training.data.dataset import Object
+from cave_training.features.views import read_object
 from cave_training.packaging.atlas.examples import Examples
 
 SIDE = 16  # a concept's place in a photo is kept as SIDE × SIDE shares
@@ -59,11 +59,12 @@ def observe(
     seen = Observations([[Usage() for _ in rows] for rows in head.rows], objects)
     surroundings, each = Surroundings(), -(-MOST_CELLS // max(len(studied), 1))
     for item in track(objects, "Looking for shortcuts"):
-        reading = engine.read(Photo(item.scene.path), item.box, not recall, recall)
+        reading = read_object(engine, item, not recall, recall)
         logits, counted = reading.match.logits, reading.grid.counted
         top = int(logits.argmax())
         seen.best.append(head.classes[top] if logits.any() else "")
-        trail = reading.trail if head.normal is None else None  # a tiled photo would have none
+        # Only some of a tiled model's photos have a trail, and all must be summarised alike.
+        trail = None if isinstance(engine.framing, TiledFraming) else reading.trail
         seen.summaries.append(unit(trail.pooled if trail else reading.features.mean(axis=(1, 2))))
         paid = reading.match.payments[counted] + 1e-9
         seen.means.append(unit(paid @ unit(reading.features[:, counted].T)))
@@ -75,7 +76,8 @@ def observe(
         label = head.classes.index(item.label)
         _note(seen.usages[label], engine, item, reading, label)
         others = np.where(np.arange(len(logits)) == top, 0, logits)
-        for usage, left in zip(seen.usages[top], logits_without(engine, reading, top), strict=True):
+        without = head.logits_without(reading.features, reading.match, top)
+        for usage, left in zip(seen.usages[top], without, strict=True):
             if left <= others.max() and logits.any():
                 usage.broken += top == label
                 usage.fixed += top != label and others[label] == others.max() > 0
@@ -85,29 +87,14 @@ def observe(
     return seen
 
 
-def logits_without(engine: Engine, reading: Reading, label: int) -> Floats:
-    """The class's logit, with each of its concepts in turn made background. No other changes."""
-    head, match = engine.head, reading.match
-    won = match.won_by(label)
-    if head.payment == "gate" or not won.any():
-        return match.logits[label] - match.contributions[label]
-    cosines = head.cosines(reading.features[:, won])[:, head.rows[label]]
-    rivals = np.maximum(match.nearest.rival_cosines[won, None], cosines)
-    prices = head.price(match.nearest.cosines[won, None] + 0 * rivals, rivals)
-    if head.parts is not None:  # as background, a concept is no longer of its siblings' part
-        gates = gate_for(match.nearest.cosines[won, None] - rivals)
-        prices = prices * np.minimum(match.nearest.gate[won, None], gates)
-    kept = match.concepts[won, None] != np.arange(cosines.shape[1])
-    return (prices * kept).sum(axis=0) / match.counted.sum()
-
-
 def _note(usages: list[Usage], engine: Engine, item: Object, reading: Reading, label: int) -> None:
     match, grid = reading.match, reading.grid
-    logit, left = max(match.logits[label], 1e-12), logits_without(engine, reading, label)
+    logit = max(match.logits[label], 1e-12)
+    left = engine.head.logits_without(reading.features, match, label)
     in_photo = grid.cells_in(reading.frame.region)
     rows, columns = in_photo.any(axis=1), in_photo.any(axis=0)
     nearest = match.of(label).nearest
-    strengths = match.paid_to(label) if engine.head.payment == "gate" else nearest.leads
+    strengths = match.support(label)
     for index, usage in enumerate(usages):
         usage.shares.append(float(match.contributions[label][index] / logit))
         usage.drops.append(float(1 - left[index] / logit) if match.logits[label] else 0)

@@ -10,21 +10,17 @@ from cave.arrays import Floats
 from cave.bundle.atlas import ClassAtlas
 from cave.bundle.manifest import atlas_file
 from cave.errors import OptionError, quoted
-from cave.head.gated import GatedHead
-from cave.head.matching import Head
 from cave_training.data.dataset import HELD_OUT, TRAIN, VAL, Dataset, evenly
 from cave_training.data.reader import read_class
 from cave_training.data.training_photos import TrainingPhotos
 from cave_training.edits.edited_model import ClassEntry, EditedModel, pictures_of
 from cave_training.errors import DataError
-from cave_training.geometry.meshes import FLAT, flat_mesh
 from cave_training.geometry.volumes import flatten
 from cave_training.learners.base import Fitted, Learner
-from cave_training.learners.training_set import TrainingSet
+from cave_training.learners.training_set import flat_set
+from cave_training.packaging.atlas.building import build_atlas
 from cave_training.packaging.atlas.examples import Examples
-from cave_training.packaging.atlas.painting import page_files, paint_atlas
-from cave_training.packaging.atlas.parts import parts_atlas
-from cave_training.packaging.atlas.survey import survey
+from cave_training.packaging.atlas.painting import page_files
 
 LEAST_PHOTOS, MOST_PHOTOS = 10, 100
 
@@ -43,28 +39,15 @@ def with_class(edited: EditedModel, dataset: Dataset, learner: Learner[Any]) -> 
             f"the model already has {quoted(name)}: rename the folder, or --drop the class too"
         )
     model = learner.add_class(Fitted(edited.network, edited.head), dataset)
-    head, label = model.head, len(edited.head.classes)
-
-    if isinstance(head, GatedHead):
-        engine = model.network.start(learner.recipe.framing, head)
-        atlas, examples = parts_atlas(engine, dataset)
-    else:
-        # To the new class, every other is as good as background.
-        others = np.delete(head.vectors, [*head.off, *head.rows[label]], axis=0)
-        alone = replace(Head.of([name], [head.concepts(label)], others), payment=head.payment)
-        alone = alone if head.parts is None else alone.with_parts({})
-        data = TrainingSet(dataset, {}, {name: (flat_mesh(), FLAT)})
-        engine = model.network.start(learner.recipe.framing, alone)
-        ranking = survey(engine, data, learner)
-        atlas = paint_atlas(replace(engine, head=ranking.head), data, ranking, TRAIN)
-        head.vectors[head.rows[label]], examples = ranking.head.concepts(0), ranking.examples
+    engine = model.network.start(learner.recipe.framing, model.head)
+    atlas = build_atlas(engine, flat_set(dataset, {}), learner)
     counts = {TRAIN: count, HELD_OUT: 0, VAL: 0}
-    entry = entry_of(atlas.classes[0], examples[0], learner.recipe.examples, counts)
-    more = head.vectors.shape[1] - edited.head.vectors.shape[1]
+    entry = entry_of(atlas.pages[0], atlas.examples[0], learner.recipe.examples, counts)
+    more = atlas.head.vectors.shape[1] - edited.head.vectors.shape[1]
     return replace(
         edited,
         network=model.network,
-        head=head,
+        head=atlas.head,
         entries=[*(_widened(each, more) for each in edited.entries), entry],
         baseline=None,
         seen=edited.seen and edited.seen | TrainingPhotos.of(dataset),

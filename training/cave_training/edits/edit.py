@@ -32,7 +32,7 @@ from cave_training.edits.teaching import with_lessons
 from cave_training.errors import DataError
 from cave_training.learners.stored import learner_of
 from cave_training.methods.cave import Cave
-from cave_training.packaging.atlas.painting import PaintedAtlas
+from cave_training.packaging.atlas.building import Atlas
 from cave_training.packaging.calibration import DOUBT, calibrate
 from cave_training.packaging.card import card_figures, write_card
 from cave_training.packaging.quality import behind_linear
@@ -145,7 +145,7 @@ def _measured(
     if known.objects_in(HELD_OUT):
         head, basis = calibrate(engine, known, old.recipe.get("doubt", DOUBT))
     cave = Cave(replace(engine, head=head), edited.baseline)
-    figures = card_figures(cave, dataset, PaintedAtlas([], [], []))
+    figures = card_figures(cave, dataset, Atlas(head))
     for name, counts in facts["objects"].items():
         facts["objects"][name] = counts | {
             s: len(known.objects_in(s, name)) for s in (HELD_OUT, VAL)

@@ -13,9 +13,10 @@ from cave.bundle.network import StoredNetwork
 from cave.bundle.reading import Bundle
 from cave.errors import OptionError, quoted
 from cave.geometry.volume import NeuralVolume
-from cave.head.matching import Head
+from cave.head.base import Head
 from cave.pictures.render import MeshView, is_current
 from cave_training.data.training_photos import TrainingPhotos
+from cave_training.learners.base import editable
 from cave_training.packaging.assembly import by_part
 from cave_training.packaging.renaming import with_name
 
@@ -69,15 +70,14 @@ class EditedModel:
                 f"--off takes a concept's id, such as {example}, not {quoted(concept)}"
             )
         label, index = self.label_of(name), int(number)
-        head, entry = self.head, self.entries[label]
-        page, rows = entry.page, head.rows[label]
+        entry, rows = self.entries[label], self.head.rows[label]
+        page = entry.page
         if index >= len(rows):
             raise OptionError(f"there is no {quoted(concept)}: that class has 0 to {len(rows) - 1}")
         if page.concepts[index].off:
             return self
         if sum(not facts.off for facts in page.concepts) == 1:
             raise OptionError(f"that would leave {quoted(page.name)} no concept: use --drop")
-        head = head.switched_off(label, index)
 
         concepts, relevance = list(page.concepts), page.relevance.copy()
         measured = dict.fromkeys(("consistency", "strict_consistency", "on_mesh", "precision"))
@@ -88,10 +88,11 @@ class EditedModel:
         entries[label] = entry._replace(page=page, pictures=entry.pictures | _drawn(page, index))
         called = self.renames.applied(page).names[index]
         edit = f"The concept {page.name}/{index} ({called}) was switched off."
+        head = editable(self.head).switched_off(label, index)
         return replace(self, head=head, entries=entries, edits=[*self.edits, edit])
 
     def without(self, name: str) -> "EditedModel":
-        label, head = self.label_of(name), self.head
+        label, head = self.label_of(name), editable(self.head)
         name, others = head.classes[label], np.delete(np.arange(len(head.classes)), label)
         return replace(
             self,

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from cave.errors import quoted
-from cave.photos.decoding import Photo
 from cave.progress import say, track
 from cave.verdict import judge
 from cave_training.data.dataset import TRAIN, Dataset
@@ -14,6 +13,7 @@ from cave_training.data.sampling import respelt
 from cave_training.data.training_photos import TrainingPhotos
 from cave_training.edits.edited_model import EditedModel
 from cave_training.errors import DataError
+from cave_training.features.views import read_object
 from cave_training.learners.base import Fitted, Learner
 
 
@@ -35,7 +35,7 @@ def with_lessons(edited: EditedModel, dataset: Dataset, learner: Learner[Any]) -
     wrong = [
         dataset.name_of(item.scene)
         for item in track(objects, "Checking them")
-        if judge(head, engine.read(Photo(item.scene.path), item.box, False)).label != item.label
+        if judge(head, read_object(engine, item)).label != item.label
     ]
     if wrong:
         say(f"These are still wrong, so check their labels: {', '.join(wrong)}.")

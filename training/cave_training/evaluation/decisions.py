@@ -2,20 +2,18 @@
 
 import numpy as np
 from scipy.ndimage import distance_transform_edt
-from scipy.stats import norm
 from sklearn.metrics import roc_auc_score, roc_curve
 
 from cave.arrays import Bools, Floats, Ints
 from cave.engine import Engine
-from cave.findings import findings_of
-from cave.head.matching import Head
-from cave.photos.decoding import Photo
+from cave.head.base import Head
 from cave.progress import track
-from cave.verdict import decide
+from cave.verdict import decide, findings_of
 from cave_training.data.dataset import Object
 from cave_training.data.masks import read_masks
-from cave_training.evaluation.figures import Figure, Findings, resampled
+from cave_training.evaluation.figures import Figure, Findings, proportion, resampled
 from cave_training.evaluation.trial import OWN, Scores, Trial
+from cave_training.features.views import read_object
 from cave_training.learners.inspection.shots import things_of
 
 USUAL_RATE = 0.1
@@ -61,15 +59,6 @@ def measure_decisions(
     }
 
 
-def share_of_things(hits: Bools, things: Ints) -> Figure:
-    """The share of the photos, with Wilson's interval for as many cases as there are things."""
-    share, n, z = float(hits.mean()), len(np.unique(things)), norm.ppf(0.975)
-    middle = (share + z**2 / (2 * n)) / (1 + z**2 / n)
-    reach = z * (share * (1 - share) / n + z**2 / (4 * n**2)) ** 0.5 / (1 + z**2 / n)
-    low, high = max(middle - reach, 0), min(middle + reach, 1)
-    return Figure(value=share, n=n, low=low, high=high, percent=True)
-
-
 def _outcomes(
     head: Head, chances: Floats, labelled: Bools, truth: Ints, things: Ints, rate: float
 ) -> dict[str, Figure]:
@@ -87,9 +76,7 @@ def _outcomes(
             "false_alarms": (outcomes == "reject", good),
         }
     cases["review"] = outcomes == "review", every
-    found = {
-        n: share_of_things(hits[own], things[own]) for n, (hits, own) in cases.items() if own.any()
-    }
+    found = {n: proportion(hits[own], things[own]) for n, (hits, own) in cases.items() if own.any()}
     if head.normal is None:
         size = np.mean([len(each.plausible) for each in decisions])
         found["plausible"] = Figure(value=size, n=len(np.unique(things)))
@@ -119,7 +106,7 @@ def _measure_places(trial: Trial, engine: Engine, things: Ints, findings: Findin
     marked = [n for n, o in enumerate(trial.objects) if o.outlined and o.label != normal]
     for number in track(marked, "Placing the findings"):
         masks = read_masks(item := trial.objects[number])
-        reading = engine.read(Photo(item.scene.path), item.box, traceable=False)
+        reading = read_object(engine, item)
         if masks.source != "box" and findings_of(engine.head, reading):
             x, y = reading.grid.centres.reshape(-1, 2)[reading.match.payments.argmax()].astype(int)
             gaps = distance_transform_edt(~masks.whole)
@@ -127,4 +114,4 @@ def _measure_places(trial: Trial, engine: Engine, things: Ints, findings: Findin
                 item.scene.size
             )
     if hits:
-        findings.figures["on_mask"] = share_of_things(np.array([*hits.values()]), things[[*hits]])
+        findings.figures["on_mask"] = proportion(np.array([*hits.values()]), things[[*hits]])

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 from pydantic import BaseModel
-from scipy.stats import binomtest, bootstrap
+from scipy.stats import bootstrap, norm
 
 from cave.arrays import Bools, Floats, Ints
 
@@ -55,11 +55,14 @@ class Findings:
     notes: list[str] = field(default_factory=list)
 
 
-def proportion(hits: ArrayLike) -> Figure:
-    """With Wilson's interval."""
-    flags = np.asarray(hits, bool)
-    low, high = binomtest(int(flags.sum()), len(flags)).proportion_ci(method="wilson")
-    return Figure(value=float(flags.mean()), n=len(flags), low=low, high=high, percent=True)
+def proportion(hits: ArrayLike, groups: Ints | None = None) -> Figure:
+    """Return the share of hits with Wilson's interval, which counts any `groups` as cases."""
+    flags, z = np.asarray(hits, bool), norm.ppf(0.975)
+    share, n = float(flags.mean()), len(flags if groups is None else np.unique(groups))
+    middle = (share + z**2 / (2 * n)) / (1 + z**2 / n)
+    reach = z * (share * (1 - share) / n + z**2 / (4 * n**2)) ** 0.5 / (1 + z**2 / n)
+    low, high = middle - reach if share > 0 else 0, middle + reach if share < 1 else 1
+    return Figure(value=share, n=n, low=low, high=high, percent=True)
 
 
 def average(values: ArrayLike, percent: bool = False) -> Figure:

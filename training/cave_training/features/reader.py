@@ -131,6 +131,10 @@ class FeatureReader:
         """A canvas's features as the served network gives them, but for rounding."""
         return decoder(*(tap.cpu() for tap in self(torch.from_numpy(image)[None])))[0].numpy()
 
+    def stored(self, image: Floats) -> Taps:
+        """Return one canvas's activations as the cache stores them."""
+        return self.entries([torch.from_numpy(image)])[0][1]
+
     def entries(self, images: Iterable[Tensor]) -> list[tuple[Path, Taps]]:
         """Each canvas's file, and its activations as they are stored: with their channels last."""
         assert self.cache

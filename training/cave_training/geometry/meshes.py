@@ -15,6 +15,7 @@ from cave_training.geometry.shapes import OUTLYING, SHAPES, built_in_mesh
 from cave_training.geometry.volumes import Shapes
 
 FLAT = "2D layout"
+FLAT_SIDE = 16  # The flat mesh has this many squares along each side.
 Meshes = dict[str, tuple[Mesh, str]]  # by class, with a word on where each came from
 
 
@@ -53,7 +54,7 @@ def core(mesh: Mesh) -> Floats:
     return mesh.vertices[np.unique(mesh.faces[usual]) if usual.any() else slice(None)]
 
 
-def flat_mesh(side: int = 32) -> Mesh:
+def flat_mesh(side: int = FLAT_SIDE) -> Mesh:
     """The unit square in x and z, which stands for an object's box."""
     x, z = np.indices((side + 1, side + 1)).reshape(2, -1) / side - 0.5
     first = np.arange((side + 1) ** 2).reshape(side + 1, -1)[:-1, :-1].reshape(-1, 1)

@@ -12,13 +12,12 @@ from cave.bundle.reading import Bundle
 from cave.engine import Recall
 from cave.errors import OptionError
 from cave.geometry.volume import NeuralVolume
-from cave.head.matching import Head
+from cave.head.base import EditableHead, Head
 from cave_training.data.dataset import Dataset
 from cave_training.data.source import Source
-from cave_training.geometry.meshes import FLAT, flat_mesh
 from cave_training.geometry.poses import DEFAULT_ESTIMATOR
 from cave_training.geometry.volumes import flatten
-from cave_training.learners.training_set import TrainingSet, read_for_training
+from cave_training.learners.training_set import TrainingSet, flat_set, read_for_training
 from cave_training.recipes import Recipe
 
 Own = TypeVar("Own", bound=Recipe)
@@ -57,6 +56,9 @@ class Learner(ABC, Generic[Own]):
     """Only `fit` must be written. `registry.register` makes the learner's name a recipe."""
 
     Settings: ClassVar[type[Recipe]]  # the default of its `fit` is the learner's name
+    names_parts = False  # whether its head has each concept's part; else the atlas finds names
+    names_colours = False  # whether the atlas may add a telling colour to such a name
+    surveyed = 60, 800  # the most objects that the atlas looks at: of a class, and in all
     validates = False  # whether `fit` gives a `Validation`, so that no photo need be set aside
     distributed = False  # whether several processes share `fit`; else only the first runs it
 
@@ -78,7 +80,7 @@ class Learner(ABC, Generic[Own]):
         dataset = flatten(dataset)
         if not self.validates:
             dataset = dataset.for_training(recipe.held_out, recipe.seed)
-        return TrainingSet(dataset, facts, dict.fromkeys(dataset.classes, (flat_mesh(), FLAT)))
+        return flat_set(dataset, facts)
 
     @abstractmethod
     def fit(self, data: TrainingSet) -> Fitted | None:
@@ -102,3 +104,10 @@ class Learner(ABC, Generic[Own]):
     def describe(self) -> str:
         """How it learns, in a sentence or two of Markdown for the card."""
         return f"It was made by the `{self.recipe.fit}` learner."
+
+
+def editable(head: Head) -> EditableHead:
+    """Return the head, or refuse the edit if its concepts and classes cannot be changed."""
+    if not isinstance(head, EditableHead):
+        raise OptionError("this model cannot be edited so: change its photos, and train it again")
+    return head

@@ -6,12 +6,12 @@ import numpy as np
 from sklearn.cluster import kmeans_plusplus
 
 from cave.arrays import Floats, unit
-from cave.head.matching import BACKGROUND
-from cave.photos.decoding import Photo
+from cave.head.match import BACKGROUND
 from cave.photos.framing import Framing
 from cave.progress import track
 from cave_training.data.dataset import Dataset
-from cave_training.learners.base import Fitted
+from cave_training.features.views import read_object
+from cave_training.learners.base import Fitted, editable
 
 ROUNDS = 10
 KNOWN = 0.5  # a cell so like a background concept is background
@@ -33,11 +33,11 @@ def with_kinds(model: Fitted, photos: Dataset, framing: Framing) -> Fitted:
     """With a new class, from the cells that the model does not already know as background."""
     engine, head, cells, known = model.network.start(framing, model.head), model.head, [], []
     for item in track(photos.objects, "Reading the new class"):
-        reading = engine.read(Photo(item.scene.path), item.box, traceable=False)
+        reading = read_object(engine, item)
         nearest, counted = reading.match.nearest, reading.grid.counted
         cells.append(unit(reading.features[:, counted].T))
         known.append((nearest.cosines * (head.owners[nearest.best] == BACKGROUND))[counted])
     likeness = np.concatenate(known)
     own = np.concatenate(cells)[likeness <= max(KNOWN, np.median(likeness))]
     kinds = kinds_of(own, head.most_concepts, seed=0)
-    return replace(model, head=head.with_class(photos.classes[0], kinds))
+    return replace(model, head=editable(head).with_class(photos.classes[0], kinds))

@@ -9,7 +9,7 @@ from cave_training.data.dataset import HELD_OUT, TRAIN, VAL, Dataset
 from cave_training.data.reader import read_dataset, short_name
 from cave_training.data.source import Source
 from cave_training.errors import DataError, RecipeError
-from cave_training.geometry.meshes import Meshes
+from cave_training.geometry.meshes import FLAT, Meshes, flat_mesh
 
 
 @dataclass(frozen=True)
@@ -51,3 +51,8 @@ def read_for_training(
 def facts_about(dataset: Dataset, source: Source, credit: str) -> dict[str, Any]:
     credit = credit or f"Read from {short_name(source.path)}."
     return {"credit": credit, "fingerprint": dataset.fingerprint()[:16]}
+
+
+def flat_set(dataset: Dataset, facts: dict[str, Any]) -> TrainingSet:
+    """Give every class the flat mesh."""
+    return TrainingSet(dataset, facts, dict.fromkeys(dataset.classes, (flat_mesh(), FLAT)))

@@ -7,7 +7,7 @@ import numpy as np
 
 from cave.arrays import Bools, Floats, Weights
 from cave.engine import Engine, Reading
-from cave.head.matching import Head
+from cave.head.base import Head
 from cave.photos.box import Box
 from cave.photos.decoding import Photo
 from cave.photos.framing import Frame, Framing

@@ -10,9 +10,7 @@ from cave.bundle.manifest import BACKBONE, BASELINE, Manifest
 from cave.bundle.names import Renames
 from cave.bundle.reading import Bundle
 from cave.bundle.writing import head_files, known_files, tensor_file, write_bundle
-from cave.engine import Engine, Recall
-from cave.head.gated import GatedHead
-from cave.head.matching import Head
+from cave.head.base import Head
 from cave.pictures.render import RENDERER_VERSION
 from cave.progress import track
 from cave_training.data.dataset import HELD_OUT, TRAIN, VAL, Dataset
@@ -21,10 +19,8 @@ from cave_training.evaluation.figures import FOLDS, folds_of
 from cave_training.learners.base import Fitted, Learner, Taught
 from cave_training.learners.training_set import TrainingSet
 from cave_training.methods.cave import Cave
-from cave_training.packaging.atlas.examples import Examples
-from cave_training.packaging.atlas.painting import PaintedAtlas, page_files, paint_atlas
-from cave_training.packaging.atlas.parts import parts_atlas
-from cave_training.packaging.atlas.survey import survey
+from cave_training.packaging.atlas.building import Atlas, build_atlas
+from cave_training.packaging.atlas.painting import page_files
 from cave_training.packaging.calibration import calibrate, calibrate_on_folds, with_least_area
 from cave_training.packaging.card import card_figures, write_card
 from cave_training.packaging.quality import behind_linear, fold_figures, weaknesses
@@ -45,8 +41,8 @@ def assemble(
     dataset, recipe, network = data.dataset, learner.recipe, fitted.network
     # From here on the model is the one that will be served, rounded weights and all.
     engine = network.start(recipe.framing, fitted.head, threads=torch.get_num_threads())
-    head, atlas, examples = _atlas(engine, data, learner, True, fitted.recall, fitted.taught)
-    head = with_least_area(head, dataset)
+    atlas = build_atlas(engine, data, learner, recall=fitted.recall, taught=fitted.taught)
+    head = with_least_area(atlas.head, dataset)
     folds: dict[str, Any] = {}
     if found := fitted.validation:
         head, basis = calibrate_on_folds(head, found, recipe.doubt)
@@ -64,7 +60,7 @@ def assemble(
     if fitted.baseline:
         files[BASELINE] = tensor_file(fitted.baseline)
     cave = Cave(replace(engine, head=head), fitted.baseline)
-    pages, described = _describe(cave, atlas, examples, data, recipe, out, **folds)
+    pages, described = _describe(cave, atlas, data, recipe, out, **folds)
     manifest = Manifest(
         classes=dataset.classes,
         architecture=network.architecture,
@@ -77,8 +73,8 @@ def assemble(
         **described,
     )
     card = write_card(manifest, learner.describe())
-    renames = carried(earlier, head, atlas.classes) if earlier else Renames()
-    write_bundle(out, manifest, files | pages, card, force, renames.file(atlas.classes))
+    renames = carried(earlier, head, atlas.pages) if earlier else Renames()
+    write_bundle(out, manifest, files | pages, card, force, renames.file(atlas.pages))
 
 
 def repaint(
@@ -92,14 +88,14 @@ def repaint(
     """A new atlas and card. All that decides an answer is copied, so the version stays."""
     engine = bundle.start(threads=torch.get_num_threads())
     named = replace(engine, head=by_part(bundle))
-    _, atlas, examples = _atlas(named, data, learner, rank=False, taught=_taught(bundle))
+    atlas = build_atlas(named, data, learner, rank=False, taught=_taught(bundle))
     cave, folds = Cave(engine, bundle.baseline()), _folds_of(bundle.manifest)
-    pages, described = _describe(cave, atlas, examples, data, learner.recipe, out, **folds)
+    pages, described = _describe(cave, atlas, data, learner.recipe, out, **folds)
     kept = {n: bundle.read(n) for n in bundle.manifest.files if not n.startswith("atlas/")}
     manifest = bundle.manifest.model_copy(update=described)
     card = write_card(manifest, learner.describe())
     write_bundle(
-        out, manifest, kept | pages, card, force, names_file or Renames().file(atlas.classes)
+        out, manifest, kept | pages, card, force, names_file or Renames().file(atlas.pages)
     )
 
 
@@ -115,22 +111,6 @@ def _taught(bundle: Bundle) -> Taught:
     return {p.name: [c.group for c in p.concepts] for p in pages if all(c.part for c in p.concepts)}
 
 
-def _atlas(
-    engine: Engine,
-    data: TrainingSet,
-    learner: Learner[Any],
-    rank: bool = True,
-    recall: Recall | None = None,
-    taught: Taught | None = None,
-) -> tuple[Head, PaintedAtlas, list[list[Examples]]]:
-    """With the head whose concepts are in its order."""
-    if isinstance(engine.head, GatedHead):
-        return engine.head, *parts_atlas(engine, data.dataset, recall)
-    ranking = survey(engine, data, learner, rank, recall, taught)
-    atlas = paint_atlas(replace(engine, head=ranking.head), data, ranking)
-    return ranking.head, atlas, ranking.examples
-
-
 def _folds_of(manifest: Manifest) -> dict[str, Any]:
     facts = {name: value for name, value in manifest.data.items() if name == FOLDS}
     return {"figures": folds_of(manifest.figures), "facts": facts}
@@ -138,8 +118,7 @@ def _folds_of(manifest: Manifest) -> dict[str, Any]:
 
 def _describe(
     cave: Cave,
-    atlas: PaintedAtlas,
-    examples: list[list[Examples]],
+    atlas: Atlas,
     data: TrainingSet,
     recipe: Recipe,
     out: Path,
@@ -150,8 +129,8 @@ def _describe(
     dataset, facts, files = data.dataset, data.facts | (facts or {}), known_files(cave.engine)
     poses, measured = facts.pop("poses", recipe.poses), card_figures(cave, dataset, atlas)
     figures = (figures or {}) | {name: figure.model_dump() for name, figure in measured.items()}
-    for label, page in enumerate(track(atlas.classes, "Rendering")):
-        files |= page_files(label, page, examples[label], recipe.examples)
+    for label, page in enumerate(track(atlas.pages, "Rendering")):
+        files |= page_files(label, page, atlas.examples[label], recipe.examples)
     return files, {
         "name": out.resolve().name,
         "terms": recipe.terms or "not stated",

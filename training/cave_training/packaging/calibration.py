@@ -10,9 +10,9 @@ from scipy.stats import binom
 from cave.arrays import Floats, Ints
 from cave.bundle.manifest import Usual
 from cave.engine import Engine
+from cave.head.base import Head
 from cave.head.calibration import Calibration
 from cave.head.conformal import Conformal
-from cave.head.matching import Head
 from cave.photos.decoding import Photo
 from cave.progress import track
 from cave_training.data.dataset import HELD_OUT, TRAIN, Dataset
@@ -21,8 +21,6 @@ from cave_training.learners.base import Validation
 KEPT = 0.95  # the share of new whole photos of one object that must keep their label
 DOUBT = 0.05  # the chance, from having only a sample, that fewer will
 MIN_PHOTOS = 20
-# Held-out photos often share a day and a place with fitted ones, and so match too well.
-ELSEWHERE, ELSEWHERE_IF_GATED = 0.72, 0.66
 LEAST_SIDE = 32  # pixels; it is less for a model that has learnt from objects near that size
 
 
@@ -79,18 +77,15 @@ def _fitted(
     source: str,
     doubt: float,
 ) -> tuple[Head, dict[str, Any]]:
-    # A gated head scores 0 where it takes a photo for a stranger, which no threshold can mend.
-    known = scores[scores > 0] if head.payment == "gate" and scores.any() else scores
+    known = head.thresholded(scores)
     threshold = fit_threshold(known, strangers, doubt)
     basis = (
         f"It was set on {len(known)} {source} photos of the classes and {len(strangers) or 'none'} "
         f"of other things, so that {KEPT:.0%} of new ones like them keep a label."
     )
     if (kind := head.calibration.score) == "match":
-        most = ELSEWHERE_IF_GATED if head.payment == "gate" else ELSEWHERE
-        if head.normal is not None:  # a large defect must keep its label
-            threshold = min(threshold, most * float(known.min()))
-        threshold = min(threshold, most * float(np.median(known)))
+        most = head.threshold_limit
+        threshold = min(threshold, most * head.usual_score(known))
         basis += f" It is at most {most:.0%} of their usual score, to allow for other places."
     calibration = Calibration(
         least_area=head.calibration.least_area,

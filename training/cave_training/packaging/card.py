@@ -14,9 +14,8 @@ from cave_training.evaluation.options import Options
 from cave_training.evaluation.report.glossary import meaning, sections
 from cave_training.evaluation.report.table import markdown
 from cave_training.evaluation.trial import make_trial
-from cave_training.methods.cave import Cave
 from cave_training.methods.protocol import Method
-from cave_training.packaging.atlas.painting import PaintedAtlas
+from cave_training.packaging.atlas.building import Atlas
 
 _POSES = {
     "labelled": "It was trained with labelled viewpoints.",
@@ -137,16 +136,15 @@ def _plain(text: str) -> str:
     return re.sub(r"([\\`*_\[\]<>&])", r"\\\1", text)
 
 
-def card_figures(method: Method, dataset: Dataset, atlas: PaintedAtlas) -> dict[str, Figure]:
+def card_figures(method: Method, dataset: Dataset, atlas: Atlas) -> dict[str, Figure]:
     findings = Findings()
-    inspects = isinstance(method, Cave) and method.engine.head.normal is not None
     if dataset.objects_in(VAL):
         trial = make_trial(method, dataset, Options(), findings)
         measure_accuracy(trial, findings)
-        if not inspects:  # an occluder would be a defect
+        if atlas.head.normal is None:  # An occluder would be a defect.
             measure_conditions(trial, findings, ["occluded_40_60"])
         measure_inside(trial, findings)
-    if scored := [page for page in atlas.classes if page.consistency is not None]:
+    if scored := [page for page in atlas.pages if page.consistency is not None]:
         mean = np.mean(np.array([page.consistency for page in scored]))
         photos = sum(page.measured_on.photos for page in scored)
         findings.figures["consistency.atlas"] = Figure(value=mean, n=photos)

@@ -8,7 +8,7 @@ from cave.bundle.atlas import ClassAtlas
 from cave.bundle.names import LONGEST, Renames, tidied
 from cave.bundle.reading import Bundle
 from cave.errors import OptionError, quoted
-from cave.head.matching import Head
+from cave.head.base import Head
 from cave.progress import say
 
 SAME = 0.7  # by cosine: a new part that is so near to an old one takes its name

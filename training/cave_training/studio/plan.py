@@ -9,7 +9,7 @@ from cave.bundle.atlas import ClassAtlas, ConceptFacts
 from cave.bundle.names import LONGEST, Renames, tidied
 from cave.errors import OptionError, quoted
 from cave.head.gated import GatedHead
-from cave.head.matching import BACKGROUND
+from cave.head.match import BACKGROUND
 from cave_training.edits import log as kinds
 from cave_training.edits.log import Decision
 from cave_training.errors import DataError

@@ -9,10 +9,10 @@ from cave.arrays import Floats, unit
 from cave.engine import Engine, Reading
 from cave.errors import OptionError
 from cave.head.gated import GatedMatch
-from cave.head.matching import widened
-from cave.photos.decoding import Photo
+from cave.head.match import widened
 from cave_training.edits.log import Place
 from cave_training.errors import DataError
+from cave_training.features.views import read_object
 from cave_training.studio.shelf import Shelf
 
 MOST_SEARCHED = 1500  # photos
@@ -26,7 +26,7 @@ class Pointer:
 
     def read(self, number: int) -> Reading:
         item = self.shelf.objects[number]
-        return self.engine.read(Photo(item.scene.path), item.box, False, self.shelf.recall)
+        return read_object(self.engine, item, recall=self.shelf.recall)
 
     def cells_at(self, places: Sequence[Place]) -> Floats:
         """Of those whose photos are still there."""

@@ -16,7 +16,8 @@ from cave_training.edits.edited_model import EditedModel
 from cave_training.edits.log import Decisions, Label, in_words
 from cave_training.evaluation.figures import FOLDS, proportion
 from cave_training.learners.stored import learner_of
-from cave_training.packaging.atlas.parts import parts_atlas
+from cave_training.learners.training_set import flat_set
+from cave_training.packaging.atlas.building import build_atlas
 from cave_training.studio.session import REFITTING, Session
 
 
@@ -29,13 +30,12 @@ def save(session: Session, out: Path, force: bool = False) -> None:
         return rewrite(bundle, out, files, force, plan.renames.file(plan.pages))
 
     edited, photos = EditedModel.of(bundle), _fitted(session)
-    atlas, examples = parts_atlas(
-        replace(session.model.engine, head=head), photos, session.shelf.recall
-    )
-    most, entries = learner_of(bundle.manifest).recipe.examples, []
-    for label, page in enumerate(track(atlas.classes, "Rendering")):
+    learner, engine = learner_of(bundle.manifest), replace(session.model.engine, head=head)
+    atlas = build_atlas(engine, flat_set(photos, {}), learner, recall=session.shelf.recall)
+    most, entries = learner.recipe.examples, []
+    for label, page in enumerate(track(atlas.pages, "Rendering")):
         counts = edited.entries[label].counts | {TRAIN: int(np.sum(session.refit.labels == label))}
-        entries.append(entry_of(page, examples[label], most, counts))
+        entries.append(entry_of(page, atlas.examples[label], most, counts))
     lines = [in_words(each) for each in changes if not isinstance(each, Label)]
     if labelled := len({each.photo for each in changes if isinstance(each, Label)}):
         lines.append(f"It was taught {labelled} corrected photo{'s' * (labelled > 1)}.")

@@ -12,8 +12,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from cave.arrays import Floats, Weights
-from cave.head.gated import FAINT, GatedHead
-from cave.head.matching import BACKGROUND
+from cave.head.gated import GatedHead
+from cave.head.match import BACKGROUND
+from cave.head.pooled import FAINT
 
 ROUNDS = 2
 FLATTENED = 0.15  # the power of the gate by which seeds are drawn; what it skips may come to count

@@ -10,7 +10,7 @@ from cave import CaveError, Explanation, Model, OptionError
 from cave.bundle.manifest import DECISIONS
 from cave.graph.threads import one_blas_thread
 from cave.head.gated import GatedHead
-from cave.head.matching import BACKGROUND
+from cave.head.match import BACKGROUND
 from cave.outputs.staging import check_writable, put_files
 from cave.photos.box import Box
 from cave.progress import say
@@ -121,7 +121,7 @@ class Session:
         model.engine, model.bundle = replace(model.engine, head=head), copy.copy(model.bundle)
         model.bundle.atlas = copy.copy(model.bundle.atlas)
         model.bundle.atlas[:] = map(self.plan.renames.applied, self.plan.pages)
-        model.concepts_per_class = head.most_concepts
+        model.most_listed = head.most_listed
         box = None if item.box == item.scene.whole else item.box
         return model.explain(item.scene.path, box=box, concepts=head.most_concepts)
 

@@ -87,8 +87,7 @@ class Shelf:
         return np.flatnonzero(np.diff(self.owners, prepend=-1))
 
     def recall(self, image: Floats) -> Floats:
-        entry = self._reader.features.entries([torch.from_numpy(image)])[0][1]
-        return self.decoder.features(*entry).numpy()
+        return self.decoder.recall(self._reader.features, image)
 
     def shot(self, number: int) -> Shot:
         scene, box = self.objects[number].scene, self.objects[number].box

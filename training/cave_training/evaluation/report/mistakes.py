@@ -7,13 +7,13 @@ from PIL import ImageDraw
 
 from cave.engine import Engine
 from cave.options import DEFAULT_CONCEPTS
-from cave.photos.decoding import Photo
 from cave.pictures.encoding import data_uri
 from cave.pictures.overlay import draw_overlay
 from cave.pictures.palette import colour
 from cave.pictures.sheet import enlarged
 from cave_training.data.dataset import Dataset
 from cave_training.evaluation.trial import OWN, Scores, Trial
+from cave_training.features.views import read_object
 from cave_training.methods.protocol import BASELINE
 from cave_training.pages import Shown
 
@@ -48,7 +48,7 @@ def confident_errors(
     mistakes = []
     for i in [i for i in np.argsort(-confidence) if not right[i]][:GALLERY]:
         item = trial.objects[i]
-        reading = engine.read(Photo(item.scene.path), item.box)
+        reading = read_object(engine, item, traceable=True)
         frame, label = reading.frame, int(reading.match.logits.argmax())
         said, parts = classes[label], reading.match.contributions[label]
         top = reading.match.strongest(label, DEFAULT_CONCEPTS)

@@ -19,12 +19,12 @@ from cave.geometry.pose import estimate_pose
 from cave.outputs.guard import write_file
 from cave.outputs.seal import BLANK
 from cave.photos.box import Box
-from cave.photos.decoding import Photo
 from cave.progress import say, track
 from cave.tables import inert
 from cave_training.data.dataset import TEST, TRAIN, Dataset, Object
 from cave_training.data.reader import read_dataset
 from cave_training.errors import EstimatorError
+from cave_training.features.views import read_object
 from cave_training.folders import work_file
 from cave_training.geometry.poses import DEFAULT_ESTIMATOR, orient_anything
 
@@ -141,7 +141,7 @@ def _load(name: str, classes: set[str]) -> Estimator:
         raise EstimatorError(f"the class {flat[0]} was added to {model.name} without viewpoints")
 
     def one(item: Object) -> tuple[Pose, float]:
-        reading = model.engine.read(Photo(item.scene.path), item.box, traceable=False)
+        reading = read_object(model.engine, item)
         volume = volumes[item.label]
         assert volume
         return estimate_pose(reading.features, reading.frame, item.box, *volume[:2])

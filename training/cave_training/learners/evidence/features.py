@@ -114,6 +114,10 @@ class Decoder:
         decoded = self._decoded(patches, summary).permute(2, 0, 1)[None]
         return functional.interpolate(decoded, scale_factor=RAISED, mode="bilinear")[0]
 
+    def recall(self, reader: FeatureReader, image: Floats) -> Floats:
+        """Return a canvas's features from the cache, in place of the served network."""
+        return self.features(*reader.stored(image)).numpy()
+
     def cells(self, tokens: Tokens) -> Floats:
         """(n, C): one of each patch's four cells, which are blends, at unit length."""
         cells = self._decoded(tokens.patches, tokens.summary)

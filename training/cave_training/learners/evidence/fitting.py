@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from cave.arrays import Bools, Floats, Ints, Weights, unit
-from cave.head.gated import shares_of
+from cave.head.pooled import shares_of
 from cave.progress import say, track
 from cave_training.data.dataset import TRAIN, Dataset, Object, evenly
 from cave_training.learners.base import Validation

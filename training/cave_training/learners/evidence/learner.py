@@ -2,26 +2,26 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Literal
 
 import numpy as np
-import torch
 from pydantic import Field
 
-from cave.arrays import Floats, Weights, unit
+from cave.arrays import Weights, unit
 from cave.bundle.reading import Bundle
 from cave.engine import Engine
 from cave.graph.threads import one_blas_thread
+from cave.head.base import Head
 from cave.head.calibration import BY_MATCH
 from cave.head.gated import GatedHead, GatedMatch, gate_of
-from cave.head.matching import Head
-from cave.photos.decoding import Photo
 from cave.progress import track
 from cave_training.data.dataset import TRAIN, Dataset, Object, evenly
 from cave_training.errors import RecipeError
 from cave_training.features.backbones.base import PatchNetwork
 from cave_training.features.backbones.registry import new_network
 from cave_training.features.reader import FeatureCache, FeatureReader
+from cave_training.features.views import read_object
 from cave_training.learners.base import Fitted, Learner
 from cave_training.learners.centroids import kinds_of
 from cave_training.learners.decoders import side_by_side
@@ -63,7 +63,9 @@ class EvidenceRecipe(Recipe):
 class Evidence(Learner[EvidenceRecipe]):
     """It needs no checkpoint: the feature cache holds the slow part."""
 
-    Settings, validates = EvidenceRecipe, True
+    Settings = EvidenceRecipe
+    validates = names_parts = names_colours = True
+    surveyed = 30, 200
 
     @one_blas_thread  # or its threads would spin while torch's work
     def fit(self, data: TrainingSet) -> Fitted:
@@ -81,15 +83,11 @@ class Evidence(Learner[EvidenceRecipe]):
         fitting = Fitting(TokenReader(features, viewer), dataset, recipe.epochs, recipe.seed)
         found, decoder = fitting.run(), fitting.decoder
         network.set_decoder(side_by_side(*decoder.parts))
-
-        def recall(image: Floats) -> Floats:
-            return decoder.features(*features.entries([torch.from_numpy(image)])[0][1]).numpy()
-
         return Fitted(
             network.stored(framing.height, framing.width, frozen=True, half=False),
             self._head(dataset.classes, found.weights, found.parts, found.drawn),
             found.baseline,
-            recall=recall,
+            recall=partial(decoder.recall, features),
             validation=found.validation,
         )
 
@@ -99,8 +97,7 @@ class Evidence(Learner[EvidenceRecipe]):
         assert isinstance(head, GatedHead)
         engine, weights = model.network.start(self.recipe.framing, head), dict(head.weights)
         readings = (
-            engine.read(Photo(item.scene.path), item.box, traceable=False)
-            for item in track(photos.objects, "Reading the new class")
+            read_object(engine, item) for item in track(photos.objects, "Reading the new class")
         )
         every = [unit(each.features[:, each.grid.counted].T)[::3] for each in readings]
         local, random = weights["known"].any(axis=0), np.random.default_rng(seed)
@@ -131,7 +128,7 @@ class Evidence(Learner[EvidenceRecipe]):
         assert isinstance(head, GatedHead)
         engine = model.network.start(self.recipe.framing, head)
         readings = (
-            (engine.read(Photo(item.scene.path), item.box, traceable=False), item.label)
+            (read_object(engine, item), item.label)
             for item in track(photos.objects, "Reading the corrected photos")
         )
         lessons = [Lesson.of(r.features, r.match, head.classes.index(c)) for r, c in readings]
@@ -162,7 +159,7 @@ class Evidence(Learner[EvidenceRecipe]):
         )
 
     def _drawn(self, engine: Engine, item: Object, every: bool) -> Drawn:
-        reading = engine.read(Photo(item.scene.path), item.box, traceable=False)
+        reading = read_object(engine, item)
         assert isinstance(reading.match, GatedMatch)
         cells = reading.features.reshape(len(reading.features), -1).T
         gate, random = reading.match.gate.ravel(), np.random.default_rng(self.recipe.seed)

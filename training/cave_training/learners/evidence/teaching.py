@@ -8,7 +8,7 @@ import numpy as np
 
 from cave.arrays import Floats, Weights, unit
 from cave.head.gated import GatedHead, GatedMatch
-from cave.head.matching import Match
+from cave.head.match import Match
 from cave_training.learners.centroids import kinds_of
 from cave_training.learners.evidence.readout import Moments
 

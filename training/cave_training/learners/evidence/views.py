@@ -11,7 +11,6 @@ from PIL import Image
 from skimage import data
 
 from cave.arrays import Bools, Floats
-from cave.engine import view_of
 from cave.extractor.network import network_input
 from cave.photos.box import Box
 from cave.photos.decoding import Photo
@@ -58,7 +57,7 @@ class Viewer:
         elif number and item.scene.sha256 not in self.crowded:  # so that a box teaches the gate
             box = item.scene.whole
         frame = self.framing.frame(item.scene.size, box)
-        pixels = np.array(frame.canvas(view_of(Photo(item.scene.path), frame)))
+        pixels = np.array(frame.draw(Photo(item.scene.path)))
         covered = cover(pixels, random) if number % 2 else np.zeros(pixels.shape[:2], bool)
         grid, outside = Grid(frame, self.patch), _outside(item, frame)
         order = np.s_[:, :: -1 if self.flip and number % 4 in (1, 2) else 1]

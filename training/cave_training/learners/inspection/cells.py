@@ -10,15 +10,13 @@ from PIL import Image
 from scipy.ndimage import binary_dilation
 
 from cave.arrays import Bools, Floats, unit
-from cave.engine import view_of
-from cave.extractor.network import network_input
-from cave.photos.decoding import Photo
 from cave.photos.grid import Grid
 from cave.photos.tiling import TiledFraming
 from cave_training.data.dataset import Object
 from cave_training.data.masks import read_masks
 from cave_training.features.backbones.base import PatchNetwork
 from cave_training.features.reader import FeatureReader
+from cave_training.features.views import plain_view
 
 CLEAR = 3  # cells from a mask, beyond which one is surely not on the defect
 
@@ -74,8 +72,7 @@ class CellReader:
         return Grid(self.framing.frame(item.scene.size, item.box), self.network.stride)
 
     def _taps(self, item: Object, mirrored: bool) -> Iterator[tuple[torch.Tensor, ...]]:
-        frame = self.framing.frame(item.scene.size, item.box)
-        image = network_input(frame.canvas(view_of(Photo(item.scene.path), frame)))
+        _, image = plain_view(item, self.framing)
         image = image[..., ::-1] if mirrored else image
         for tile in self.framing.tiles(image.shape[1:], 1):
-            yield self.features.entries([torch.from_numpy(image[:, *tile.pixels].copy())])[0][1]
+            yield self.features.stored(image[:, *tile.pixels].copy())

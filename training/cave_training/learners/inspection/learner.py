@@ -19,14 +19,13 @@ from cave_training.errors import DataError, RecipeError
 from cave_training.features.backbones.base import PatchNetwork
 from cave_training.features.backbones.registry import new_network
 from cave_training.features.reader import FeatureCache, FeatureReader
-from cave_training.geometry.meshes import FLAT, flat_mesh
 from cave_training.geometry.volumes import flatten
 from cave_training.learners.base import Fitted, Learner
 from cave_training.learners.evidence.learner import Mirroring
 from cave_training.learners.inspection.cells import CellReader
 from cave_training.learners.inspection.fitting import Fit, Fitting
 from cave_training.learners.linear import fit_linear
-from cave_training.learners.training_set import TrainingSet, facts_about
+from cave_training.learners.training_set import TrainingSet, facts_about, flat_set
 from cave_training.recipes import Recipe
 
 LEAST_NORMAL = 5  # photos
@@ -56,7 +55,9 @@ class InspectionRecipe(Recipe):
 class Inspection(Learner[InspectionRecipe]):
     """It needs no checkpoint: the feature cache holds the slow part."""
 
-    Settings, validates = InspectionRecipe, True
+    Settings = InspectionRecipe
+    validates = names_parts = True
+    surveyed = 10, 200  # A photo may take many passes.
 
     def prepare(self, source: Source, model: Bundle | None = None) -> TrainingSet:
         if not (wanted := " ".join(self.recipe.normal.split())):
@@ -78,7 +79,7 @@ class Inspection(Learner[InspectionRecipe]):
         classes = model.manifest.classes if model else classes + [UNUSUAL] * (len(classes) == 1)
         dataset = replace(flatten(as_whole_photos(dataset, normal, classes)), order=tuple(classes))
         facts = facts_about(dataset, source, self.recipe.credit)
-        return TrainingSet(dataset, facts, dict.fromkeys(classes, (flat_mesh(), FLAT)))
+        return flat_set(dataset, facts)
 
     def fit(self, data: TrainingSet) -> Fitted:
         recipe, objects, classes = self.recipe, data.dataset.objects_in(TRAIN), data.dataset.classes

@@ -8,10 +8,9 @@ from sklearn.cluster import KMeans
 from cave.arrays import Bools, Floats, Ints, unit
 from cave.engine import Engine
 from cave.geometry.volume import NeuralVolume
-from cave.head.matching import Head
-from cave.photos.decoding import Photo
 from cave.progress import track
 from cave_training.data.dataset import TRAIN, Dataset, evenly
+from cave_training.features.views import read_object
 from cave_training.learners.volumes.recipe import VolumesRecipe
 
 OBJECTS = 30  # of each class
@@ -69,8 +68,10 @@ def assign_within(
     return members
 
 
-def split_busiest(engine: Engine, dataset: Dataset, kept: Bools | None = None) -> Head:
-    """Those that are `kept` (classes, D) stay however idle, as a small part's concept must.
+def split_busiest(engine: Engine, dataset: Dataset, kept: Bools | None = None) -> list[Floats]:
+    """Return each class's concepts, with any idle one replaced by half of the busiest.
+
+    Those that are `kept` (classes, D) stay however idle, as a small part's concept must.
 
     K-Means spends concepts on Gaussians that the network has not learnt to tell from others, such
     as a sofa's back. Those never win a cell, while one concept takes a third of the object.
@@ -79,11 +80,11 @@ def split_busiest(engine: Engine, dataset: Dataset, kept: Bools | None = None) -
     for label, name in enumerate(track(dataset.classes, "Splitting concepts")):
         cells = []
         for item in evenly(dataset.objects_in(TRAIN, name), OBJECTS):
-            reading = engine.read(Photo(item.scene.path), item.box, traceable=False)
+            reading = read_object(engine, item)
             cells.append(reading.features[:, reading.match.won_by(label)].T)
         own, won = engine.head.concepts(label), unit(np.concatenate(cells))
         concepts.append(replace_idle(own, won, False if kept is None else kept[label]))
-    return engine.head.with_concepts(concepts)
+    return concepts
 
 
 def replace_idle(concepts: Floats, cells: Floats, kept: Bools | bool = False) -> Floats:

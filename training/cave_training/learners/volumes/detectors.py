@@ -16,17 +16,16 @@ from cave.arrays import Floats, Weights, unit
 from cave.bundle.manifest import WEIGHTS
 from cave.bundle.network import StoredNetwork
 from cave.bundle.writing import tensor_file
-from cave.extractor.network import network_input
+from cave.head.base import EditableHead
 from cave.head.boxes import Boxes
-from cave.head.matching import Head
-from cave.photos.decoding import Photo
 from cave.photos.framing import Framing
 from cave.photos.grid import Grid
 from cave.progress import track
 from cave_training.data.dataset import Dataset, Object
 from cave_training.features.backbones.registry import rebuilt_network
 from cave_training.features.reader import FeatureReader
-from cave_training.learners.base import Fitted
+from cave_training.features.views import plain_view
+from cave_training.learners.base import Fitted, editable
 from cave_training.learners.centroids import kinds_of
 
 MOST_PATCHES = 8000
@@ -57,7 +56,7 @@ def with_detectors(model: Fitted, photos: Dataset, framing: Framing) -> Fitted:
     network = replace(model.network, files=model.network.files | {WEIGHTS: tensor_file(weights)})
     old = model.head.vectors.shape[1]
     vectors = np.pad(channels, ((0, 0), (old, 0))).astype(np.float32)
-    head = _padded(model.head, count + 1).with_class(photos.classes[0], vectors)
+    head = _padded(editable(model.head), count + 1).with_class(photos.classes[0], vectors)
     return replace(model, network=network, head=head)
 
 
@@ -70,10 +69,7 @@ def _tokens(
     features = FeatureReader(network, None)
     tokens, central, lengths = [], [], []
     for item in track(objects, "Reading the new class"):
-        frame = framing.frame(item.scene.size, item.box)
-        image = network_input(
-            frame.canvas(Photo(item.scene.path).crop(frame.region, frame.view_size))
-        )
+        frame, image = plain_view(item, framing)
         taps = tuple(tap.float() for tap in features(torch.from_numpy(image)[None]))
         grid = Grid(frame, framing.width // taps[0].shape[3])
         tokens.append(taps[0][0, -network.pooled // 2 :].cpu().numpy()[:, grid.counted].T)
@@ -106,7 +102,7 @@ def _wider(weights: Weights, units: Floats, biases: Floats, outputs: Floats) -> 
     return weights
 
 
-def _padded(head: Head, more: int) -> Head:
+def _padded(head: EditableHead, more: int) -> EditableHead:
     """With zeros for the new channels."""
     if boxes := head.boxes:  # its last two inputs are the cell's place
         first = np.insert(boxes.weights["0.weight"], [-2] * more, 0, axis=1)

@@ -9,7 +9,8 @@ from cave.bundle.atlas import NamedBy
 from cave.bundle.reading import Bundle
 from cave.errors import quoted
 from cave.geometry.volume import NeuralVolume, Volume
-from cave.head.matching import Head
+from cave.head.base import Head
+from cave.head.matching import MatchingHead
 from cave.outputs.staging import check_writable
 from cave.progress import say
 from cave_training.data.dataset import Dataset
@@ -101,7 +102,8 @@ class Volumes(Learner[VolumesRecipe]):
         )
         if recipe.split_idle:
             engine = network.start(framing, head, threads=torch.get_num_threads())
-            head = split_busiest(engine, data.dataset, model.parts.fixed if model.parts else None)
+            kept = model.parts.fixed if model.parts else None
+            head = head.with_concepts(split_busiest(engine, data.dataset, kept))
         taught = {
             name: [names[name][part] for part in model.parts.of_concepts[label]]
             for label, name in enumerate(classes)
@@ -133,11 +135,12 @@ class Volumes(Learner[VolumesRecipe]):
 
     def extract_concepts(self, model: Bundle, data: TrainingSet) -> Head:
         recipe = self.recipe
+        assert isinstance(model.head, MatchingHead)
         head = model.head.with_concepts(extract(model.volumes.values(), recipe))
         head = replace(head, payment=recipe.payment)
         if recipe.split_idle:
             engine = model.start(threads=torch.get_num_threads())
-            head = split_busiest(replace(engine, head=head), data.dataset)
+            head = head.with_concepts(split_busiest(replace(engine, head=head), data.dataset))
         return head.with_parts({}) if recipe.part_gate else head
 
     def describe(self) -> str:

@@ -12,9 +12,7 @@ import numpy as np
 import torch
 from torch.utils.tensorboard import SummaryWriter
 
-from cave.extractor.network import network_input
 from cave.geometry.volume import Volume
-from cave.photos.decoding import Photo
 from cave.photos.grid import Grid
 from cave.progress import say, track
 from cave_training.data.dataset import HELD_OUT, VAL, Dataset, Object, evenly
@@ -22,6 +20,7 @@ from cave_training.errors import RecipeError
 from cave_training.features import ranks
 from cave_training.features.backbones.registry import new_network
 from cave_training.features.devices import best_device
+from cave_training.features.views import plain_view
 from cave_training.learners.volumes.checkpoint import load_checkpoint, save_checkpoint
 from cave_training.learners.volumes.feeding import CachedFeed, Feed
 from cave_training.learners.volumes.model import VolumeModel
@@ -158,11 +157,7 @@ def _accuracy(feed: Feed, objects: Sequence[Object]) -> float:
     head, recipe, hits = model.eval().head(classes), model.recipe, []
     for start in range(0, len(objects), recipe.batch_size):
         batch = objects[start : start + recipe.batch_size]
-        frames = [recipe.framing.frame(item.scene.size, item.box) for item in batch]
-        images = [
-            network_input(frame.canvas(Photo(item.scene.path).crop(frame.region, frame.draft_size)))
-            for item, frame in zip(batch, frames, strict=True)
-        ]
+        frames, images = zip(*(plain_view(item, recipe.framing) for item in batch), strict=True)
         features = model.decode(feed.taps(torch.from_numpy(np.array(images))))
         for item, frame, cells in zip(batch, frames, features.cpu().numpy(), strict=True):
             logits = head.match(cells, Grid(frame, model.network.stride).counted).logits

@@ -11,7 +11,7 @@ from torch.nn.functional import normalize, one_hot
 from cave.arrays import Floats
 from cave.geometry.volume import Volume
 from cave.head.boxes import cell_places
-from cave.head.matching import Head
+from cave.head.matching import MatchingHead
 from cave_training.features import ranks
 from cave_training.features.backbones.base import CHANNELS, Taps, TorchNetwork
 from cave_training.features.devices import in_bfloat16
@@ -160,11 +160,11 @@ class VolumeModel(nn.Module):
             self._cluster(self.banks.gaussians.detach().cpu().numpy())
         ranks.copy_first([self.members])
 
-    def head(self, classes: list[str]) -> Head:
+    def head(self, classes: list[str]) -> MatchingHead:
         features, members = self.banks.gaussians.detach().cpu().numpy(), self.members.cpu().numpy()
         background = normalize(self.background.detach(), dim=1).cpu().numpy()
         concepts = concept_vectors(features, members, self.recipe.concepts)
-        head, boxes = Head.of(classes, list(concepts), background), self.box_loss
+        head, boxes = MatchingHead.of(classes, list(concepts), background), self.box_loss
         scored = head.calibration.model_copy(update={"score": self.recipe.recognition})
         head = replace(head, calibration=scored, payment=self.recipe.payment)
         return replace(head, boxes=boxes.served() if boxes else None)

@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import Field, model_validator
 
-from cave.head.matching import Payment
+from cave.head.base import Payment
 from cave_training.geometry.volumes import Shapes
 from cave_training.recipes import Count, Positive, Recipe, Settings, Share, Values, Weight
 

@@ -170,7 +170,7 @@ class ViewSampler:
         if item and (subject or cut):
             shown = [item] if subject else [o for o in shown if o.box.overlap(item.box) > 0.2]
             frame = self._frame(scene, _around(item.box, random).clip(scene.size), random)
-        canvas = frame.canvas(Photo(scene.path).crop(frame.region, frame.view_size))
+        canvas = frame.draw(Photo(scene.path))
         hidden = Image.new("L", canvas.size)
         if subject:
             hidden = styles.render(canvas, frame, *subject, random)

@@ -1,6 +1,7 @@
 """Give a colour its everyday name."""
 
 import colorsys
+from collections import Counter
 from functools import cache
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from cave.arrays import Floats
 
 LEVELS = 32
+MOSTLY = 0.6  # This share of a concept's score must come from cells of one colour.
 _TINTS = np.array([(1, 1, 1), (1.06, 0.94, 1), (0.94, 1.06, 1)])  # as other light would give
 _HUES = {
     15: "red",
@@ -20,13 +22,18 @@ _HUES = {
 }
 
 
-def colour_names(colours: Floats) -> list[str | None]:
-    """None near a border between two words, where people would not agree."""
-    return [_name(*levels) for levels in (colours.clip(0, 1) * LEVELS).round().tolist()]
+def main_colour(colours: Floats, shares: Floats) -> str | None:
+    """Name the colour of some cells, if most of their `shares` agree on one."""
+    words = Counter[str | None]()
+    for levels, share in zip((colours.clip(0, 1) * LEVELS).round().tolist(), shares, strict=True):
+        words[_name(*levels)] += share
+    word, most = words.most_common(1)[0]
+    return word if most >= MOSTLY else None
 
 
 @cache
 def _name(*levels: float) -> str | None:
+    """Give no name near a border between two words, where people would not agree."""
     colour = np.array(levels) / LEVELS
     words = {colour_word(*(colour * tint)) for tint in _TINTS}
     return words.pop() if len(words) == 1 else None

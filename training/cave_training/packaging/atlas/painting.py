@@ -1,90 +1,55 @@
 """Project each concept's relevance on the `val` objects onto its class's mesh, and store that."""
 
 import os
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from cave.arrays import Bools, Floats
-from cave.bundle.atlas import ClassAtlas, ConceptFacts, MeasuredOn
+from cave.bundle.atlas import ClassAtlas
 from cave.bundle.manifest import examples_file
 from cave.bundle.writing import atlas_files
 from cave.engine import Engine
 from cave.geometry.mesh import Mesh
 from cave.geometry.raster import Rasteriser
-from cave.photos.decoding import Photo
 from cave.pictures.render import MeshView
-from cave.progress import track
-from cave_training.data.dataset import VAL
-from cave_training.evaluation.consistency import Consistency, Footprints, faces_on_canvas
-from cave_training.geometry.meshes import FLAT
-from cave_training.learners.training_set import TrainingSet
+from cave_training.data.dataset import Object
+from cave_training.evaluation.consistency import Footprints, faces_on_canvas
+from cave_training.features.views import read_object
+from cave_training.geometry.anatomy import Anatomy
 from cave_training.packaging.atlas.examples import Examples
-from cave_training.packaging.atlas.naming import Name
 from cave_training.packaging.atlas.sightings import Sightings
-from cave_training.packaging.atlas.survey import Survey
 
 
-@dataclass(frozen=True)
-class PaintedAtlas:
-    classes: list[ClassAtlas]
-    conservation_errors: list[float]  # one for each map that was traced
-    claims: list[bool]  # whether each map peaked on its named part, where labels can tell
+class Tracing:
+    """The heatmaps of one class's posed objects, as they land on its mesh."""
 
-
-def paint_atlas(
-    engine: Engine, data: TrainingSet, survey: Survey, split: str = VAL
-) -> PaintedAtlas:
-    dataset = data.dataset
-    posed = [item for item in dataset.objects_in(split) if item.camera]
-    pages, errors, claims = [], [], []
-    for label, name in enumerate(track(dataset.classes, "Painting the atlas")):
-        mesh, source = data.meshes[name]
-        rasteriser, names = Rasteriser(mesh), survey.names[label]
-        footprints = [Footprints() for _ in names]
-        peaks = Sightings(survey.anatomies[label], len(names))
-        objects = [item for item in posed if item.label == name]
+    def __init__(
+        self, engine: Engine, label: int, objects: Sequence[Object], anatomy: Anatomy
+    ) -> None:
+        count, rasteriser = len(engine.head.rows[label]), Rasteriser(anatomy.mesh)
+        self.photos, self.conservation_errors = len(objects), []
+        self.footprints = [Footprints() for _ in range(count)]
+        self._peaks = Sightings(anatomy, count)
         for item in objects:
             assert item.camera
-            reading = engine.read(Photo(item.scene.path), item.box)
+            reading = read_object(engine, item, traceable=True)
             faces = faces_on_canvas(rasteriser, item.camera, reading.frame)
-            contributions, maps = (
-                reading.match.contributions[label],
-                engine.all_maps(reading, label),
-            )
+            maps = engine.all_maps(reading, label)
             for index, values in maps.items():
-                footprints[index].add(values, faces)
-                errors.append(abs(float(values.sum(dtype=np.float64) / contributions[index]) - 1))
-            peaks.add_peaks(item, reading, label, maps)
+                self.footprints[index].add(values, faces)
+                kept = values.sum(dtype=np.float64) / reading.match.contributions[label][index]
+                self.conservation_errors.append(abs(float(kept) - 1))
+            self._peaks.add_peaks(item, reading, label, maps)
 
-        facts, relevance = [], []
-        for index, (footprint, own) in enumerate(zip(footprints, names, strict=True)):
-            found = footprint.consistency(len(objects))
-            if source == FLAT:
-                found = Consistency(found.presence, None, None, None)
-            hits, cases = _checked(own, peaks, index)
-            claims += [rank < hits for rank in range(cases)]
-            relevance.append(on_named_faces(footprint.mean(len(mesh.faces)), own.faces, mesh))
-            facts.append(
-                ConceptFacts(
-                    name=own.text,
-                    part=own.part,
-                    plural=own.plural,
-                    named_by=own.by,
-                    off=not engine.head.concepts(label)[index].any(),
-                    precision=hits / cases if cases else None,
-                    precision_photos=cases,
-                    importance=survey.importance[label][index],
-                    presence=found.presence,
-                    consistency=found.score,
-                    strict_consistency=found.strict,
-                    on_mesh=found.on_mesh,
-                )
-            )
-        measured_on = MeasuredOn(mesh=source, split=split, photos=len(objects))
-        pages.append(ClassAtlas(name, mesh, np.array(relevance), facts, measured_on))
-    return PaintedAtlas(pages, errors, claims)
+    def checked(self, concept: int, part: str | None) -> tuple[int, int]:
+        """Count how often the concept's map peaked on the part, and how often labels could tell."""
+        peaks, anatomy = self._peaks, self._peaks.anatomy
+        if part in anatomy.names and anatomy.thorough[number := anatomy.names.index(part)]:
+            return round(peaks.on[concept, number]), round(peaks.judged[concept, number])
+        return 0, 0
 
 
 def on_named_faces(relevance: Floats, faces: Bools | None, mesh: Mesh) -> Floats:
@@ -93,14 +58,6 @@ def on_named_faces(relevance: Floats, faces: Bools | None, mesh: Mesh) -> Floats
         return relevance
     kept = relevance * faces
     return kept if kept.any() else 1e-6 * mesh.areas * faces
-
-
-def _checked(name: Name, peaks: Sightings, index: int) -> tuple[int, int]:
-    """How often the concept's map peaked on its part, of how often labels could tell."""
-    anatomy = peaks.anatomy
-    if name.part in anatomy.names and anatomy.thorough[part := anatomy.names.index(name.part)]:
-        return round(peaks.on[index, part]), round(peaks.judged[index, part])
-    return 0, 0
 
 
 def page_files(

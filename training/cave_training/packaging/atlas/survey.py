@@ -1,79 +1,85 @@
-"""A pass over the training objects: each concept's importance (C.3), rank, name and examples."""
+"""One pass over a class's training objects, which gathers all that the atlas says of a concept."""
 
-from dataclasses import dataclass
-from typing import Any
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 
 import numpy as np
+from PIL import Image
 
-from cave.arrays import Floats
-from cave.engine import Engine, Recall
-from cave.head.matching import Head
-from cave.photos.decoding import Photo
-from cave.progress import track
-from cave_training.data.dataset import HELD_OUT, TRAIN, Object, evenly
-from cave_training.geometry.anatomy import Anatomy, class_anatomies
-from cave_training.learners.base import Learner, Taught
-from cave_training.learners.training_set import TrainingSet
+from cave.arrays import Floats, Ints
+from cave.engine import Engine, Reading, Recall
+from cave.extractor.network import IMAGENET_DEVIATION, IMAGENET_MEAN
+from cave_training.data.dataset import Object
+from cave_training.features.views import read_object
+from cave_training.geometry.meshes import FLAT_SIDE
+from cave_training.packaging.atlas.colours import main_colour
 from cave_training.packaging.atlas.examples import Examples
-from cave_training.packaging.atlas.naming import Name, name_concepts, name_taught
 from cave_training.packaging.atlas.sightings import Sightings
 
-IMPORTANCE_QUANTILE = 0.9
-MOST_OBJECTS, MOST_TRACED = 60, 30  # of each class
-LEAST_OBJECTS, IN_ALL = 10, 800  # with many classes, each gets fewer
+IMPORTANCE_QUANTILE = 0.9  # C.3 takes this quantile of a concept's contributions.
+LEAST_PHOTOS = 4  # Fewer that show a concept cannot agree on its colour.
 
 
-@dataclass(frozen=True)
-class Survey:
-    """Everything is in the new order: each class's most important concept first."""
+@dataclass
+class ConceptSurvey:
+    """What was seen of one concept. Its last two lists skip photos in which it is not paid."""
 
-    head: Head
-    importance: list[Floats]
-    names: list[list[Name]]
-    examples: list[list[Examples]]
-    anatomies: list[Anatomy]
+    examples: Examples = field(default_factory=Examples)
+    contributions: list[float] = field(default_factory=list)
+    colours: list[str | None] = field(default_factory=list)
+    places: list[Floats] = field(default_factory=list)  # its share on each face of the flat mesh
+
+    @property
+    def importance(self) -> float:
+        return float(np.quantile(self.contributions or [0], IMPORTANCE_QUANTILE))
+
+    def commonest_colour(self) -> tuple[str | None, float]:
+        """Return that colour's name, and the share of the photos that show it."""
+        ((name, count),) = Counter(filter(None, self.colours)).most_common(1) or [("", 0)]
+        return name or None, count / max(len(self.colours), LEAST_PHOTOS)
 
 
 def survey(
     engine: Engine,
-    data: TrainingSet,
-    learner: Learner[Any],
-    rank: bool = True,
-    recall: Recall | None = None,
-    taught: Taught | None = None,
-) -> Survey:
-    """Of the data's classes, which are the head's. Without `rank`, concepts keep their order."""
-    dataset = data.dataset
-    anatomies = class_anatomies(dataset, data.meshes)
-    orders, importance, names, examples = [], [], [], []
-    most = min(MOST_OBJECTS, max(LEAST_OBJECTS, IN_ALL // len(dataset.classes)))
-    for label, name in enumerate(track(dataset.classes, "Naming concepts")):
-        size = len(engine.head.rows[label])
-        fitted, held = (Sightings(anatomies[label], size) for _ in range(2))
-        contributions, best = [], [Examples() for _ in range(size)]
-        for item in _telling(dataset.objects_in(TRAIN, name), most):
-            reading = engine.read(Photo(item.scene.path), item.box, traceable=False, recall=recall)
-            contributions.append(reading.match.contributions[label])
-            fitted.add_cells(item, reading, label)
-            for concept, found in enumerate(best):
-                found.offer(item, reading, label, concept)
-        for item in _telling(dataset.objects_in(HELD_OUT, name), MOST_TRACED):
-            reading = engine.read(Photo(item.scene.path), item.box)
-            held.add_peaks(item, reading, label, engine.all_maps(reading, label))
-        scores = np.quantile(contributions, IMPORTANCE_QUANTILE, axis=0)
-        order = np.argsort(-scores, kind="stable") if rank else np.arange(size)
-        for sightings in fitted, held:
-            sightings.reorder(order)
-        orders.append(order)
-        importance.append(scores[order])
-        examples.append([best[concept] for concept in order])
-        if parts := (taught or {}).get(name):
-            names.append(name_taught(fitted, held, [parts[n] for n in order], learner.marked_by))
-        else:
-            names.append(name_concepts(fitted, held))
-    return Survey(engine.head.reordered(orders), importance, names, examples, anatomies)
+    label: int,
+    objects: Iterable[Object],
+    sightings: Sightings | None,
+    recall: Recall | None,
+) -> list[ConceptSurvey]:
+    """Survey each of a class's concepts, and add the places of their cells to any `sightings`."""
+    concepts = [ConceptSurvey() for _ in engine.head.rows[label]]
+    for item in objects:
+        reading = read_object(engine, item, recall=recall)
+        match, colours = reading.match, _cell_colours(reading)
+        if sightings:
+            sightings.add_cells(item, reading, label)
+        for concept, contribution in zip(concepts, match.contributions[label], strict=True):
+            concept.contributions.append(contribution)
+        for index in match.strongest(label):
+            cells, concept = match.cells(label, index), concepts[index]
+            shares = match.paid_to(label) * cells / match.contributions[label][index]
+            concept.examples.offer(item, reading, label, index)
+            concept.colours.append(main_colour(colours[cells], shares[cells]))
+            concept.places.append(on_flat_mesh(shares[np.ix_(*_box_cells(reading, item))]))
+    return concepts
 
 
-def _telling(objects: list[Object], most: int) -> list[Object]:
-    """Those with a camera or with labelled parts, if there are any."""
-    return evenly([o for o in objects if o.camera or o.parts or o.keypoints] or objects, most)
+def on_flat_mesh(values: Floats) -> Floats:
+    """Spread a map of an object's box over the flat mesh's faces, keeping its sum."""
+    picture = Image.fromarray(values.astype(np.float32))
+    squares = np.asarray(picture.resize((FLAT_SIDE, FLAT_SIDE), Image.Resampling.BOX))
+    faces = squares[::-1].T.ravel().repeat(2)  # Squares run up each column, with two faces each.
+    return faces * values.sum() / max(faces.sum(), 1e-30)
+
+
+def _box_cells(reading: Reading, item: Object) -> tuple[Ints, Ints]:
+    inside = reading.grid.cells_in(item.box)
+    return np.flatnonzero(inside.any(axis=1)), np.flatnonzero(inside.any(axis=0))
+
+
+def _cell_colours(reading: Reading) -> Floats:
+    """Return each cell's mean RGB (h, w, 3), from 0 to 1."""
+    (height, width), stride = reading.grid.counted.shape, reading.grid.stride
+    pixels = reading.image.reshape(3, height, stride, width, stride).mean(axis=(2, 4))
+    return pixels.transpose(1, 2, 0) * IMAGENET_DEVIATION + IMAGENET_MEAN
