@@ -20,7 +20,7 @@ from cave.errors import CaveError, NotFoundError, OptionError, PhotoError, quote
 from cave.head.base import Head
 from cave.photos.box import Box, BoxLike, parse_box
 from cave.photos.decoding import PhotoSource
-from cave.schema import about, with_fields
+from cave.schema import Typed, about, with_fields
 from cave.what_if import known_names
 
 DEFAULT_CONCEPTS = 5
@@ -98,9 +98,13 @@ _Count = Annotated[int, Field(ge=0), BeforeValidator(_not_a_flag)]
 @dataclass(frozen=True, kw_only=True)
 class ClassifyOptions:
     box: Annotated[
-        _Box | None, about("The object to look at: x0,y0,x1,y1 in pixels of the upright photo.")
+        _Box | None,
+        Typed(str | None),
+        about("The object to look at: x0,y0,x1,y1 in pixels of the upright photo."),
     ] = None
-    concepts: Annotated[_Count | None, about("How many concepts to list; 5 by default.")] = None
+    concepts: Annotated[
+        _Count | None, Typed(int | None), about("How many concepts to list; 5 by default.")
+    ] = None
     target: Annotated[
         str | None, about("The class whose concepts are listed; the highest logit's by default.")
     ] = None
@@ -113,6 +117,7 @@ class ClassifyOptions:
     ] = None
     hide: Annotated[
         _Hide | None,
+        Typed(list[str] | None),
         about("Answer with these greyed out: concept ids, part names or boxes, with ; between."),
     ] = None
     verify: Annotated[
@@ -120,10 +125,12 @@ class ClassifyOptions:
     ] = False
     threshold: Annotated[
         _Threshold | None,
+        Typed(float | None),
         about("The least recognition score that earns a label; the model's own by default."),
     ] = None
     miss_rate: Annotated[
         _Rate | None,
+        Typed(float | None),
         about("Add a `decision`, which may wrongly rule a class out for this share of its photos."),
     ] = None
 

@@ -4,11 +4,17 @@ import functools
 import inspect
 from collections.abc import Callable
 from dataclasses import fields
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from pydantic import Field, TypeAdapter
 
 Answer = TypeVar("Answer")
+
+
+class Typed(NamedTuple):
+    """Marks an argument that the command line takes as this other type."""
+
+    kind: Any
 
 
 def about(text: str) -> Any:
@@ -31,11 +37,11 @@ _adapter = functools.cache(TypeAdapter)
 def with_fields(
     function: Callable[..., Answer],
     kind: Any,
-    annotate: Callable[[inspect.Parameter], Any] = lambda field: field.annotation,
+    adapt: Callable[[inspect.Parameter], inspect.Parameter] = lambda field: field,
 ) -> Callable[..., Answer]:
     """Show `kind`'s fields in the signature of `function`, in place of its **options."""
     signature = inspect.signature(function, follow_wrapped=False)
     own = [each for each in signature.parameters.values() if each.kind != each.VAR_KEYWORD]
-    more = [f.replace(annotation=annotate(f)) for f in inspect.signature(kind).parameters.values()]
+    more = map(adapt, inspect.signature(kind).parameters.values())
     function.__signature__ = signature.replace(parameters=[*own, *more])  # type: ignore[attr-defined]
     return function

@@ -2,9 +2,7 @@
 
 import signal
 import sys
-from collections.abc import Callable
 from functools import partial
-from inspect import Parameter
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,10 +11,11 @@ from typer import Argument, Option
 import cave
 from cave.bundle import writing
 from cave.bundle.reading import Bundle, locate
+from cave.flags import as_flag
 from cave.options import ClassifyOptions, ExplainOptions
 from cave.outputs.guard import check_file
 from cave.photos.box import parse_box
-from cave.schema import adapter, with_fields
+from cave.schema import with_fields
 from cave.standalone import export as standalone
 from cave.terminal import new_app, printable, run_app
 from cave_service.bulk.answering import Task
@@ -63,25 +62,8 @@ def serve(
     )
 
 
-def _taking(kind: type) -> Callable[[Callable[..., int]], Callable[..., int]]:
-    """Give a command a flag for each of the library's options."""
-    described = adapter(kind).json_schema()["properties"]
-
-    def flag(field: Parameter) -> Any:
-        schema = described[field.name]
-        value: Any = {"boolean": bool, "integer": int | None, "number": float | None}.get(
-            schema.get("anyOf", [schema])[0]["type"], str | None
-        )
-        value = list[str] | None if field.name == "hide" else value  # it may be given again
-        return Annotated[
-            value, Option(f"--{field.name.replace('_', '-')}", help=schema["description"])
-        ]
-
-    return lambda command: with_fields(command, kind, flag)
-
-
 @app.command()
-@_taking(ClassifyOptions)
+@partial(with_fields, kind=ClassifyOptions, adapt=as_flag)
 def classify(
     photos: Photos,
     model: ModelName = None,
@@ -98,7 +80,7 @@ def classify(
 
 
 @app.command()
-@_taking(ExplainOptions)
+@partial(with_fields, kind=ExplainOptions, adapt=as_flag)
 def explain(
     photos: Photos,
     out: Annotated[

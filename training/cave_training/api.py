@@ -16,6 +16,7 @@ from cave.bundle.reading import Bundle, locate
 from cave.bundle.writing import check_target
 from cave.photos.decoding import PHOTO_SUFFIXES
 from cave.progress import say
+from cave.schema import Typed
 from cave_training import arguments as args
 from cave_training.arguments import AnyModel, Several, call
 from cave_training.data.source import Source
@@ -154,7 +155,7 @@ def edit(
     drop: Annotated[Several[str], Option(metavar="CLASS", help="Remove this class.")] = (),
     name: Annotated[
         Mapping[str, str] | Several[str],
-        args.Typed(list[str] | None),
+        Typed(list[str] | None),
         Option(metavar="PART_OR_CONCEPT=TEXT", help="Name a part in every class, or one concept."),
     ] = (),
     teach: Annotated[

@@ -17,12 +17,13 @@ from pydantic import (
     create_model,
 )
 from typer import Argument, Option
-from typer.models import ParameterInfo
 
 from cave import CaveError, Model, OptionError
 from cave.errors import describe, quoted
+from cave.flags import help_of
 from cave.options import is_flag
 from cave.progress import Callback, reporting
+from cave.schema import Typed
 
 Result = TypeVar("Result")
 Item = TypeVar("Item")
@@ -30,13 +31,6 @@ _EXTRA = (
     *("torch", "torchvision", "onnxscript", "sklearn", "captum", "matplotlib", "jinja2"),
     *("skimage", "tensorboard", "transformers"),
 )
-
-
-class Typed:
-    """Marks an argument that the command line takes as this other type."""
-
-    def __init__(self, kind: Any) -> None:
-        self.kind = kind
 
 
 def _flag(value: object) -> bool:
@@ -158,10 +152,6 @@ def call(*without: str) -> Callable[[Callable[..., Result]], Callable[..., Resul
         return public
 
     return decorate
-
-
-def help_of(annotation: Any) -> ParameterInfo | None:
-    return next((each for each in get_args(annotation) if isinstance(each, ParameterInfo)), None)
 
 
 def _described(kind: type) -> list[Parameter]:

@@ -4,18 +4,13 @@ import inspect
 import os
 import warnings
 from collections.abc import Callable
-from copy import copy
-from inspect import Parameter
-from typing import Annotated, Any, get_args
-
-from pydantic import PositiveInt
-from typer.models import OptionInfo
+from typing import Any
 
 from cave import CaveError, Model
+from cave.flags import as_flag, help_of
 from cave.terminal import complain, new_app, printable, run_app
 from cave_research import commands as research
 from cave_training import api, stages
-from cave_training.arguments import Typed, help_of
 from cave_training.errors import WeakModelWarning
 
 Given = dict[str, Any]
@@ -41,29 +36,12 @@ def _add(
             return failure
         return show(result, given) if show else result
 
-    flags = [
-        _flag(each)
-        for each in inspect.signature(call).parameters.values()
-        if help_of(each.annotation)
-    ]
+    parameters = inspect.signature(call).parameters.values()
+    flags = [as_flag(each) for each in parameters if help_of(each.annotation)]
+    # Unlike a call, a command has nowhere else to put its result.
+    flags = [f.replace(default=f.default or f.empty) if f.name == "out" else f for f in flags]
     command.__signature__ = inspect.Signature(flags)  # type: ignore[attr-defined]
     app.command(name, help=(call.__doc__ or "").partition("\n")[0])(command)
-
-
-def _flag(parameter: Parameter) -> Parameter:
-    (kind, *notes), info = get_args(parameter.annotation), copy(help_of(parameter.annotation))
-    kind = next((each.kind for each in reversed(notes) if isinstance(each, Typed)), kind)
-    kind = int | None if kind == PositiveInt | None else kind
-    default = parameter.default
-    if isinstance(default, tuple):
-        default = ",".join(map(str, default)) if kind is str else None
-    if parameter.name == "out" and default is None:  # a command has nowhere else to put its result
-        default = Parameter.empty
-    if isinstance(info, OptionInfo):  # in an annotation, typer reads the first word as the flag
-        info.default = "--" + parameter.name.removeprefix("as_").replace("_", "-")
-    return Parameter(
-        parameter.name, Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[kind, info]
-    )
 
 
 def _bundle(model: Model | None, given: Given) -> None:

@@ -12,11 +12,12 @@ from cave import Model, OptionError, load
 from cave.bundle.writing import check_target
 from cave.outputs.guard import check_file, write_file
 from cave.pictures.encoding import picture_file
+from cave.schema import Typed
 from cave.tables import inert
 from cave.terminal import complain, printable
 from cave_training import arguments as args
 from cave_training.api import Data, FitOptions, bundle_of
-from cave_training.arguments import Flag, Items, Several, Typed, call
+from cave_training.arguments import Flag, Items, Several, call
 from cave_training.data.table import summarise
 from cave_training.geometry.poses import DEFAULT_ESTIMATOR
 from cave_training.recipes import Values, parse_overrides

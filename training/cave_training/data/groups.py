@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from pathlib import PureWindowsPath
 
 from cave.errors import OptionError, quoted
-from cave_training.data.formats.sheets import column_name
+from cave.tables import column_name
 from cave_training.data.table import Row
 
 

@@ -14,6 +14,7 @@ from cave.geometry.camera import Camera, Pose
 from cave.photos.box import Box, parse_box
 from cave.photos.decoding import Photo
 from cave.photos.walking import real
+from cave.tables import column_name
 from cave_training.data.class_names import choose
 from cave_training.data.dataset import SPLIT_NAMES, TEST, TRAIN, VAL, Dataset, Object, Scene
 from cave_training.data.formats import list_rows
@@ -21,7 +22,6 @@ from cave_training.data.formats.backgrounds import background_rows
 from cave_training.data.formats.listing import Listing
 from cave_training.data.formats.listing import row as new_row
 from cave_training.data.formats.part_files import with_parts
-from cave_training.data.formats.sheets import column_name
 from cave_training.data.formats.tree import Tree
 from cave_training.data.groups import group_reader
 from cave_training.data.source import Source

@@ -15,6 +15,7 @@ from typer import Option
 
 from cave.errors import quoted
 from cave.extractor.network import Precision
+from cave.schema import Typed
 from cave_training.arguments import Fitted, Flag, Items, Seed, Split
 from cave_training.methods.protocol import Masking
 
@@ -38,6 +39,8 @@ FOR_ANY_METHOD = ("consistency", "localisation", "faithfulness")
 FOR_ANY_CLASSIFIER = ("accuracy", "occlusion", "corruption", *FOR_ANY_METHOD)
 MEASURES = (*USUAL, "dictionaries", "clusters", "framing", "pose", "objects", "faithfulness")
 
+_Count = Annotated[PositiveInt | None, Typed(int | None)]
+
 
 class Options(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
@@ -58,9 +61,7 @@ class Options(BaseModel):
         Field(gt=0, lt=1),
         Option(help="Measure decisions at this rate; 0.1, or the least possible, by default."),
     ] = None
-    top: Annotated[PositiveInt | None, Option(help="Trace only each class's first N concepts.")] = (
-        None
-    )
+    top: Annotated[_Count, Option(help="Trace only each class's first N concepts.")] = None
     levels: Annotated[Items[int], Option(help="The occlusion levels; 0 for none.")] = (1, 2, 3)
     attribution: Annotated[
         str,
@@ -69,9 +70,7 @@ class Options(BaseModel):
             "integrated-gradients, or your own module:function."
         ),
     ] = OURS
-    concepts: Annotated[
-        PositiveInt | None, Option(help="Extract this many concepts a class afresh.")
-    ] = None
+    concepts: Annotated[_Count, Option(help="Extract this many concepts a class afresh.")] = None
     extraction: Annotated[
         Literal["kmeans", "pca", "nmf"] | None, Option(help="How to extract them.")
     ] = None

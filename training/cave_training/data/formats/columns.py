@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from cave.errors import OptionError, quoted
-from cave.tables import CORNERS, IMAGE, find_column, plain_name
+from cave.tables import CORNERS, IMAGE, Sheet, column_name, find_column, plain_name
 from cave_training.data.dataset import SPLIT_NAMES, TEST, TRAIN, VAL
 from cave_training.data.formats.label_studio import unpacked
 from cave_training.data.formats.listing import Listing, corners, split_in, split_of_folder
-from cave_training.data.formats.sheets import Sheet, column_name
+from cave_training.data.formats.sheets import rows_of
 from cave_training.data.table import Doubt, Row, flag
 from cave_training.errors import DataError
 
@@ -112,7 +112,7 @@ class Columns:
         """With our own names for the cells."""
         columns = self.places | {f"is {name}": n for name, n in self.one_hot.items()}
         header, rows = self.sheet.header, []
-        for row in self.sheet.rows(columns, listing):
+        for row in rows_of(self.sheet, columns, listing):
             with listing.reading(row.file, row.place):
                 row = replace(row, cells=row.cells | self._box_of(row))
                 if self.flags:

@@ -11,10 +11,11 @@ import numpy as np
 from cave.errors import OptionError, quoted
 from cave.photos.box import Box, parse_box
 from cave.photos.walking import real
+from cave.tables import column_name
 from cave_training.data.dataset import Keypoint, Object, Part
 from cave_training.data.formats.csv_files import OBJECTS, PART_FILES
 from cave_training.data.formats.listing import Listing
-from cave_training.data.formats.sheets import column_name, read_sheet
+from cave_training.data.formats.sheets import read_sheet, rows_of
 from cave_training.data.masks import part_mask, pascal_parts, true_box
 from cave_training.data.table import Row
 
@@ -93,7 +94,7 @@ class _Owners:
         with self._listing.reading(path):
             if sheet := read_sheet(path, is_header):
                 places = {column_name(title): n for n, title in enumerate(sheet.header)}
-                return sheet.rows(places, self._listing)
+                return rows_of(sheet, places, self._listing)
             wanted = f"{column} and {' or '.join(sorted(owners))}"
             self._listing.remarks.append(
                 f"{path.name} was not used: it needs the columns {wanted}."
