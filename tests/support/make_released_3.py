@@ -9,12 +9,14 @@ The folder must never change afterwards.
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 import cave
+from cave_training import train
 from cave_training.data.source import Source
 from cave_training.learners.registry import load_recipe
 from cave_training.studio import decisions as kinds
@@ -22,7 +24,7 @@ from cave_training.studio.saving import save
 from cave_training.studio.session import Session
 from tests.support.engines import write_tiny_dinov2
 from tests.support.rendered import write_csv
-from tests.support.shapes import drawn
+from tests.support.shapes import COLOURS, ODD, drawn, lay_out
 
 CLASSES = "red", "yellow", "pink"
 SMALL = "--work WORK --set backbone=WORK/dinov2 --set framing.size=42 --set examples=1"
@@ -63,7 +65,17 @@ def decide(work):
     save(session, Path("decided"))
 
 
+def fool(work):
+    """Train on discs of which one class has a sticker, with the real backbone."""
+    for number, name in enumerate(list(COLOURS)[:3]):
+        lay_out(work / "discs", name, range(100 * number, 100 * number + 20), sticker=name == ODD)
+    changes = {"framing.size": 112, "concepts": 8, "epochs": 1, "half_weights": True}
+    train(work / "discs", "fooled", recipe="appearance", set=changes, work=work)
+    shutil.make_archive("discs", "zip", work / "discs")  # A class's name is no legal folder's.
+
+
 def main(work):
+    fool(work)
     write_tiny_dinov2(work / "dinov2", width=8, depth=3)
     Path("data").mkdir()
     rows = []

@@ -4,12 +4,14 @@ import subprocess
 import numpy as np
 import pytest
 
-from cave.geometry.camera import Camera, Pose
+from cave.geometry.camera import BoxCamera, Camera, Pose
 from cave.geometry.raster import Rasteriser, pixel_centres
+from cave.photos.box import Box
 from cave_training.evaluation.consistency import Footprints, grid_points
 from cave_training.geometry.mesh_files import read_mesh
-from cave_training.geometry.meshes import core
+from cave_training.geometry.meshes import core, flat_mesh
 from cave_training.geometry.shapes import SHAPES, built_in_mesh
+from cave_training.packaging.atlas.survey import on_flat_mesh
 from tests.support.photos import ROOT
 
 
@@ -100,3 +102,12 @@ np.save("found.npy", [rasterise(**np.load(f"{{i}}.npz"), shape=(56, 72)) for i i
         same += np.isclose(centres[found], centres[faces], atol=1e-6).all(axis=2)[on_object].sum()
         total += on_object.sum()
     assert total > 5000 and same / total >= 0.99
+
+
+def test_a_map_of_the_box_lands_where_the_flat_meshs_camera_sees_it():
+    values = np.random.default_rng(0).random((32, 48))
+    faces = Rasteriser(flat_mesh()).pixel_to_face(
+        BoxCamera.over(Box(0, 0, 48, 32)), pixel_centres(48, 32)
+    )
+    by_square = np.bincount(faces.ravel() // 2, values.ravel())
+    assert on_flat_mesh(values).reshape(-1, 2).sum(axis=1) == pytest.approx(by_square, rel=1e-4)

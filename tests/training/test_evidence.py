@@ -1,6 +1,5 @@
 """The evidence learner: its arithmetic, its folds, and a model of drawn discs."""
 
-from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -12,13 +11,12 @@ import cave
 from cave.arrays import unit
 from cave.photos.box import Box
 from cave_training import audit, compare, edit, train
-from cave_training.data.dataset import Object, Scene
 from cave_training.data.reader import read_dataset
 from cave_training.data.source import Source
 from cave_training.learners.base import Validation
 from cave_training.learners.evidence import gate, readout
 from cave_training.learners.evidence.backdrop import backdrop_of, rim
-from cave_training.learners.evidence.folds import folds_of, groups_of
+from cave_training.learners.evidence.folds import folds_of
 from cave_training.learners.evidence.parts import Drawn, Parts, evened, shared_parts
 from cave_training.learners.evidence.selection import Settings, best_settings
 from cave_training.packaging.quality import behind_linear, weaknesses
@@ -89,16 +87,8 @@ def test_a_setting_must_beat_the_plain_one_and_the_class_token_by_more():
     assert chosen(context={1: 0.02, 2: 0.021}) == Settings(context=2)
 
 
-def test_photos_of_one_thing_stay_in_one_fold():
-    names = ["a.rf.1.jpg", "a.rf.2.jpg", *(f"{n}.jpg" for n in range(2, 12))]
-    scenes = [
-        Scene(Path(name), (9, 9), name, "train", group="x" * (n in (2, 3)))
-        for n, name in enumerate(names)
-    ]
-    summaries = np.eye(12, dtype=np.float32)
-    summaries[5] = summaries[4] + 0.1 * summaries[5]
-    groups = groups_of([Object(s, "a", s.whole) for s in scenes], summaries)
-    assert groups.tolist() == [0, 0, 1, 1, 2, 2, 3, 4, 5, 6, 7, 8]
+def test_a_group_stays_in_one_fold():
+    groups = np.array([0, 0, 1, 1, 2, 2, 3, 4, 5, 6, 7, 8])
     folds = folds_of(np.zeros(12, int), groups, seed=0)
     assert (folds[:6:2] == folds[1:6:2]).all() and set(np.bincount(folds)) == {2, 3}
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw
 from scipy.ndimage import gaussian_filter
+from scipy.stats import binomtest
 
 import cave
 from cave.head.inspection import InspectionHead
@@ -85,10 +86,12 @@ def test_boxes_mark_defects_and_a_photo_without_one_is_normal(tmp_path):
     assert (second.label, second.scene) == ("good", clean)
 
 
-def test_an_interval_counts_things():
-    hits = np.arange(10) < 3
-    found = proportion(hits.repeat(6), np.arange(10).repeat(6))
-    assert found.model_dump() == pytest.approx(proportion(hits).model_dump())
+@pytest.mark.parametrize("right", [0, 3, 10])
+def test_an_interval_is_wilsons_and_counts_groups(right):
+    hits = np.arange(10) < right
+    wanted = binomtest(right, 10).proportion_ci(method="wilson")
+    for found in proportion(hits), proportion(hits.repeat(6), np.arange(10).repeat(6)):
+        assert (found.n, found.low, found.high) == pytest.approx((10, *wanted))
 
 
 @pytest.fixture(scope="module")

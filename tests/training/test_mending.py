@@ -1,4 +1,4 @@
-"""Audit, edit and compare a model with volumes, on drawn shapes with a planted sticker."""
+"""Audit, edit and compare a model with a matching head, on drawn discs with a planted sticker."""
 
 import json
 import shlex
@@ -14,7 +14,7 @@ import cave
 from cave.bundle.reading import Bundle
 from cave.photos.box import Box
 from cave.photos.decoding import Photo
-from cave_training import audit, compare, edit, evaluate, train
+from cave_training import audit, compare, edit, evaluate
 from cave_training.data.reader import read_dataset
 from cave_training.data.training_photos import TrainingPhotos
 from cave_training.edits.edited_model import EditedModel
@@ -28,24 +28,24 @@ from cave_training.learners.decoders import (
     main_directions,
     side_by_side,
 )
-from tests.support.photos import motorbike
+from tests.support.photos import FIXTURES, motorbike
 from tests.support.servers import assert_one_line_error, command
-from tests.support.shapes import COLOURS, ODD, drawn, lay_out
+from tests.support.shapes import ODD, drawn, lay_out
+
+STORED = FIXTURES / "released-3"
 
 
 @pytest.fixture(scope="module")
 def data(tmp_path_factory):
-    root = tmp_path_factory.mktemp("shapes")
-    for number, name in enumerate(list(COLOURS)[:3]):
-        lay_out(root, name, range(100 * number, 100 * number + 20), sticker=name == ODD)
+    shutil.unpack_archive(STORED / "discs.zip", root := tmp_path_factory.mktemp("shapes"))
     return root
 
 
 @pytest.fixture(scope="module")
-def fooled(data, tmp_path_factory):
+def fooled(tmp_path_factory):
+    """It was trained on `data`, and is stored so that it leans on the sticker on every machine."""
     work = tmp_path_factory.mktemp("fooled")
-    changes = {"framing.size": 112, "concepts": 8, "epochs": 1}
-    train(data, work / "fooled", recipe="appearance", set=changes, work=work)
+    shutil.copytree(STORED / "fooled", work / "fooled")
     with (work / "fooled/names.toml").open("a") as names:
         names.write('"yellow/1" = "Kotflügel"\n"red/0" = "blush"\n')
     return cave.load(work / "fooled")

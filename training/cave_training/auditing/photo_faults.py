@@ -8,11 +8,10 @@ from sklearn.model_selection import KFold, cross_val_predict
 
 from cave.arrays import unit
 from cave_training.auditing.suspects import Observations
-from cave_training.data.dataset import Object
+from cave_training.data.dataset import HELD_OUT, TEST, TRAIN, VAL, Dataset, Object
 
 FOLDS = 10
 LEAST_MARGIN = 0.25  # by which another class must beat the label, where a sure one scores 1
-TWINS = 0.96  # the cosine between the backbone's summaries of two near-duplicates
 
 
 class Doubt(NamedTuple):
@@ -42,13 +41,14 @@ def doubtful_labels(seen: Observations) -> list[Doubt]:
     ]
 
 
-def near_duplicates(seen: Observations) -> list[tuple[Object, Object, float]]:
-    """Each object's nearest in an earlier split, the most alike first."""
-    order = {split: rank for rank, split in enumerate(("train", "held-out", "val", "test"))}
-    ranks = np.array([order[item.scene.split] for item in seen.objects]).clip(min=1)
-    vectors, found = unit(np.array(seen.summaries)), []
-    for n in np.flatnonzero(ranks > 1):
-        cosines = vectors @ vectors[n] * (ranks < ranks[n])
-        if cosines.max() >= TWINS:
-            found.append((seen.objects[n], seen.objects[cosines.argmax()], float(cosines.max())))
-    return sorted(found, key=lambda row: -row[2])
+def near_duplicates(dataset: Dataset) -> list[tuple[Object, Object, float]]:
+    """Pair each val or test photo with its nearest duplicate in an earlier split."""
+    ranks = {TRAIN: 0, HELD_OUT: 0, VAL: 1, TEST: 2}
+    found: dict[Object, tuple[Object, Object, float]] = {}
+    for *paths, likeness in dataset.duplicates:
+        if all(path in dataset.by_photo for path in paths):
+            pair = (dataset.by_photo[path][0] for path in paths)
+            earlier, later = sorted(pair, key=lambda item: ranks[item.scene.split])
+            if ranks[earlier.scene.split] < ranks[later.scene.split]:
+                found.setdefault(later, (later, earlier, likeness))
+    return list(found.values())

@@ -27,12 +27,12 @@ from cave_training.auditing.suspects import (
 )
 from cave_training.data import sampling
 from cave_training.data.dataset import HELD_OUT, TRAIN, VAL, Dataset, Object
+from cave_training.data.groups import group_numbers
 from cave_training.data.reader import read_dataset, short_name
 from cave_training.data.source import Source
 from cave_training.data.training_photos import TrainingPhotos
 from cave_training.errors import DataError
 from cave_training.folders import page_folder
-from cave_training.learners.evidence.folds import groups_of
 from cave_training.pages import Result, render
 
 SHOWN = 5  # suspects, in text
@@ -92,9 +92,9 @@ def audit(bundle: Bundle, data: Source, out: Path | None, command: list[str]) ->
     concepts = rated_concepts(bundle, seen, dataset)
     suspects = sorted((c for c in concepts if c["reason"]), key=lambda c: -c["suspicion"])
     suspects = suspects[:MOST_SUSPECTS]
-    doubts, twins = doubtful_labels(seen), near_duplicates(seen)
+    doubts, twins = doubtful_labels(seen), near_duplicates(dataset)
     labels = [item.label for item in seen.objects]
-    groups = groups_of(seen.objects, np.array(seen.summaries))
+    groups = group_numbers(seen.objects)
     found = {
         "model": {"name": bundle.manifest.name, "version": bundle.manifest.version},
         "data": short_name(data.path),

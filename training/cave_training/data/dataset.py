@@ -32,7 +32,7 @@ class Scene:
     sha256: str
     split: str
     kind: str = ""  # of a background photo: the folder that was given for it
-    group: str = ""  # from --group: photos of one thing share it
+    group: str = ""  # Photos of one subject share it.
 
     @property
     def whole(self) -> Box:
@@ -96,6 +96,7 @@ class Dataset:
     files: frozenset[Path] = frozenset()  # all that was read, which no command may write over
     origins: dict[str, str] = field(default_factory=dict, compare=False)  # of classes and splits
     order: tuple[str, ...] = ()  # of the classes, if they are a model's
+    duplicates: tuple[tuple[Path, Path, float], ...] = ()  # with their likeness, the highest first
 
     @property
     def cad(self) -> Path:
@@ -152,11 +153,13 @@ class Dataset:
         def rank(photo: str) -> bytes:
             return hashlib.sha256(f"{seed} {split} {photo}".encode()).digest()
 
-        chosen = set()
+        chosen, needed = set(), set()
         for photos in groups.values():
-            count = min(max(1, round(share * len(photos))), len(photos) - 1)
-            chosen.update(sorted(photos, key=rank)[:count])
-        return self.moved(lambda scene: split if scene.thing in chosen else scene.split)
+            *others, last = sorted(photos, key=rank)
+            chosen.update(others[: max(1, round(share * len(photos)))])
+            needed.add(last)  # A group may span classes, and each must keep one to learn from.
+        chosen -= needed
+        return self.moved(lambda s: split if s.split == TRAIN and s.thing in chosen else s.split)
 
     def for_training(self, held_out: float, seed: int) -> "Dataset":
         """With photos to calibrate on, and with some to measure on if it has none."""
@@ -164,13 +167,13 @@ class Dataset:
         return dataset.set_aside(held_out, HELD_OUT, seed) if held_out else dataset
 
     def moved(self, split_of: Callable[[Scene], str]) -> "Dataset":
-        def moved(scene: Scene) -> Scene:
-            return replace(scene, split=split_of(scene))
+        return self.with_scenes(lambda scene: replace(scene, split=split_of(scene)))
 
+    def with_scenes(self, changed: Callable[[Scene], Scene]) -> "Dataset":
         return replace(
             self,
-            objects=tuple(replace(item, scene=moved(item.scene)) for item in self.objects),
-            backgrounds=tuple(map(moved, self.backgrounds)),
+            objects=tuple(replace(item, scene=changed(item.scene)) for item in self.objects),
+            backgrounds=tuple(map(changed, self.backgrounds)),
         )
 
     def fingerprint(self) -> str:

@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
+from cave.arrays import Floats
 from cave.errors import CaveError, quoted
 from cave.geometry.camera import Camera, Pose
 from cave.photos.box import Box, parse_box
@@ -17,13 +18,14 @@ from cave.photos.walking import real
 from cave.tables import column_name
 from cave_training.data.class_names import choose
 from cave_training.data.dataset import SPLIT_NAMES, TEST, TRAIN, VAL, Dataset, Object, Scene
+from cave_training.data.duplicates import THUMBNAIL, signature
 from cave_training.data.formats import list_rows
 from cave_training.data.formats.backgrounds import background_rows
 from cave_training.data.formats.listing import Listing
 from cave_training.data.formats.listing import row as new_row
 from cave_training.data.formats.part_files import with_parts
 from cave_training.data.formats.tree import Tree
-from cave_training.data.groups import group_reader
+from cave_training.data.groups import group_reader, grouped
 from cave_training.data.source import Source
 from cave_training.data.table import Doubt, Problem, Row, flag, summarise
 from cave_training.errors import DataError
@@ -45,21 +47,25 @@ FAR = 0.2  # a box may reach past the edge by this share of the photo's side
 def read_dataset(data: Path | Source, unposed: bool = True) -> Dataset:
     """A bad row stops it, unless the source says to skip those; then the notes list them."""
     source = data if isinstance(data, Source) else Source(data)
-    dataset, problems = inspect_dataset(source, unposed)
+    signatures: dict[Path, Floats] = {}
+    dataset, problems = inspect_dataset(source, unposed, signatures)
     skippable = dataset.objects and not any(isinstance(p, Doubt) for p in problems)
     causes = summarise(problems)
     if problems and not (source.skip_bad and skippable):
         more = f"; and {len(causes) - 5} more" if len(causes) > 5 else ""
         hint = " (cave-train check lists them all, and --skip-bad leaves them out)"
         raise DataError("; ".join(causes[:5]) + more + (hint if skippable else ""))
-    return replace(dataset, notes=(*dataset.notes, *(f"Skipped {each}" for each in causes)))
+    notes = *dataset.notes, *(f"Skipped {each}" for each in causes)
+    return grouped(replace(dataset, notes=notes), signatures)
 
 
-def inspect_dataset(source: Source, unposed: bool = True) -> tuple[Dataset, list[str]]:
-    """All that is good, and a line for each thing that is not."""
+def inspect_dataset(
+    source: Source, unposed: bool = True, signatures: dict[Path, Floats] | None = None
+) -> tuple[Dataset, list[str]]:
+    """Return all that is good, and a line for each problem. Fill in any `signatures` given."""
     choose(listing := list_rows(source), source)
     rows = listing.objects
-    reader = _Reader(listing, group_reader(source.group, rows))
+    reader = _Reader(listing, group_reader(source.group, rows), signatures)
     if source.subset:
         rows = [row for row in rows if row.text("subset") == source.subset]
         if not rows:
@@ -123,9 +129,14 @@ def _described(item: Object) -> str:
 
 
 class _Reader:
-    def __init__(self, listing: Listing, group: Callable[[Row], str] = lambda row: "") -> None:
+    def __init__(
+        self,
+        listing: Listing,
+        group: Callable[[Row], str] = lambda row: "",
+        signatures: dict[Path, Floats] | None = None,
+    ) -> None:
         self.root, self.problems, self._note = listing.root, listing.problems, listing.note
-        self._group, self._masks = group, listing.masks
+        self._group, self._masks, self._signatures = group, listing.masks, signatures
         self.paths: set[Path] = set()  # all that the rows name
         self._turned: set[Path] = set()
         self._scenes: dict[Path, Scene] = {}
@@ -156,7 +167,10 @@ class _Reader:
             )
         if path not in self._scenes:
             photo = Photo(path)
-            photo.crop(Box(0, 0, *photo.size), (16, 16))  # find damage now, not an hour in
+            # This also finds any damage now, and not an hour in.
+            thumbnail = photo.crop(Box(0, 0, *photo.size), THUMBNAIL)
+            if self._signatures is not None:
+                self._signatures[path] = signature(thumbnail)
             kind, group = row.text("kind"), self._group(row)
             self._scenes[path] = Scene(path, photo.size, photo.sha256, split, kind, group)
             if photo.turned:

@@ -1,6 +1,6 @@
 """Which photos a model was fitted or calibrated on, so that none passes for a test."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from safetensors.numpy import load
@@ -30,6 +30,7 @@ class TrainingPhotos:
         # A bundle of format 1 lists no photos, but knows its very data by a fingerprint.
         if not dataset or manifest.data.get("fingerprint") != dataset.fingerprint()[:16]:
             return None
+        dataset = dataset.with_scenes(lambda scene: replace(scene, group=""))  # It knew no groups.
         return cls.of(dataset.for_training(manifest.recipe["held_out"], manifest.recipe["seed"]))
 
     def __contains__(self, scene: Scene) -> bool:

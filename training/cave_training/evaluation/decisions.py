@@ -10,11 +10,11 @@ from cave.head.base import Head
 from cave.progress import track
 from cave.verdict import decide, findings_of
 from cave_training.data.dataset import Object
+from cave_training.data.groups import group_numbers
 from cave_training.data.masks import read_masks
 from cave_training.evaluation.figures import Figure, Findings, proportion, resampled
 from cave_training.evaluation.trial import OWN, Scores, Trial
 from cave_training.features.views import read_object
-from cave_training.learners.inspection.shots import things_of
 
 USUAL_RATE = 0.1
 RATES = 0.005, 0.01, 0.02, 0.03, 0.05, 0.075, 0.1, 0.15, 0.2, 0.3
@@ -37,7 +37,7 @@ def measure_decisions(
         )
     if head.normal is None and not head.conformal:
         return
-    things, chances = things_of(objects), head.calibration.probabilities(logits)
+    things, chances = group_numbers(objects), head.calibration.probabilities(logits)
     if head.normal is not None:
         _measure_separation(truth != head.normal, 1 - chances[:, head.normal], things, findings)
         _measure_places(trial, engine, things, findings)

@@ -16,6 +16,7 @@ from cave.head.conformal import Conformal
 from cave.photos.decoding import Photo
 from cave.progress import track
 from cave_training.data.dataset import HELD_OUT, TRAIN, Dataset
+from cave_training.data.groups import group_numbers
 from cave_training.learners.base import Validation
 
 KEPT = 0.95  # the share of new whole photos of one object that must keep their label
@@ -42,7 +43,7 @@ def calibrate(engine: Engine, dataset: Dataset, doubt: float) -> tuple[Head, dic
     answers = logits[own], scores[own], scores[len(truth) :]
     head, basis = _fitted(engine.head, fit_probabilities(logits, truth), *answers, split, doubt)
     if split == HELD_OUT:
-        groups = np.unique([item.scene.thing for item in boxed + whole], return_inverse=True)[1]
+        groups = group_numbers(boxed + whole)
         head = _with_scores(head, logits, truth, groups)
     return head, basis
 

@@ -20,6 +20,7 @@ from cave.progress import say, track
 from cave_training.data import sampling
 from cave_training.data.dataset import TRAIN, Dataset, Object, Scene
 from cave_training.data.formats.tree import Tree
+from cave_training.data.groups import group_numbers
 from cave_training.data.training_photos import TrainingPhotos
 from cave_training.edits.log import Shot
 from cave_training.errors import DataError
@@ -29,7 +30,7 @@ from cave_training.features.backbones.registry import rebuilt_network
 from cave_training.features.reader import FeatureCache, FeatureReader
 from cave_training.folders import work_folder
 from cave_training.learners.evidence.features import Decoder, TokenReader
-from cave_training.learners.evidence.folds import folds_of, groups_of
+from cave_training.learners.evidence.folds import folds_of
 from cave_training.learners.evidence.learner import Evidence
 from cave_training.learners.evidence.sample import places_of
 from cave_training.learners.evidence.views import Viewer
@@ -78,7 +79,7 @@ class Shelf:
         self.owners = np.array([n for n, _ in wanted])
         self._numbers = {(o.scene.sha256, o.box): n for n, o in enumerate(self.objects)}
         labels = np.unique([item.label for item in own], return_inverse=True)[1]
-        self.folds = folds_of(labels, groups_of(own, self.summaries[: len(own)]), self.seed)
+        self.folds = folds_of(labels, group_numbers(own), self.seed)
         self._folders: dict[str, list[int]] = {}
 
     @property

@@ -6,16 +6,16 @@ import numpy as np
 
 from cave.arrays import unit
 from cave.bundle.reading import Bundle
-from cave_training.auditing.photo_faults import TWINS, doubtful_labels
+from cave_training.auditing.photo_faults import doubtful_labels
 from cave_training.auditing.report import MOST_SUSPECTS, rated_concepts
 from cave_training.auditing.suspects import Observations, observe
 from cave_training.data.dataset import TRAIN, evenly
+from cave_training.data.duplicates import COPY
 from cave_training.studio.pointing import Pointer
 from cave_training.studio.refitting import Refit
 
 STUDIED, LEAST_EACH = 300, 12  # objects in all, and of each class
 MOST_PHOTOS = 60  # of each kind
-COPIES = 0.99  # as TWINS, for two training photos of one class, which are often of one thing
 Finding = dict[str, Any]
 
 
@@ -57,22 +57,18 @@ def _labels(pointer: Pointer, refit: Refit) -> list[Finding]:
 
 
 def _duplicates(pointer: Pointer) -> list[Finding]:
-    """The training photo comes first. It is the one to leave out."""
-    shelf, pairs = pointer.shelf, list[tuple[float, int, int]]()
-    objects, vectors = shelf.objects[: shelf.given], unit(shelf.summaries[: shelf.given])
-    kinds, photos = (
-        np.unique(values, return_inverse=True)[1]
-        for values in (
-            [f"{o.scene.split} {o.label}" for o in objects],
-            [o.scene.sha256 for o in objects],
-        )
-    )
-    for rows in np.array_split(np.arange(shelf.trained), 1 + shelf.trained // 1000):
-        beyond = vectors[rows] @ vectors.T - np.where(kinds[rows, None] == kinds, COPIES, TWINS)
-        beyond[(rows[:, None] >= np.arange(len(objects))) | (photos[rows, None] == photos)] = -1
-        pairs += zip(beyond.max(axis=1), rows.tolist(), beyond.argmax(axis=1).tolist(), strict=True)
+    """List the training photos to leave out. In one class and split, only a copy does harm."""
+    shelf, found = pointer.shelf, dict[int, int]()
+    numbers = {item.scene.path: n for n, item in enumerate(shelf.objects[: shelf.given])}
+    for *paths, likeness in shelf.dataset.duplicates:
+        if all(path in numbers for path in paths):
+            first, second = sorted(numbers[path] for path in paths)
+            one, other = shelf.objects[first], shelf.objects[second]
+            harmless = (one.scene.split, one.label) == (other.scene.split, other.label)
+            same = one.scene.sha256 == other.scene.sha256  # To leave one out would leave out both.
+            if first < shelf.trained and not same and (likeness > 1 - COPY or not harmless):
+                found.setdefault(first, second)
     return [
-        {"kind": "duplicate", "key": f"duplicate {objects[n].scene.sha256}", "photo": n, "other": m}
-        for beyond, n, m in sorted(pairs, reverse=True)[:MOST_PHOTOS]
-        if beyond >= 0
+        {"kind": "duplicate", "key": f"duplicate {shelf.shot(n).sha256}", "photo": n, "other": m}
+        for n, m in list(found.items())[:MOST_PHOTOS]
     ]

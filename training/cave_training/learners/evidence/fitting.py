@@ -15,11 +15,12 @@ from cave.arrays import Bools, Floats, Ints, Weights, unit
 from cave.head.pooled import shares_of
 from cave.progress import say, track
 from cave_training.data.dataset import TRAIN, Dataset, Object, evenly
+from cave_training.data.groups import group_numbers
 from cave_training.learners.base import Validation
 from cave_training.learners.centroids import kinds_of
 from cave_training.learners.evidence import sample as sampling
 from cave_training.learners.evidence.features import Decoder, TokenReader, Tokens
-from cave_training.learners.evidence.folds import FOLDS, all_but, folds_of, groups_of
+from cave_training.learners.evidence.folds import FOLDS, all_but, folds_of
 from cave_training.learners.evidence.gate import aims, fit_gates
 from cave_training.learners.evidence.parts import (
     Drawn,
@@ -99,7 +100,7 @@ class Fitting:
             own = np.concatenate([each.cells for each in self._drawn(label)])
             parts = with_own(parts, own, self.seed)
         # The gates saw only the sample, so the others may go to any fold that their groups allow.
-        groups = groups_of(self.objects, summaries)
+        groups = group_numbers(self.objects)
         taken = dict(zip(groups[sample.owners], sample.folds, strict=True))
         free = zip(groups, folds_of(self.labels, groups, self.seed), strict=True)
         folds = np.array([taken.get(group, fold) for group, fold in free])

@@ -11,8 +11,9 @@ from cave.extractor.transformer import RAISED
 from cave.photos.grid import Grid
 from cave.progress import track
 from cave_training.data.dataset import Object
+from cave_training.data.groups import group_numbers
 from cave_training.learners.evidence.features import Decoder, Tokens
-from cave_training.learners.evidence.folds import folds_of, groups_of
+from cave_training.learners.evidence.folds import folds_of
 
 MOST, LEAST_EACH = 800, 8  # objects; and of a class, or it cannot teach the gate
 MOST_VALUES = 600e6  # in its cells, so that a larger canvas or backbone takes fewer objects
@@ -67,7 +68,7 @@ def read(
         counted[n], covered[n] = each.view.counted, each.view.covered
         outside[n] = np.nan if each.view.outside is None else each.view.outside
         summaries += [each.summary.numpy()] if plain[n] else []
-    groups = groups_of([objects[n] for n in owners[plain]], np.array(summaries))
+    groups = group_numbers([objects[n] for n in owners[plain]])
     own = np.array(summaries), labels[owners[plain]], groups
     by_view = (values[plain.cumsum() - 1] for values in (*own, folds_of(*own[1:], seed)))
     return Sample(owners, plain, cells, counted, covered, outside, *by_view)

@@ -13,6 +13,7 @@ from cave.head.calibration import BY_MATCH
 from cave.head.inspection import InspectionHead, deciding, signs_of
 from cave.progress import track
 from cave_training.data.dataset import Object
+from cave_training.data.groups import group_numbers
 from cave_training.learners.base import Validation
 from cave_training.learners.centroids import kinds_of
 from cave_training.learners.decoders import Layers, main_directions, side_by_side
@@ -21,7 +22,6 @@ from cave_training.learners.evidence.validation import linear_by_fold
 from cave_training.learners.inspection import perceptron
 from cave_training.learners.inspection.cells import CellReader
 from cave_training.learners.inspection.perceptron import Bag
-from cave_training.learners.inspection.shots import things_of
 
 CHANNELS, WHITENING = 128, 0.25  # for each block that is read
 SURVEYED, NORMAL_CELLS, USUAL = 24_000, 20_000, 512  # patches; those of normal photos; their kinds
@@ -52,7 +52,7 @@ class Fitting:
 
     def run(self, views: int, seed: int) -> Fit:
         decoder, normal_cells, summaries = self._survey(seed)
-        groups = things_of(self.objects, summaries)
+        groups = group_numbers(self.objects)
         folds = np.unique(folds_of(self.labels, groups, seed), return_inverse=True)[1]
         good, random = np.flatnonzero(~self.bad), np.random.default_rng(seed)
 
