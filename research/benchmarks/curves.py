@@ -6,8 +6,8 @@ from pathlib import Path
 from matplotlib.figure import Figure as Canvas
 
 from benchmarks.command import run
+from cave_research.plots import curves
 from cave_training.evaluation.report.document import read_report
-from cave_training.evaluation.report.plots import curves
 
 
 def main(picture: Path, reports: list[Path]) -> None:

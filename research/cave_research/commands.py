@@ -1,6 +1,8 @@
 """The commands that this package adds to `cave-train`."""
 
+import csv
 import shlex
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -8,12 +10,14 @@ from typer import Argument, Option
 
 from cave import Model, OptionError, load
 from cave.bundle.writing import check_target
+from cave.schema import Typed
+from cave.tables import inert
 from cave.terminal import printable
 from cave_research.folders import discovery_folder, rival_folder
 from cave_research.options import DiscoveryOptions, RivalOptions
 from cave_training import arguments as args
 from cave_training.api import Data, bundle_of
-from cave_training.arguments import Items, call
+from cave_training.arguments import Flag, Items, Several, call
 from cave_training.geometry.poses import DEFAULT_ESTIMATOR
 from cave_training.stages import CARD_KEYS, only_keys
 
@@ -112,3 +116,27 @@ def rivals(
     command = ["cave-train", "evaluate", str(model), str(data.path), *data.flags()]
     command += ["--method", str(out / names[0]), "--out", f"reports/{names[0]}"]
     print(printable(f"Measure one with: {shlex.join(command)}"))
+
+
+@call()
+def table(
+    reports: Annotated[
+        Several[Path],
+        Typed(list[str]),
+        Argument(metavar="REPORT...", help="report.json files, or their folders."),
+    ],
+    figures: Annotated[Items[str], Option(help="Only these, such as 'accuracy.*,inside'.")] = (),
+    as_csv: Annotated[Flag, Option(help="Print CSV instead of Markdown.")] = False,
+) -> None:
+    """Merge reports into one table. Runs that differ only by seed give a mean ± deviation."""
+    from cave_research.table import merge
+    from cave_training.evaluation.figures import markdown
+    from cave_training.evaluation.report.document import read_report
+
+    rows = merge(list(map(read_report, reports)), figures, "columns" if as_csv else "inline")
+    if as_csv:
+        # Only names are escaped: a negative figure must stay a number.
+        named = [list(map(inert, rows[0])), *([inert(name), *rest] for name, *rest in rows[1:])]
+        csv.writer(sys.stdout, lineterminator="\n").writerows(named)
+    else:
+        print(markdown(rows))

@@ -10,17 +10,20 @@ from cave.bundle.network import StoredNetwork
 from cave.bundle.reading import Bundle
 from cave_research.ablations import dictionaries
 from cave_research.ablations.clusters import measure_clusters
+from cave_research.ablations.randomisation import measure_randomisation
 from cave_research.attribution import attribute_by, find_function
+from cave_research.attribution.gradients import DIFFERENTIABLE
 from cave_research.faithfulness import measure_faithfulness
 from cave_research.masking import MaskedCave
+from cave_research.plots import PLOTS
 from cave_training.data.dataset import TRAIN, Dataset
 from cave_training.data.sampling import sample
 from cave_training.evaluation.accuracy import record_accuracy
 from cave_training.evaluation.conditions import BY_CAMERA, CLEAN
 from cave_training.evaluation.figures import Figure, Findings
-from cave_training.evaluation.options import Options
+from cave_training.evaluation.options import OURS, VANILLA, Options
 from cave_training.evaluation.trial import Trial
-from cave_training.features.backbones.registry import rebuilt_network
+from cave_training.features.backbones.registry import can_rebuild, rebuilt_network
 from cave_training.methods.cave import Cave
 
 
@@ -35,6 +38,9 @@ class PaperStudy:
         find_function(options.attribution)
         self._bundle, self._options, self.other = bundle, options, None
         self._network = cache(partial(rebuilt_network, StoredNetwork.of(bundle)))
+        self.conserving, self.plots = [OURS], PLOTS
+        if can_rebuild(bundle.manifest.architecture) and isinstance(bundle.head, DIFFERENTIABLE):
+            self.conserving.append(VANILLA)
         if options.method != "cave":
             from cave_research.loading import load_method  # The rivals are slow to import.
 
@@ -85,6 +91,9 @@ class PaperStudy:
             maskings = options.masking or (self.other and self.other.masking) or ("colour",)
             traced = self.traced(trial, options.attribution)
             measure_faithfulness(traced, findings, sampled, maskings, leads)
+        if cave and "randomisation" in wanted:
+            stored, few = StoredNetwork.of(self._bundle), sample(sampled, 1, options.seed)
+            measure_randomisation(trial, cave.engine, stored, findings, few, options.seed)
         if cave and "clusters" in wanted:
             scored, labels = set(trial.objects), {item.label for item in trial.objects}
             others = [o for o in dataset.objects_in(TRAIN) if o.label in labels and o not in scored]

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import cave
+from cave_research.table import merge
 from cave_training import evaluate
 from cave_training.evaluation.report.document import read_report
-from cave_training.evaluation.report.table import merge
 from cave_training.learners.registry import load_recipe
 from tests.support.answers import assert_holds
 from tests.support.photos import FIXTURES, MOTORBIKE_BOX, TINY, motorbike

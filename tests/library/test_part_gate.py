@@ -1,13 +1,11 @@
 """A head with parts: a cell pays as far as it shows one part and no other."""
 
 from dataclasses import replace
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from cave.head.matching import MatchingHead
-from cave_training.auditing.suspects import logits_without
 from tests.support.exported import assert_agrees
 from tests.support.photos import blobs
 
@@ -44,9 +42,8 @@ def test_parts_follow_their_concepts_through_edits():
 
 
 def test_the_audits_forecast_is_what_switching_off_does():
-    reading = SimpleNamespace(match=HEAD.match(CELLS, ALL), features=CELLS)
     done = [HEAD.switched_off(0, n).match(CELLS, ALL).logits[0] for n in range(3)]
-    assert logits_without(SimpleNamespace(head=HEAD), reading, 0) == pytest.approx(done)
+    assert HEAD.logits_without(CELLS, HEAD.match(CELLS, ALL), 0) == pytest.approx(done)
 
 
 def test_an_exported_model_has_the_gate_and_the_score(tiny, tmp_path, monkeypatch):

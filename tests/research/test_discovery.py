@@ -20,9 +20,9 @@ from cave_research.posthoc.method import load_discovery
 from cave_research.posthoc.runner import discover, load_finder
 from cave_research.posthoc.segments import Segmenter, overlay
 from cave_research.posthoc.subspaces import Subspaces, sparse_subspace_clusters
+from cave_research.table import merge
 from cave_training import evaluate
 from cave_training.data.source import Source
-from cave_training.evaluation.report.table import merge
 from cave_training.methods.protocol import Found
 from tests.support.photos import MOTORBIKE_BOX, motorbike
 from tests.support.servers import assert_one_line_error, command

@@ -25,14 +25,14 @@ def test_a_researchers_mistake_is_named(tiny):
     ):
         with pytest.raises(cave.OptionError, match=words):
             load_plugin(name, tiny)
-    method = load_plugin("tests.training.test_plugins:coarse", tiny).method
+    method = load_plugin("tests.research.test_plugins:coarse", tiny).method
     look = method.look(Photo(blobs(0)), cave.Box(0, 0, 40, 40))
     with pytest.raises(cave.OptionError, match=r"finite maps of shape .* \(7, 7\)"):
         look.concepts("a")
     with pytest.raises(cave.OptionError, match=r"no verdict\(\).* without accuracy, occlusion"):
         look.verdict()
     with pytest.raises(cave.OptionError, match=r"must take \(model, image, concepts\)"):
-        find_function("tests.training.test_plugins:coarse")
+        find_function("tests.research.test_plugins:coarse")
 
 
 @pytest.mark.parametrize(

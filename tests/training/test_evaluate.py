@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 import cave
+from cave_research.ablations.randomisation import share_moved
+from cave_research.table import merge
 from cave_training import evaluate
 from cave_training.cli import app
 from cave_training.evaluation.report.document import read_report
-from cave_training.evaluation.report.table import merge
-from cave_training.evaluation.tracing import share_moved
 from tests.support.photos import motorbike
 from tests.support.rendered import write_csv
 from tests.support.servers import assert_one_line_error, command

@@ -14,13 +14,13 @@ import cave
 from cave.bundle.reading import Bundle
 from cave.photos.box import Box
 from cave.photos.decoding import Photo
+from cave_research.table import merge
 from cave_training import audit, compare, edit, evaluate
 from cave_training.data.reader import read_dataset
 from cave_training.data.training_photos import TrainingPhotos
 from cave_training.edits.edited_model import EditedModel
 from cave_training.errors import DataError
 from cave_training.evaluation import comparison
-from cave_training.evaluation.report.table import merge
 from cave_training.learners.decoders import (
     TOLERANCE,
     YCBCR,

@@ -1,23 +1,19 @@
-"""The calls that only the command line has: single stages of training, and tables."""
+"""The calls that only the command line has: single stages of training."""
 
-import csv
-import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Option
 
 from cave import Model, OptionError, load
 from cave.bundle.writing import check_target
 from cave.outputs.guard import check_file, write_file
 from cave.pictures.encoding import picture_file
-from cave.schema import Typed
-from cave.tables import inert
 from cave.terminal import complain, printable
 from cave_training import arguments as args
 from cave_training.api import Data, FitOptions, bundle_of
-from cave_training.arguments import Flag, Items, Several, call
+from cave_training.arguments import Flag, call
 from cave_training.data.table import summarise
 from cave_training.geometry.poses import DEFAULT_ESTIMATOR
 from cave_training.recipes import Values, parse_overrides
@@ -133,29 +129,6 @@ concepts = _rebuilding(
     *("concepts", "min_visibility", "payment", "doubt"),
 )
 atlas = _rebuilding("Name, paint and measure a model again, such as with --set meshes.car=car.obj.")
-
-
-@call()
-def table(
-    reports: Annotated[
-        Several[Path],
-        Typed(list[str]),
-        Argument(metavar="REPORT...", help="report.json files, or their folders."),
-    ],
-    figures: Annotated[Items[str], Option(help="Only these, such as 'accuracy.*,inside'.")] = (),
-    as_csv: Annotated[Flag, Option(help="Print CSV instead of Markdown.")] = False,
-) -> None:
-    """Merge reports into one table. Runs that differ only by seed give a mean ± deviation."""
-    from cave_training.evaluation.report.document import read_report
-    from cave_training.evaluation.report.table import markdown, merge
-
-    rows = merge(list(map(read_report, reports)), figures, "columns" if as_csv else "inline")
-    if as_csv:
-        # Only names are escaped: a negative figure must stay a number.
-        named = [list(map(inert, rows[0])), *([inert(name), *rest] for name, *rest in rows[1:])]
-        csv.writer(sys.stdout, lineterminator="\n").writerows(named)
-    else:
-        print(markdown(rows))
 
 
 def only_keys(overrides: args.Overrides, *keys: str) -> Values:

@@ -19,6 +19,7 @@ from cave.head.matching import MatchingHead
 from cave_training.features.backbones.base import TorchNetwork
 
 STEPS, NOISE, EPSILON = 15, 0.15, 1e-6
+DIFFERENTIABLE = MatchingHead, GatedHead  # `ConceptModel` has these heads' payments in torch.
 
 
 class ConceptModel(nn.Module):
@@ -29,7 +30,7 @@ class ConceptModel(nn.Module):
 
     def __init__(self, network: TorchNetwork, head: Head, label: int, counted: Bools) -> None:
         super().__init__()
-        if not isinstance(head, MatchingHead | GatedHead):
+        if not isinstance(head, DIFFERENTIABLE):
             raise OptionError("a model with a normal class can be traced only by nov-lrp")
         self.network, self.head, self.label, self.counted = network, head, label, counted
         self.matches: list[Match] | None = None

@@ -9,10 +9,10 @@ from PIL import Image
 from scipy.io import loadmat
 
 from cave.photos.walking import visible
-from cave_research.datasets.records import read_record
+from cave_research.datasets.pascal_part import PART_CLASSES
+from cave_research.datasets.records import as_list, read_record
 from cave_training.data.dataset import TEST, TRAIN, VAL
 from cave_training.data.formats.listing import Listing, corners, lines, photo_named, row
-from cave_training.data.masks import PART_CLASSES, as_list
 from cave_training.data.source import Source
 from cave_training.errors import DataError
 

@@ -10,7 +10,6 @@ from scipy.io import loadmat
 
 from cave.geometry.camera import FOCAL
 from cave_training.data.formats.listing import corners
-from cave_training.data.masks import as_list
 
 ANGLES = ("azimuth", "elevation", "theta")
 
@@ -50,3 +49,8 @@ def camera(view: Mapping[str, Any]) -> dict[str, Any]:
 def number(entry: Mapping[str, Any], name: str) -> float | None:
     values = np.ravel(entry.get(name, []))
     return float(values[0]) if values.size else None
+
+
+def as_list(entries: object) -> list[dict[str, Any]]:
+    """SciPy gives a MATLAB array of one as the thing itself, and one of none as an empty array."""
+    return [entries] if isinstance(entries, dict) else entries if isinstance(entries, list) else []

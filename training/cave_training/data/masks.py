@@ -1,13 +1,10 @@
 """An object's masks: from pictures or polygons, from Pascal-Part's .mat files, or else its box."""
 
-import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from PIL import Image, ImageDraw
-from scipy.io import loadmat
 
 from cave.arrays import Bools, Ints
 from cave.errors import quoted
@@ -15,20 +12,7 @@ from cave.photos.box import Box
 from cave_training.data.dataset import Object, Part
 from cave_training.data.formats.mask_files import FORMATS
 from cave_training.errors import DataError
-
-PART_CLASSES = {"table": "diningtable"}  # Pascal-Part spells this class in its own way.
-MIN_OVERLAP = 0.4
-# Pascal-Part tells left from right and front from back in its names, and numbers the rest.
-_PASCAL_NAMES = {
-    "[fb]wheel": "wheel",
-    "[fb]liplate": "licence plate",
-    "(left|right)mirror": "mirror",
-    "[lr]wing": "wing",
-    "stern": "tail",
-    "chainwheel": "chain wheel",
-    "[ch]?roofside": "roof",
-    ".*side": "",
-}
+from cave_training.extensions import read_pascal_part
 
 
 @dataclass(frozen=True)
@@ -43,11 +27,11 @@ class Masks:
 
 def read_masks(item: Object) -> Masks:
     files = dict(item.masks)
-    box = _filled_box(item, item.box)
+    box = filled_box(item, item.box)
     whole: Bools | None = None
     parts: list[Bools] = []
     if (path := files.get("parts")) and path.suffix.lower() == ".mat":
-        whole, named = _pascal_part(path, item)
+        whole, named = read_pascal_part(path, item)
         parts = [mask for _, mask in named]
     elif path:
         labels = _labels(path, item)
@@ -68,9 +52,9 @@ def read_masks(item: Object) -> Masks:
 
 def part_mask(item: Object, part: Part) -> Bools:
     if part.mask is None:
-        return _filled_box(item, part.box)
+        return filled_box(item, part.box)
     if part.mask.suffix.lower() == ".mat":
-        return _pascal_part(part.mask, item)[1][part.value or 0][1]
+        return read_pascal_part(part.mask, item)[1][part.value or 0][1]
     labels = _labels(part.mask, item)
     return labels > 0 if part.value is None else labels == part.value
 
@@ -79,9 +63,7 @@ def pascal_parts(item: Object) -> list[Part]:
     """The named parts in the object's Pascal-Part file, if it has one."""
     path, found = dict(item.masks).get("parts"), []
     if path and path.suffix.lower() == ".mat":
-        for place, (name, mask) in enumerate(_pascal_part(path, item)[1]):
-            name = re.sub(r"_\d+$", "", name)
-            name = next((v for k, v in _PASCAL_NAMES.items() if re.fullmatch(k, name)), name)
+        for place, (name, mask) in enumerate(read_pascal_part(path, item)[1]):
             if name and mask.any():
                 found.append(Part(name, true_box(mask), path, place))
     return found
@@ -92,7 +74,7 @@ def true_box(mask: Bools) -> Box:
     return Box(int(columns.min()), int(rows.min()), int(columns.max()) + 1, int(rows.max()) + 1)
 
 
-def _filled_box(item: Object, box: Box) -> Bools:
+def filled_box(item: Object, box: Box) -> Bools:
     mask, (x0, y0, x1, y1) = np.zeros(item.scene.size[::-1], bool), box.clip(item.scene.size)
     mask[y0:y1, x0:x1] = True
     return mask
@@ -124,41 +106,11 @@ def _labels(path: Path, item: Object) -> Ints:
                 labels = (pixels[..., :3] @ (65536, 256, 1) + cut_out) * (pixels[..., 3] > 127)
     except (OSError, ValueError, Image.DecompressionBombError) as error:
         raise DataError(f"cannot read the mask {path}: {quoted(error)}") from None
-    _check_size(path, labels, item)
+    check_size(path, labels, item)
     return labels
 
 
-def _pascal_part(path: Path, item: Object) -> tuple[Bools | None, list[tuple[str, Bools]]]:
-    """The masks of the file's object of this class whose bounds best match the box."""
-    try:
-        objects = loadmat(path, simplify_cells=True)["anno"]["objects"]
-    except Exception as error:  # SciPy reports a damaged file in many ways
-        raise DataError(f"{path} is not a Pascal-Part annotation: {quoted(error)}") from error
-    best, most, box = None, MIN_OVERLAP, _filled_box(item, item.box)
-    for entry in as_list(objects):
-        _check_size(path, entry["mask"], item)
-        bounds = np.outer(*(_filled(entry["mask"].any(axis=axis)) for axis in (1, 0)))
-        # Bounds alone confuse a half-hidden object with the one in front of it.
-        inside = box[entry["mask"] > 0].sum() / max((entry["mask"] > 0).sum(), 1)
-        overlap = inside * (bounds & box).sum() / (bounds | box).sum()
-        if item.label in (entry["class"], PART_CLASSES.get(entry["class"])) and overlap > most:
-            best, most = entry, overlap
-    if best is None:
-        return None, []
-    parts = [(str(part["part_name"]), part["mask"] > 0) for part in as_list(best["parts"])]
-    return best["mask"] > 0, parts
-
-
-def _filled(line: Bools) -> Bools:
-    return np.maximum.accumulate(line) & np.maximum.accumulate(line[::-1])[::-1]
-
-
-def _check_size(path: Path, mask: Ints, item: Object) -> None:
+def check_size(path: Path, mask: Ints, item: Object) -> None:
     if mask.shape[::-1] != item.scene.size:
         sizes = ("×".join(map(str, size)) for size in (mask.shape[::-1], item.scene.size))
         raise DataError(f"the mask {path} is {next(sizes)} px, and its photo is {next(sizes)}")
-
-
-def as_list(entries: object) -> list[dict[str, Any]]:
-    """SciPy gives a MATLAB array of one as the thing itself, and one of none as an empty array."""
-    return [entries] if isinstance(entries, dict) else entries if isinstance(entries, list) else []

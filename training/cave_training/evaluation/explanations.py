@@ -1,4 +1,4 @@
-"""How good the heatmaps are: 3D consistency, localisation and coverage."""
+"""How good the heatmaps are: 3D consistency, localisation, coverage and conservation."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -10,8 +10,9 @@ from cave.arrays import Floats, Ints
 from cave.photos.framing import Frame
 from cave_training.data.dataset import Object
 from cave_training.data.masks import Masks, part_mask, read_masks
+from cave_training.evaluation.conditions import CLEAN
 from cave_training.evaluation.consistency import AnyRasteriser, Footprints, faces_on_canvas
-from cave_training.evaluation.figures import Findings, average, resampled
+from cave_training.evaluation.figures import Figure, Findings, average, resampled
 from cave_training.evaluation.localisation import coverage, localisation, on_canvas
 from cave_training.evaluation.parts import STRONGEST, sightings, true_parts
 from cave_training.evaluation.trial import Trial
@@ -63,6 +64,23 @@ def measure_maps(
     placement.record(findings)
     if len(seen) > 1:
         findings.figures["true_parts"] = average(true_parts(seen), percent=True)
+
+
+def measure_conservation(
+    trials: Mapping[str, Trial], findings: Findings, objects: Sequence[Object]
+) -> None:
+    """|ΣR / contribution - 1| for each map, in each of `trials`."""
+    errors = defaultdict(list)
+    for name, trial in trials.items():
+        for item, _, look in trial.looks(objects, CLEAN, "Conservation"):
+            for found in look.concepts(item.label).values():
+                errors[name].append(abs(float(found.map.sum(dtype=float)) / found.importance - 1))
+    for name, found_errors in errors.items():
+        for figure, value in (("median", np.median(found_errors)), ("worst", max(found_errors))):
+            findings.figures[f"conservation_{figure}.{name}"] = Figure(
+                value=value, n=len(found_errors)
+            )
+    findings.details["conservation"] = dict(errors)
 
 
 def _record_consistency(

@@ -96,3 +96,9 @@ def calibration_error(confidences: Floats, right: Bools) -> float:
     """The expected calibration error: the mean gap between confidence and accuracy."""
     _, claimed, earned = reliability(confidences, right)
     return float(np.abs(claimed - earned).sum() / len(right))
+
+
+def markdown(rows: list[list[str]]) -> str:
+    escaped = [[" ".join(cell.split()).replace("|", "\\|") for cell in row] for row in rows]
+    lines = [escaped[0], ["---"] * len(rows[0]), *escaped[1:]]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import torch
 
 from cave import OptionError
-from cave.bundle.network import StoredNetwork
 from cave.bundle.reading import Bundle
 from cave.engine import Engine
 from cave.geometry.mesh import Mesh
@@ -23,25 +23,21 @@ from cave_training.evaluation.conditions import CLEAN, CORRUPTIONS, REMOVALS
 from cave_training.evaluation.consistency import AnyRasteriser, chosen_rasteriser
 from cave_training.evaluation.decisions import measure_decisions
 from cave_training.evaluation.detection import measure_objects
-from cave_training.evaluation.explanations import measure_maps
+from cave_training.evaluation.explanations import measure_conservation, measure_maps
 from cave_training.evaluation.figures import Figure, Findings, folds_of
 from cave_training.evaluation.localisation import measure_inside
 from cave_training.evaluation.options import (
     FOR_ANY_CLASSIFIER,
     FOR_ANY_METHOD,
-    OURS,
     USUAL,
-    VANILLA,
     Options,
 )
 from cave_training.evaluation.report import mistakes
 from cave_training.evaluation.report.document import Report, report_files
 from cave_training.evaluation.study import Study
-from cave_training.evaluation.tracing import measure_conservation, measure_randomisation
 from cave_training.evaluation.trial import Trial, choose_split, make_trial, surfaces, unseen
 from cave_training.evaluation.viewpoints import measure_pose
 from cave_training.extensions import study_class
-from cave_training.features.backbones.registry import can_rebuild
 from cave_training.folders import report_folder
 from cave_training.geometry.volumes import align
 from cave_training.methods.cave import Cave
@@ -142,7 +138,8 @@ def evaluate(
         options=options.model_dump(),
         **vars(findings),
     )
-    return report.with_files(lambda: report_files(report, predictions, gallery), dataset.files)
+    files = partial(report_files, report, predictions, gallery, study.plots)
+    return report.with_files(files, dataset.files)
 
 
 def _narrowed(options: Options, other: OtherMethod, findings: Findings) -> Options:
@@ -234,15 +231,9 @@ def _measure_parts(
     if "objects" in wanted:
         measure_objects(trial, engine, findings, dataset)
     if "conservation" in wanted:
-        names = [OURS, VANILLA][
-            : 1 + (can_rebuild(bundle.manifest.architecture) and head.normal is None)
-        ]
-        trials = {name: study.traced(trial, name) for name in names}
+        trials = {name: study.traced(trial, name) for name in study.conserving}
         # Vanilla LRP is slow, and two objects of each class already give hundreds of maps.
         measure_conservation(trials, findings, sampling.sample(sampled, 2, options.seed))
-    if "randomisation" in wanted:
-        few = sampling.sample(sampled, 1, options.seed)
-        measure_randomisation(trial, engine, StoredNetwork.of(bundle), findings, few, options.seed)
 
 
 def _describe(

@@ -5,6 +5,7 @@ from typing import Protocol
 
 from cave_training.data.dataset import Dataset
 from cave_training.evaluation.figures import Findings
+from cave_training.evaluation.report.plots import Plots
 from cave_training.evaluation.trial import Trial
 from cave_training.methods.cave import Cave
 from cave_training.methods.protocol import OtherMethod
@@ -14,6 +15,8 @@ class Study(Protocol):
     """It is made from a bundle, the evaluation's options and the work folder, and checks them."""
 
     other: OtherMethod | None  # This is what `--method` names, unless that is CAVE.
+    conserving: list[str]  # These attribution methods' conservation can be compared.
+    plots: Plots  # The report draws these too, where their figures were measured.
 
     def ablated(self, cave: Cave, findings: Findings) -> Cave:
         """Return CAVE with the concepts that the options ask for."""

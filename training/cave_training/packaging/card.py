@@ -8,11 +8,10 @@ from cave.bundle.manifest import Manifest
 from cave.families import family_of
 from cave_training.data.dataset import VAL, Dataset
 from cave_training.evaluation.accuracy import measure_accuracy, measure_conditions
-from cave_training.evaluation.figures import Figure, Findings, proportion
+from cave_training.evaluation.figures import Figure, Findings, markdown, proportion
 from cave_training.evaluation.localisation import measure_inside
 from cave_training.evaluation.options import Options
 from cave_training.evaluation.report.glossary import meaning, sections
-from cave_training.evaluation.report.table import markdown
 from cave_training.evaluation.trial import make_trial
 from cave_training.methods.protocol import Method
 from cave_training.packaging.atlas.building import Atlas

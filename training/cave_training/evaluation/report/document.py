@@ -13,7 +13,7 @@ from cave.tables import inert
 from cave.terminal import printable
 from cave_training.evaluation.figures import Figure, figure_lines
 from cave_training.evaluation.report.glossary import definitions, meaning, sections
-from cave_training.evaluation.report.plots import HOMES, draw_plots
+from cave_training.evaluation.report.plots import Plots, draw_plots
 from cave_training.folders import read_facts, report_folder
 from cave_training.pages import Result, Shown, render
 
@@ -48,7 +48,10 @@ def read_report(path: Path) -> Report:
 
 
 def report_files(
-    report: Report, predictions: list[dict[str, Any]] | None, gallery: Sequence[tuple[str, Shown]]
+    report: Report,
+    predictions: list[dict[str, Any]] | None,
+    gallery: Sequence[tuple[str, Shown]],
+    plots: Plots,
 ) -> dict[str, bytes]:
     files = {}
     if predictions:
@@ -60,12 +63,11 @@ def report_files(
         "report.html",
         conclusions=list(conclusions(report.figures, report.details)),
         definitions=definitions,
-        homes=HOMES,
         report=report,
         sections=sections(report.figures),
         meaning=meaning,
         figure=Figure.model_validate,
-        plots=draw_plots(report.figures, report.details),
+        plots=draw_plots(report.figures, report.details, plots),
         gallery=gallery,
     )
     return {"report.html": page} | files

@@ -3,8 +3,8 @@
 import io
 import warnings
 from base64 import b64encode
+from collections import defaultdict
 from collections.abc import Callable, Mapping
-from functools import partial
 from typing import Any
 
 import matplotlib
@@ -19,6 +19,7 @@ from cave_training.methods.protocol import BASELINE
 
 Figures = Mapping[str, Figure]
 Details = Mapping[str, Any]
+Plots = dict[str, tuple[str, Callable[[Axes, Figures, Details], None]]]  # by title, with a section
 BLUE, ORANGE, GREEN, PINK = "#0072b2", "#e69f00", "#009e73", "#cc79a7"
 MOST_LETTERED = 30  # classes in a confusion matrix, beyond which its cells are too small for text
 _STYLE: dict[Any, Any] = {
@@ -28,38 +29,23 @@ _STYLE: dict[Any, Any] = {
     "axes.spines.top": False,
     "axes.spines.right": False,
 }
-HOMES = {  # the report's section for each plot
-    "Accuracy by condition, with 95% intervals": "Accuracy",
-    "Confusion": "Accuracy",
-    "Outcomes by the stated miss rate": "Decisions",
-    "Misses against false alarms, at any one threshold": "Decisions",
-    "Calibration": "Confidence",
-    "3D consistency by class": "Explanations",
-    "C-Deletion": "Faithfulness",
-    "C-Insertion": "Faithfulness",
-    "Relevance conservation": "Conservation",
-    "Accuracy by the number of concepts": "Other dictionaries",
-}
 
 
-def draw_plots(figures: Figures, details: Details) -> dict[str, str]:
-    """As data: URIs of SVGs, whose text the browser draws, in any script."""
-    pictures = {}
-    plots: dict[str, Callable[[Axes, Figures, Details], None]] = {
-        "Accuracy by condition, with 95% intervals": _conditions,
-        "Confusion": _confusion,
-        "Outcomes by the stated miss rate": _outcomes,
-        "Misses against false alarms, at any one threshold": _trade_off,
-        "Calibration": _reliability,
-        "3D consistency by class": _consistency,
-        "C-Deletion": partial(curves, kind="deletion"),
-        "C-Insertion": partial(curves, kind="insertion"),
-        "Relevance conservation": _conservation,
-        "Accuracy by the number of concepts": _sweep,
+def draw_plots(figures: Figures, details: Details, more: Plots) -> dict[str, dict[str, str]]:
+    """Draw them by section and title, as SVG data: URIs, whose text may be in any script."""
+    pictures: dict[str, dict[str, str]] = defaultdict(dict)
+    plots: Plots = {
+        "Accuracy by condition, with 95% intervals": ("Accuracy", _conditions),
+        "Confusion": ("Accuracy", _confusion),
+        "Outcomes by the stated miss rate": ("Decisions", _outcomes),
+        "Misses against false alarms, at any one threshold": ("Decisions", _trade_off),
+        "Calibration": ("Confidence", _reliability),
+        "3D consistency by class": ("Explanations", _consistency),
+        "Relevance conservation": ("Conservation", _conservation),
     }
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        for title, plot in plots.items():
+        for title, (section, plot) in (plots | more).items():
             canvas = Canvas((6.4, 4.8), layout="constrained")
             axes = canvas.subplots()
             plot(axes, figures, details)
@@ -67,9 +53,8 @@ def draw_plots(figures: Figures, details: Details) -> dict[str, str]:
                 axes.set_title(title)
                 encoded = io.BytesIO()
                 canvas.savefig(encoded, format="svg", metadata={"Date": None})
-                pictures[title] = (
-                    f"data:image/svg+xml;base64,{b64encode(encoded.getvalue()).decode()}"
-                )
+                svg = b64encode(encoded.getvalue()).decode()
+                pictures[section][title] = f"data:image/svg+xml;base64,{svg}"
     return pictures
 
 
@@ -162,42 +147,8 @@ def _consistency(axes: Axes, figures: Figures, details: Details) -> None:
     axes.invert_yaxis()
 
 
-def curves(axes: Axes, figures: Figures, details: Details, kind: str) -> None:
-    orders = ("", "by importance", "-"), ("_by_lead", "by lead", "--"), ("_random", "random", ":")
-    for masking, colour in (("input", BLUE), ("colour", ORANGE), ("crop", GREEN)):
-        for suffix, order, style in orders:
-            if (name := f"{kind}{suffix}.{masking}") in figures:
-                found = details["faithfulness"]
-                label = f"{masking}, {order}: {figures[name].value:.2f}"
-                axes.plot(found["shares"], found["curves"][name], style, color=colour, label=label)
-                axes.legend(title="masking, order: area", fontsize=8, title_fontsize=8)
-    done = "deleted" if kind == "deletion" else "inserted"
-    axes.set(xlabel=f"share of pixels {done}", ylabel="accuracy", xlim=(0, 1), ylim=(0, 1.02))
-
-
 def _conservation(axes: Axes, figures: Figures, details: Details) -> None:
     if errors := details.get("conservation"):
         logs = [np.log10(np.maximum(values, 1e-9)) for values in errors.values()]
         axes.boxplot(logs, tick_labels=list(errors), whis=(0, 100))
         axes.set_ylabel("log10 of |map's sum / contribution - 1|")
-
-
-def _sweep(axes: Axes, figures: Figures, details: Details) -> None:
-    for condition, colour in (("boxed", BLUE), ("occluded_40_60", ORANGE)):
-        points = [
-            (int(name.partition(".")[0].removeprefix("kmeans_")), figure.value)
-            for name, figure in figures.items()
-            if name.startswith("kmeans_") and name.endswith(f".{condition}")
-        ]
-        if points:
-            label = condition.replace("_", " ")
-            axes.plot(*zip(*points, strict=True), "o-", color=colour, label=label)
-            axes.axhline(
-                figures[f"dense.{condition}"].value,
-                color=colour,
-                linestyle=":",
-                label=f"{label}, dense",
-            )
-            axes.legend()
-    axes.set_xlabel("concepts for each class")
-    axes.yaxis.set_major_formatter(PercentFormatter(1))

@@ -51,12 +51,6 @@ def merge(
     return [["figure", *titles], *rows]
 
 
-def markdown(rows: list[list[str]]) -> str:
-    escaped = [[" ".join(cell.split()).replace("|", "\\|") for cell in row] for row in rows]
-    lines = [escaped[0], ["---"] * len(rows[0]), *escaped[1:]]
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
-
-
 def _setting(report: Report) -> dict[str, Any]:
     """All that tells two runs apart, except their seeds and which measures they took."""
     alike = "seed", "measure", "levels", "split", "masking"

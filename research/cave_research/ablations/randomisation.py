@@ -1,8 +1,8 @@
-"""Checks of the tracer itself: conservation, and shuffled weights (Adebayo et al., 2018)."""
+"""Shuffle the weights, and measure how far the heatmaps move (Adebayo et al., 2018)."""
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -16,28 +16,11 @@ from cave.engine import Engine
 from cave.progress import track
 from cave_training.data.dataset import Object
 from cave_training.evaluation.conditions import CLEAN
-from cave_training.evaluation.figures import Figure, Findings, average
+from cave_training.evaluation.figures import Findings, average
 from cave_training.evaluation.trial import Trial
 from cave_training.features.backbones.base import PREFIX
 
 _LAYER = re.compile(r"backbone\.(?:encoder\.)?layer(\.?)(\d+)\.")
-
-
-def measure_conservation(
-    trials: Mapping[str, Trial], findings: Findings, objects: Sequence[Object]
-) -> None:
-    """|ΣR / contribution - 1| for each map, in each of `trials`."""
-    errors = defaultdict(list)
-    for name, trial in trials.items():
-        for item, _, look in trial.looks(objects, CLEAN, "Conservation"):
-            for found in look.concepts(item.label).values():
-                errors[name].append(abs(float(found.map.sum(dtype=float)) / found.importance - 1))
-    for name, found_errors in errors.items():
-        for figure, value in (("median", np.median(found_errors)), ("worst", max(found_errors))):
-            findings.figures[f"conservation_{figure}.{name}"] = Figure(
-                value=value, n=len(found_errors)
-            )
-    findings.details["conservation"] = dict(errors)
 
 
 def measure_randomisation(
