@@ -29,10 +29,10 @@ class Proposal(NamedTuple):
     backing: float  # their leads, for each cell of the box
 
 
-def find_objects(engine: Engine, photo: Photo, scene: Reading) -> list[Reading]:
+def find_objects(engine: Engine, photo: Photo, whole: Reading) -> list[Reading]:
     """A reading of each recognised object in its own box, the largest first."""
     found: list[Reading] = []
-    for box in (_by_votes if engine.head.boxes else _by_regions)(engine, photo, scene):
+    for box in (_by_votes if engine.head.boxes else _by_regions)(engine, photo, whole):
         reading = engine.read(photo, box, traceable=False)
         if engine.head.calibration.recognises(np.array(reading.match.recognition)) and not any(
             _label(other) == _label(reading) and _same(other.frame.box, reading) for other in found
@@ -41,13 +41,13 @@ def find_objects(engine: Engine, photo: Photo, scene: Reading) -> list[Reading]:
     return found
 
 
-def _by_votes(engine: Engine, photo: Photo, scene: Reading) -> Iterator[Box]:
-    boxes, within = engine.head.boxes, scene.frame.box
+def _by_votes(engine: Engine, photo: Photo, whole: Reading) -> Iterator[Box]:
+    boxes, within = engine.head.boxes, whole.frame.box
     assert boxes
     rough = [
         (proposal, label)
-        for label in np.flatnonzero(scene.match.logits).tolist()
-        for proposal in proposals(boxes, scene, label, within)
+        for label in np.flatnonzero(whole.match.logits).tolist()
+        for proposal in proposals(boxes, whole, label, within)
         if proposal.cells >= LEAST_CELLS
     ]
     for proposal, label in sorted(rough, key=lambda pair: -pair[0].cells)[:MOST_REGIONS]:
@@ -90,16 +90,16 @@ def _overlaps(corners: Floats) -> Floats:
     return shared / (np.add.outer(shared.diagonal(), shared.diagonal()) - shared + 1e-9)
 
 
-def _by_regions(engine: Engine, photo: Photo, scene: Reading) -> Iterator[Box]:
+def _by_regions(engine: Engine, photo: Photo, whole: Reading) -> Iterator[Box]:
     """For a model that has learnt no boxes: the regions that one class wins."""
     regions = [
         region
-        for cells in scene.match.object_cells().values()
+        for cells in whole.match.object_cells().values()
         for region in _regions(cells)
-        if region.sum() >= LEAST_SHARE * scene.grid.counted.sum()
+        if region.sum() >= LEAST_SHARE * whole.grid.counted.sum()
     ]
     for region in sorted(regions, key=np.sum, reverse=True)[:MOST_REGIONS]:
-        rough = _grown(scene.grid.bounds(region), GROWTH, scene.frame.box)
+        rough = _grown(whole.grid.bounds(region), GROWTH, whole.frame.box)
         if min(rough.size) < MIN_SIDE:
             continue
         # Close up, the object fills more cells, and its outline is finer.
@@ -108,7 +108,7 @@ def _by_regions(engine: Engine, photo: Photo, scene: Reading) -> Iterator[Box]:
         cells = seen.object_cells().get(_label(close), np.zeros_like(seen.counted))
         outline = max(_regions(cells), key=np.sum, default=None)
         if outline is not None:
-            box = _grown(close.grid.bounds(outline), GROWTH, scene.frame.box)
+            box = _grown(close.grid.bounds(outline), GROWTH, whole.frame.box)
             if min(box.size) >= MIN_SIDE:
                 yield box
 

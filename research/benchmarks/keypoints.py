@@ -52,7 +52,7 @@ def is_at(place: str, item: Object, point: Floats) -> bool | None:
 def peaks(model: cave.Model, item: Object) -> dict[str, Floats]:
     """Of each part's heatmap, in the photo."""
     count = model.concepts_per_class
-    answer = model.explain(item.scene.path, box=item.box, target=item.label, concepts=count)
+    answer = model.explain(item.photo.path, box=item.box, target=item.label, concepts=count)
     found = {}
     for part in answer.parts:
         if part.share >= LEAST_SHARE:

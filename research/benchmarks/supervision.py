@@ -19,7 +19,7 @@ from typer import Argument
 
 import cave_training
 from benchmarks.command import Data, Subset, run
-from cave_training.data.dataset import VAL, Scene
+from cave_training.data.dataset import VAL, PhotoFile
 from cave_training.data.reader import read_dataset
 from cave_training.data.source import Source
 from cave_training.geometry.poses.estimates import write_estimates
@@ -41,24 +41,24 @@ MEASURES = "accuracy", "occlusion", "consistency", "pose", "framing"
 def write_halves(source: Path | Source, out: Path) -> None:
     dataset = read_dataset(source, unposed=False)
 
-    def lot(scene: Scene) -> int:
-        return zlib.crc32(dataset.name_of(scene).encode())
+    def lot(photo: PhotoFile) -> int:
+        return zlib.crc32(dataset.name_of(photo).encode())
 
-    def copy(target: str, keep: Callable[[Scene], bool]) -> None:
+    def copy(target: str, keep: Callable[[PhotoFile], bool]) -> None:
         if not (out / target).exists():
-            objects = (o for o in dataset.objects if o.label in CLASSES and keep(o.scene))
+            objects = (o for o in dataset.objects if o.label in CLASSES and keep(o.photo))
             write_estimates(out / target, replace(dataset, objects=tuple(objects)), {})
 
-    def half(which: int) -> Callable[[Scene], bool]:
+    def half(which: int) -> Callable[[PhotoFile], bool]:
         """Little of `val`, since the cards' figures are not used."""
-        return lambda scene: lot(scene) % 8 == 0 if scene.split == VAL else lot(scene) % 2 == which
+        return lambda photo: lot(photo) % 8 == 0 if photo.split == VAL else lot(photo) % 2 == which
 
     out.mkdir(parents=True, exist_ok=True)
     copy("half0.csv", half(0))
     copy("half1.csv", half(1))
-    copy("val.csv", lambda scene: scene.split == VAL)
+    copy("val.csv", lambda photo: photo.split == VAL)
     if not (out / "background.csv").exists():
-        rows = [(scene.path, scene.split) for scene in dataset.backgrounds if lot(scene) % 4 == 0]
+        rows = [(photo.path, photo.split) for photo in dataset.backgrounds if lot(photo) % 4 == 0]
         with (out / "background.csv").open("w", newline="", encoding="utf-8") as file:
             csv.writer(file).writerows([("image", "split"), *rows])
     if not (out / "cad").is_symlink() and not (out / "cad").exists():

@@ -23,7 +23,7 @@ HOTTEST = 0.3  # of the cells in the object's box
 
 
 def measure(engine: Engine, item: Object) -> dict[str, float]:
-    photo, whole = Photo(item.scene.path), item.scene.whole
+    photo, whole = Photo(item.photo.path), item.photo.whole
     reading, label = engine.read(photo, whole), engine.head.classes.index(item.label)
     paid, grid = reading.match.paid_to(label), reading.grid
     if not paid.any():
@@ -55,7 +55,7 @@ def main(
     """Grey parts of whole val photos whose one object fills under half, and compare the scores."""
     engine, found = cave.load(model).engine, defaultdict(list)
     for item in read_dataset(Source(data, subset), unposed=False).dominant_in(VAL):
-        if item.box.area < item.scene.whole.area / 2:
+        if item.box.area < item.photo.whole.area / 2:
             for name, value in measure(engine, item).items():
                 found[name].append(value)
     for name, values in found.items():

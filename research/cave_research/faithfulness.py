@@ -10,7 +10,7 @@ import numpy as np
 from cave.arrays import Bools, Floats, Ints
 from cave_training.data.dataset import Object
 from cave_training.evaluation.conditions import CLEAN
-from cave_training.evaluation.figures import Findings, average
+from cave_training.evaluation.figures import Results, average
 from cave_training.evaluation.trial import Trial
 from cave_training.methods.protocol import Found, Look, Masking
 
@@ -21,7 +21,7 @@ MOST_STEPS = 8  # with more concepts, a step takes several
 
 def measure_faithfulness(
     trial: Trial,
-    findings: Findings,
+    results: Results,
     objects: Sequence[Object],
     maskings: Sequence[Masking],
     leads: bool,
@@ -53,8 +53,8 @@ def measure_faithfulness(
                 if (area := areas.get(f"{name}.{masking}")) is not None:
                     control = areas[f"{kind}_random.{masking}"]
                     areas[f"{name}_gain.{masking}"] = sign * (area - control)
-    findings.figures |= {name: average(values) for name, values in areas.items()}
-    findings.details["faithfulness"] = {
+    results.figures |= {name: average(values) for name, values in areas.items()}
+    results.details["faithfulness"] = {
         "shares": SHARES.tolist(),
         "curves": {name: np.mean(values, axis=0).tolist() for name, values in curves.items()},
     }

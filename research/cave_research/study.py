@@ -20,7 +20,7 @@ from cave_training.data.dataset import TRAIN, Dataset
 from cave_training.data.sampling import sample
 from cave_training.evaluation.accuracy import record_accuracy
 from cave_training.evaluation.conditions import BY_CAMERA, CLEAN
-from cave_training.evaluation.figures import Figure, Findings
+from cave_training.evaluation.figures import Figure, Results
 from cave_training.evaluation.options import OURS, VANILLA, Options
 from cave_training.evaluation.trial import Trial
 from cave_training.features.backbones.registry import can_rebuild, rebuilt_network
@@ -46,7 +46,7 @@ class PaperStudy:
 
             self.other = load_method(options.method, bundle, work)
 
-    def ablated(self, cave: Cave, findings: Findings) -> Cave:
+    def ablated(self, cave: Cave, results: Results) -> Cave:
         bundle, options, engine, variant = self._bundle, self._options, cave.engine, None
         if options.dense:
             variant = dictionaries.dense(bundle)
@@ -55,7 +55,7 @@ class PaperStudy:
             variant = dictionaries.extract(bundle, method or "kmeans", count, options.seed)
         if variant:
             engine = replace(engine, head=variant.head)
-            findings.notes.append(
+            results.notes.append(
                 "Calibration and the threshold were fitted for the bundle's own concepts, "
                 "not these."
             )
@@ -64,7 +64,7 @@ class PaperStudy:
         for suffix, each in {"": variant, **{f".{name}": v for name, v in swept.items()}}.items():
             if each and each.sparsity is not None and each.fdd is not None:
                 for figure, value in ("sparsity", each.sparsity), ("fdd", each.fdd):
-                    findings.figures[figure + suffix] = Figure(value=value, n=len(cave.classes))
+                    results.figures[figure + suffix] = Figure(value=value, n=len(cave.classes))
         return replace(
             cave,
             engine=engine,
@@ -79,33 +79,33 @@ class PaperStudy:
         return replace(trial, method=replace(cave, attribute=attribute, top=self._options.top))
 
     def measure(
-        self, trial: Trial, dataset: Dataset, wanted: Collection[str], findings: Findings
+        self, trial: Trial, dataset: Dataset, wanted: Collection[str], results: Results
     ) -> None:
         options, cave = self._options, trial.method if isinstance(trial.method, Cave) else None
         sampled = sample(trial.objects, options.sample, options.seed)
         if "framing" in wanted:
-            _measure_framing(trial, findings)
+            _measure_framing(trial, results)
         if "faithfulness" in wanted:
             # Where cells pay by lead, the order by contribution already takes it in.
             leads = bool(cave and cave.engine.head.payment == "match")
             maskings = options.masking or (self.other and self.other.masking) or ("colour",)
             traced = self.traced(trial, options.attribution)
-            measure_faithfulness(traced, findings, sampled, maskings, leads)
+            measure_faithfulness(traced, results, sampled, maskings, leads)
         if cave and "randomisation" in wanted:
             stored, few = StoredNetwork.of(self._bundle), sample(sampled, 1, options.seed)
-            measure_randomisation(trial, cave.engine, stored, findings, few, options.seed)
+            measure_randomisation(trial, cave.engine, stored, results, few, options.seed)
         if cave and "clusters" in wanted:
             scored, labels = set(trial.objects), {item.label for item in trial.objects}
             others = [o for o in dataset.objects_in(TRAIN) if o.label in labels and o not in scored]
             training = sample(others, options.sample, options.seed)
             gaussians = dictionaries.learnt_gaussians(self._bundle, cave.engine.head.most_concepts)
-            measure_clusters(trial, cave.engine, findings, training, sampled, gaussians)
+            measure_clusters(trial, cave.engine, results, training, sampled, gaussians)
 
 
-def _measure_framing(trial: Trial, findings: Findings) -> None:
+def _measure_framing(trial: Trial, results: Results) -> None:
     """Measure what is lost by framing from the box, as serving must, and not as the paper does."""
     if posed := [item for item in trial.objects if item.camera and not item.rough]:
-        record_accuracy(findings, BY_CAMERA, trial.score(posed, BY_CAMERA))
-        record_accuracy(findings, "box_framed", trial.score(posed, CLEAN))
+        record_accuracy(results, BY_CAMERA, trial.score(posed, BY_CAMERA))
+        record_accuracy(results, "box_framed", trial.score(posed, CLEAN))
     else:
-        findings.skipped["framing"] = "it needs viewpoints"
+        results.skipped["framing"] = "it needs viewpoints"

@@ -9,7 +9,7 @@ import cave
 import cave_training
 from cave_training import stages
 from cave_training.data.source import Source
-from cave_training.edits.log import Decisions
+from cave_training.edits.log import EditLog
 from cave_training.learners.registry import load_recipe
 from cave_training.studio.session import Session
 from tests.support.answers import assert_holds
@@ -54,7 +54,7 @@ def test_a_bundle_of_the_appearance_learner_can_be_edited(tmp_path):
 
 def test_the_studios_decisions_open_whole_and_make_the_model_that_they_made(tmp_path):
     file = RELEASED / "evidence.decisions.json"
-    stored = Decisions.read(file)
+    stored = EditLog.read(file)
     assert stored.encode() == file.read_bytes()
     session = Session(cave.load(RELEASED / "evidence"), Source(DATA), tmp_path)
     session.replay(stored)

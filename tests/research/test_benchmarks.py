@@ -109,7 +109,7 @@ def test_supervision_halves_any_layout(tmp_path):
 
     def photos(name, split):
         found = read_dataset(tmp_path / "out" / name).objects_in(split)
-        return {int(item.scene.path.stem) for item in found}
+        return {int(item.photo.path.stem) for item in found}
 
     one, other = photos("half0.csv", "train"), photos("half1.csv", "train")
     assert one and other and not one & other

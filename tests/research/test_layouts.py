@@ -76,10 +76,10 @@ def pascal3d(put, tmp_path):
 def test_pascal3d(pascal3d):
     dataset = read_dataset(pascal3d.parent)  # the folder that the archive was unpacked in
     bus, fine, coarse, bare, car = dataset.objects
-    assert (dataset.layout, fine.box, fine.scene.split) == ("Pascal3D+", (10, 5, 70, 50), "train")
+    assert (dataset.layout, fine.box, fine.photo.split) == ("Pascal3D+", (10, 5, 70, 50), "train")
     assert fine.camera == Camera(Pose(350, 10, -3), 4, 40, 30) and not fine.rough
-    assert (coarse.pose, coarse.rough, coarse.scene.split) == (Pose(0, 15), True, "val")
-    assert bare.pose is None and bus.camera.distance == 6 and bus.scene == car.scene
+    assert (coarse.pose, coarse.rough, coarse.photo.split) == (Pose(0, 15), True, "val")
+    assert bare.pose is None and bus.camera.distance == 6 and bus.photo == car.photo
     assert list(dataset.ignored.values()) == [[(10, 5, 70, 50)]] and "1 objects" in dataset.notes[0]
     extents = np.ptp(make_volumes(dataset, load_recipe("quick"))[1].positions, axis=0)
     assert extents == pytest.approx([0.4, 0.9, 0.3], rel=0.03)
@@ -114,7 +114,7 @@ def test_occluded_pascal3d_takes_its_viewpoints_from_the_original(pascal3d, put,
     masks = read_masks(alone)
     assert (masks.whole.sum(), masks.occluder.sum()) == (32 * 48, 960)
     (posed,) = read_dataset(Source(tmp_path / "occ", pascal3d=pascal3d)).objects
-    assert (posed.label, posed.pose, posed.scene.split) == ("car", Pose(350, 10, -3), "test")
+    assert (posed.label, posed.pose, posed.photo.split) == ("car", Pose(350, 10, -3), "test")
 
 
 def test_ood_cv(put, tmp_path):
@@ -145,7 +145,7 @@ def test_the_ood_cv_challenge_has_radians(put, tmp_path):
         header = "imgs,labels,azimuth,elevation,theta,distance"
         put(f"{part}/labels.csv", f"{header}\n{name},car,{math.pi},{math.pi / 4},0,5\n")
     objects = read_dataset(tmp_path).objects
-    assert [(o.scene.split, dict(o.tags)["nuisance"]) for o in objects] == [
+    assert [(o.photo.split, dict(o.tags)["nuisance"]) for o in objects] == [
         ("train", "train"), ("test", "iid_test"), ("test", "pose"),
     ]  # fmt: skip
     assert {item.pose for item in objects} == {Pose(180, 45)}
@@ -215,7 +215,7 @@ def test_coco_with_a_file_for_each_split(put, tmp_path, labels, photos):
             labels.format(split), coco(*(put(f"{photos.format(split)}/{n}.jpg").name for n in "ab"))
         )
     dataset = read_dataset(tmp_path)
-    assert [(o.label, o.box, o.scene.split) for o in dataset.objects] == [
+    assert [(o.label, o.box, o.photo.split) for o in dataset.objects] == [
         ("kettle", (10, 5, 70, 50), split) for split in ("train", "val")
     ]
     assert (len(dataset.backgrounds), len(dataset.ignored)) == (2, 2)
@@ -255,7 +255,7 @@ def test_class_folders(put, tmp_path):
 def test_class_folders_under_splits(put, tmp_path):
     for name in ("train/car/a.jpg", "train/train/b.jpg", "Valid/car/c.jpg"):
         put(f"unzipped/{name}")
-    found = {(o.label, o.scene.split) for o in read_dataset(tmp_path).objects}
+    found = {(o.label, o.photo.split) for o in read_dataset(tmp_path).objects}
     assert found == {("car", "train"), ("train", "train"), ("car", "val")}
 
 

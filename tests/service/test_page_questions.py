@@ -96,15 +96,15 @@ def test_hiding_shows_both_answers_and_can_be_undone(visit, service):
 
 
 def test_a_small_object_is_found_and_then_shown_close_up(visit, service):
-    scene = Image.new("RGB", (1200, 900), "white")
-    scene.paste(motorbike().resize((300, 202)), (700, 500))
+    photo = Image.new("RGB", (1200, 900), "white")
+    photo.paste(motorbike().resize((300, 202)), (700, 500))
     page = visit(service)
     page.route(
         "**/classify?concepts=20*",
         lambda r: r.continue_(url=f"{r.request.url}&threshold=9"),
         times=1,
     )
-    upload(page, encode(scene, "JPEG"))
+    upload(page, encode(photo, "JPEG"))
     expect(page.locator(".summary")).to_contain_text("a closer look finds: motorbike")
     assert (pixels(page, PHOTO).min(axis=2) > 250).mean() > 0.8
     page.get_by_role("button", name="Only the motorbike").click()

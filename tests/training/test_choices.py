@@ -62,7 +62,7 @@ def read(path, flags=""):
             value if name in ("layout", "class_from") else (*options.get(name, ()), value)
         )
     dataset = read_dataset(Source(path, skip_bad=True, **options))
-    return Counter(f"{item.label} {item.scene.split}" for item in dataset.objects)
+    return Counter(f"{item.label} {item.photo.split}" for item in dataset.objects)
 
 
 def unpaired_masks(root):

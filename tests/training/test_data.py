@@ -34,9 +34,9 @@ def read(tmp_path):
 
 def test_a_clean_file(read):
     first, second = read(CLEAN).objects
-    assert (first.label, first.box, first.scene.size) == ("café", (1, 2, 50, 40), (96, 64))
+    assert (first.label, first.box, first.photo.size) == ("café", (1, 2, 50, 40), (96, 64))
     assert first.camera == Camera(Pose(350.5, 10, 0), 5.25, 30, 20)
-    assert (second.scene.split, second.pose, second.camera) == (VAL, Pose(20, -5, 1.5), None)
+    assert (second.photo.split, second.pose, second.camera) == (VAL, Pose(20, -5, 1.5), None)
 
 
 @pytest.mark.parametrize(
@@ -100,7 +100,7 @@ def test_the_real_data_set_is_read_whole_and_held_out_by_photo(voc):
     assert len(dataset.backgrounds) == 560 and sum(map(len, dataset.ignored.values())) == 1281
     folded = dataset.set_aside(0.1, HELD_OUT, 0)
     assert folded.objects_in(VAL) == dataset.objects_in(VAL)
-    assert all(len({o.scene.split for o in items}) == 1 for items in folded.by_photo.values())
+    assert all(len({o.photo.split for o in items}) == 1 for items in folded.by_photo.values())
     assert all(len(folded.objects_in(HELD_OUT, name)) >= 10 for name in folded.classes)
 
 

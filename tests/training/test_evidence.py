@@ -99,7 +99,7 @@ def test_a_group_is_a_column_or_a_pattern(tmp_path):
     table.write_text("image,class,Plant\nred/10.png,red,a\nred/11.png,red,b\nred/20.png,red,b\n")
     for group, wanted in ("plant", "abb"), (r"^(\d)", "112"):
         dataset = read_dataset(Source(table, group=group))
-        assert "".join(item.scene.group for item in dataset.objects) == wanted
+        assert "".join(item.photo.group for item in dataset.objects) == wanted
         assert ("Plant" in str(dataset.notes)) == (group != "plant")
     with pytest.raises(cave.OptionError, match=r"tells no photos apart.*'plant'"):
         read_dataset(Source(table, group="tree"))

@@ -30,7 +30,7 @@ def photo(folder, n, **options):
 
 def objects(data, **options):
     found = read_dataset(Source(data, **options)).objects
-    return sorted((o.scene.path.name, o.label, o.box, o.scene.split) for o in found)
+    return sorted((o.photo.path.name, o.label, o.box, o.photo.split) for o in found)
 
 
 def wanted(box=BOX, splits=("train",) * 6, kinds=KINDS):

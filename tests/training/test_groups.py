@@ -25,8 +25,8 @@ def lay_out(root, name, seeds):
 def sets_in(dataset):
     """The names of the photos in each group of more than one."""
     found = {}
-    for scene in dataset.scenes:
-        found.setdefault(scene.group, []).append(scene.path.stem)
+    for photo in dataset.photos:
+        found.setdefault(photo.group, []).append(photo.path.stem)
     return sorted(sorted(names) for names in found.values() if len(names) > 1)
 
 
@@ -62,8 +62,8 @@ def test_the_splits_of_a_learner_with_volumes_keep_copies_together(tmp_path, rec
             blobs(seed).save(folder / f"{seed}.jpg")
     learner = learner_for(load_recipe(recipe, ["poses=none"]), tmp_path)
     splits = {}
-    for scene in learner.prepare(Source(tmp_path)).dataset.scenes:
-        splits.setdefault(scene.path.stem, set()).add(scene.split)
+    for photo in learner.prepare(Source(tmp_path)).dataset.photos:
+        splits.setdefault(photo.path.stem, set()).add(photo.split)
     assert {frozenset(own) for own in splits.values()} == {
         frozenset([split]) for split in (TRAIN, HELD_OUT, VAL)
     }
@@ -81,7 +81,7 @@ def test_groups_do_not_depend_on_where_the_files_are(tmp_path):
     blobs(3).save(lay_out(tmp_path / "one", "a", range(9)) / "copy.jpg")
     shutil.copytree(tmp_path / "one", tmp_path / "two")
     (tmp_path / "two/a/copy.jpg").rename(tmp_path / "two/a/0-first.jpg")
-    one, two = (read_dataset(tmp_path / name).scenes for name in ("one", "two"))
+    one, two = (read_dataset(tmp_path / name).photos for name in ("one", "two"))
     assert {s.sha256: s.group for s in one} == {s.sha256: s.group for s in two}
 
 
@@ -96,9 +96,9 @@ def test_a_large_set_is_searched_in_blocks_and_still_gives_up_its_copies(monkeyp
 
 def test_shots_of_one_tile_are_grouped_and_bottles_that_only_look_alike_are_not(voc):
     """Each tile was shot about six times, and its shots have near numbers in their names."""
-    scenes = read_dataset(voc.parent / "tiles/train").scenes
-    numbers = np.array([int(scene.path.stem.rpartition("_")[2]) for scene in scenes])
-    groups, folders = np.array([(scene.group, scene.path.parent.name) for scene in scenes]).T
+    photos = read_dataset(voc.parent / "tiles/train").photos
+    numbers = np.array([int(photo.path.stem.rpartition("_")[2]) for photo in photos])
+    groups, folders = np.array([(photo.group, photo.path.parent.name) for photo in photos]).T
     shots = np.triu((abs(numbers[:, None] - numbers) < 130) & (folders[:, None] == folders), 1)
     assert (groups[:, None] == groups)[shots].mean() > 0.8
-    assert len({scene.group for scene in read_dataset(voc.parent / "bottles/train").scenes}) >= 38
+    assert len({photo.group for photo in read_dataset(voc.parent / "bottles/train").photos}) >= 38

@@ -14,7 +14,7 @@ from cave.photos.box import Box
 from cave.photos.tiling import MOST_TILES, TiledFraming
 from cave_service.admission import Lane
 from cave_training import audit, edit, evaluate, train
-from cave_training.data.dataset import Dataset, Object, Scene
+from cave_training.data.dataset import Dataset, Object, PhotoFile
 from cave_training.data.defects import as_whole_photos
 from cave_training.evaluation.figures import proportion
 from tests.support.engines import write_shallow_dinov2
@@ -79,11 +79,11 @@ def test_the_head_by_hand():
 
 
 def test_boxes_mark_defects_and_a_photo_without_one_is_normal(tmp_path):
-    bad, clean = (Scene(tmp_path / name, (50, 50), name, "train") for name in "ab")
+    bad, clean = (PhotoFile(tmp_path / name, (50, 50), name, "train") for name in "ab")
     boxes = Object(bad, "dent", Box(0, 0, 5, 5)), Object(bad, "crack", Box(10, 10, 30, 20))
     first, second = as_whole_photos(Dataset(tmp_path, boxes, (clean,), {}), "good").objects
     assert (first.label, first.box, len(first.polygons)) == ("crack", bad.whole, 2)
-    assert (second.label, second.scene) == ("good", clean)
+    assert (second.label, second.photo) == ("good", clean)
 
 
 @pytest.mark.parametrize("right", [0, 3, 10])

@@ -17,7 +17,7 @@ from cave_training.errors import DataError, RecipeError
 from cave_training.geometry.anatomy import NOTHING, REST, UNKNOWN, Anatomy
 from cave_training.geometry.meshes import flat_mesh
 from cave_training.geometry.shapes import built_in_mesh
-from cave_training.learners.volumes.teacher import Teacher, gated
+from cave_training.learners.volumes.teacher import Teacher, allowed_owners
 from cave_training.learners.volumes.views import View
 from tests.support.photos import blobs
 from tests.support.rendered import write_csv
@@ -102,7 +102,9 @@ def test_one_mark_of_each_look_labels_all_its_cells_and_gates_what_is_no_part():
     labels, sureness = teacher.labels(batch, patches, thorough)
     assert torch.equal(labels, torch.tensor([hull, mast, NOTHING, UNKNOWN])[looks])
     on_object = looks < passenger
-    assert torch.equal(gated(batch, labels, sureness), torch.stack([on_object, ~on_object], 3))
+    assert torch.equal(
+        allowed_owners(batch, labels, sureness), torch.stack([on_object, ~on_object], 3)
+    )
 
     # On an object with part labels, a labelled part is nowhere else.
     thorough[:, mast] = True

@@ -197,7 +197,7 @@ def test_evaluate_leaves_out_the_photos_that_made_the_model(fooled, data, tmp_pa
         ["figure", "fooled"],
         ["kept", "100.0% (70.1% to 100.0%, n=9)"],
     ]
-    fitted = next(s for s in read_dataset(data).scenes if s in TrainingPhotos.by(fooled.bundle))
+    fitted = next(s for s in read_dataset(data).photos if s in TrainingPhotos.by(fooled.bundle))
     shutil.copy(fitted.path, lay_out(tmp_path / "one", "red", []) / "renamed.png")
     with pytest.raises(DataError, match="add --fitted"):
         measure(tmp_path / "one")

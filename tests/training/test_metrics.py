@@ -70,7 +70,7 @@ def test_real_pascal_part_files(voc, model):
     assert len({mask.tobytes() for mask in chairs}) == len(chairs) == 4
 
     item = next(item for item in objects if item.label == "aeroplane")
-    masks, frame = read_masks(item), model.engine.framing.frame(item.scene.size, item.box)
+    masks, frame = read_masks(item), model.engine.framing.frame(item.photo.size, item.box)
     assert Image.fromarray(masks.whole).getbbox() == pytest.approx(item.box, abs=5)
     parts, whole = [on_canvas(part, frame) for part in masks.parts], on_canvas(masks.whole, frame)
     largest = max(parts, key=np.sum).astype(float)

@@ -10,7 +10,7 @@ from PIL import Image
 
 from cave import Box
 from cave.geometry.camera import Camera, Pose
-from cave_training.data.dataset import Keypoint, Object, Part, Scene
+from cave_training.data.dataset import Keypoint, Object, Part, PhotoFile
 from cave_training.data.reader import read_dataset
 from cave_training.data.source import Source
 from cave_training.errors import DataError
@@ -24,7 +24,7 @@ from cave_training.learners.volumes.parts import Parts, nearest_parts, share_out
 from cave_training.learners.volumes.views import View
 from tests.support.photos import blobs
 
-SCENE = Scene(Path("a.png"), (400, 300), "", "train")
+SCENE = PhotoFile(Path("a.png"), (400, 300), "", "train")
 SIDE_ON = Camera(Pose(90, 0), 8, 200, 150)  # the front is to the left, and a unit is 375 px
 CAR = Object(SCENE, "car", Box(25, 100, 375, 200), SIDE_ON.pose, SIDE_ON)
 
@@ -93,7 +93,7 @@ def test_background_folders_keep_their_kind_and_their_splits(data):
         (data / name).parent.mkdir(parents=True)
         blobs(10 + number, (40, 40)).save(data / f"{name}.png")
     found = read(data, background=(data / "things", data / "pets", data / "pets")).backgrounds
-    kinds = [(scene.kind, scene.split) for scene in found]
+    kinds = [(photo.origin, photo.split) for photo in found]
     assert kinds == [("things", "train"), ("things", "val"), ("pets", "train")]
     with pytest.raises(DataError, match="nowhere is not a folder"):
         read(data, background=(data / "nowhere",))

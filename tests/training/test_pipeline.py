@@ -77,7 +77,7 @@ def test_fitting_sees_only_training_photos(rendered):
     recipe = load_recipe("quick", SMALL)
     dataset = read_dataset(rendered).set_aside(0.1, HELD_OUT, 0)
     views = ViewSampler(dataset, make_volumes(dataset, recipe), recipe, 8)
-    assert {scene.split for scene in [o.scene for o in views.objects] + views.backgrounds} == {
+    assert {photo.split for photo in [o.photo for o in views.objects] + views.backgrounds} == {
         TRAIN
     }
     assert (len(views.objects), len(views.occluders.photos)) == (81, 18)

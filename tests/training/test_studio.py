@@ -16,7 +16,7 @@ import cave
 from cave.arrays import unit
 from cave.head.gated import GatedHead
 from cave_training import api, train
-from cave_training.edits.log import Decisions
+from cave_training.edits.log import EditLog
 from cave_training.errors import DataError
 from cave_training.studio.segments import Segments, gated, logits_of
 from tests.support.engines import write_shallow_dinov2
@@ -57,7 +57,7 @@ def test_a_file_that_is_not_decisions_says_why(tmp_path):
         '{"model": "a", "decisions": [{"do": "name", "part": "x"}]}', "utf-16"
     )
     with pytest.raises(DataError, match=r"d\.json is not a file of decisions.*text"):
-        Decisions.read(tmp_path / "d.json")
+        EditLog.read(tmp_path / "d.json")
 
 
 def fit(work, out, **more):

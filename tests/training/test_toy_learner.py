@@ -38,8 +38,8 @@ class Means(Learner[MeansRecipe]):
 
         @torch.no_grad()
         def middle(item):
-            frame = framing.frame(item.scene.size, item.box)
-            canvas = frame.canvas(Photo(item.scene.path).crop(frame.region, frame.view_size))
+            frame = framing.frame(item.photo.size, item.box)
+            canvas = frame.canvas(Photo(item.photo.path).crop(frame.region, frame.view_size))
             return (
                 network(torch.tensor(network_input(canvas))[None])[0, :, 3:5, 3:5]
                 .mean((1, 2))

@@ -20,7 +20,7 @@ from cave.schema import Typed
 from cave_training import arguments as args
 from cave_training.arguments import AnyModel, Several, call
 from cave_training.data.source import Source
-from cave_training.edits.log import Decisions
+from cave_training.edits.log import EditLog
 from cave_training.errors import WeakModelWarning
 from cave_training.evaluation.options import Options
 from cave_training.folders import page_folder, report_folder
@@ -78,7 +78,7 @@ def train(
     It returns the model, loaded. Under torchrun, all processes but the first return None.
     """
     check_target(out, force)
-    found = Decisions.read(decisions) if decisions else None
+    found = EditLog.read(decisions) if decisions else None
     if not (done := options.fit(data)):
         return None
     from cave_training.packaging.assembly import assemble

@@ -29,21 +29,21 @@ def census(dataset: Dataset) -> list[list[str]]:
     rows = [["Class", *splits, "with a box", "with a viewpoint"]]
     for name in dataset.classes:
         own = [item for item in dataset.objects if item.label == name]
-        counts = [sum(item.scene.split == split for item in own) for split in splits]
-        counts += [sum(o.box != o.scene.whole for o in own), sum(o.pose is not None for o in own)]
+        counts = [sum(item.photo.split == split for item in own) for split in splits]
+        counts += [sum(o.box != o.photo.whole for o in own), sum(o.pose is not None for o in own)]
         rows.append([name, *map(str, counts)])
     return [*rows, ["(background)", *(str(len(dataset.backgrounds_in(s))) for s in splits), "", ""]]
 
 
 def reading(dataset: Dataset) -> list[str]:
     """What was taken for the photos, the classes, the splits and the masks."""
-    scenes, labels = dataset.scenes, f"the {dataset.layout} labels"
-    home = os.path.commonpath([scene.path.parent for scene in scenes] or [dataset.root])
-    divided = {scene.split for scene in scenes} - {TRAIN}
+    photos, labels = dataset.photos, f"the {dataset.layout} labels"
+    home = os.path.commonpath([photo.path.parent for photo in photos] or [dataset.root])
+    divided = {photo.split for photo in photos} - {TRAIN}
     masked = sum(bool(item.masks or item.polygons) for item in dataset.objects)
     return [
         f"Read as {dataset.layout}.",
-        f"Photos: {len(scenes):,}, under {home}.",
+        f"Photos: {len(photos):,}, under {home}.",
         f"Classes: {len(dataset.classes):,}, from {dataset.origins.get('classes', labels)}.",
         f"Splits: from {dataset.origins.get('splits', labels)}."
         if divided
@@ -99,15 +99,15 @@ def _with_volume(
     name = objects[0].label
     # A set that is only for testing has volumes too.
     own = replace(
-        dataset, objects=tuple(replace(o, scene=replace(o.scene, split=TRAIN)) for o in objects)
+        dataset, objects=tuple(replace(o, photo=replace(o.photo, split=TRAIN)) for o in objects)
     )
     volume = class_volume(name, own, recipe)
     return list(place_cameras(own, {name: volume}).objects), volume
 
 
 def _tile(item: Object, volume: Volume | None) -> Image.Image:
-    frame = _FRAMING.frame(item.scene.size, item.box)
-    tile = frame.canvas(Photo(item.scene.path).crop(frame.region, frame.draft_size))
+    frame = _FRAMING.frame(item.photo.size, item.box)
+    tile = frame.canvas(Photo(item.photo.path).crop(frame.region, frame.draft_size))
     draw = ImageDraw.Draw(tile)
     draw.rectangle(
         (frame.to_canvas(np.reshape(item.box, (2, 2))).clip(0, TILE - 1)).ravel().tolist(),

@@ -12,7 +12,7 @@ from cave.engine import Engine
 from cave_research.ablations.dictionaries import ShiftedNMF
 from cave_training.data.dataset import Object
 from cave_training.evaluation.conditions import CLEAN
-from cave_training.evaluation.figures import Figure, Findings
+from cave_training.evaluation.figures import Figure, Results
 from cave_training.evaluation.options import OCCLUSIONS
 from cave_training.evaluation.trial import Trial
 
@@ -22,7 +22,7 @@ CELLS = 50  # drawn from each object's box
 def measure_clusters(
     trial: Trial,
     engine: Engine,
-    findings: Findings,
+    results: Results,
     training: Sequence[Object],
     objects: Sequence[Object],
     gaussians: Sequence[Floats],
@@ -38,7 +38,7 @@ def measure_clusters(
                 nmf = ShiftedNMF(values, count, seed)
                 spaces[name, source] = nmf, KMeans(count, random_state=seed).fit(nmf.project(cells))
     if not spaces:
-        findings.skipped["clusters"] = "it needs training photos as well: rows whose split is train"
+        results.skipped["clusters"] = "it needs training photos as well: rows whose split is train"
         return
 
     for condition in (CLEAN, *OCCLUSIONS):
@@ -51,7 +51,7 @@ def measure_clusters(
                     scores[f"silhouette_{source}"].append(silhouette_score(points, labels))
                     scores[f"davies_bouldin_{source}"].append(davies_bouldin_score(points, labels))
         for figure, found in scores.items():
-            findings.figures[f"{figure}.{condition}"] = Figure(value=np.mean(found), n=len(objects))
+            results.figures[f"{figure}.{condition}"] = Figure(value=np.mean(found), n=len(objects))
 
 
 def _cells(

@@ -16,7 +16,7 @@ from cave.engine import Engine
 from cave.progress import track
 from cave_training.data.dataset import Object
 from cave_training.evaluation.conditions import CLEAN
-from cave_training.evaluation.figures import Findings, average
+from cave_training.evaluation.figures import Results, average
 from cave_training.evaluation.trial import Trial
 from cave_training.features.backbones.base import PREFIX
 
@@ -27,7 +27,7 @@ def measure_randomisation(
     trial: Trial,
     engine: Engine,
     stored: StoredNetwork,
-    findings: Findings,
+    results: Results,
     objects: Sequence[Object],
     seed: int,
 ) -> None:
@@ -44,7 +44,7 @@ def measure_randomisation(
             before = engine.trace(reading, payments)
             cases.append((replace(reading, trail=None), label, payments, before))
     if not cases:
-        findings.skipped["randomisation"] = "no object matched a concept of its class"
+        results.skipped["randomisation"] = "no object matched a concept of its class"
         return
     for layer, network in scrambled(stored, seed):
         other = network.start(engine.framing, engine.head, threads=torch.get_num_threads())
@@ -57,7 +57,7 @@ def measure_randomisation(
             after = other.trace(replace(held, match=match), match.paid_to(label))
             moved["randomised"].append(share_moved(before, after))
         for name, shares in moved.items():
-            findings.figures[f"{name}.{layer}"] = average(shares, percent=True)
+            results.figures[f"{name}.{layer}"] = average(shares, percent=True)
 
 
 def share_moved(before: Floats, after: Floats) -> float:

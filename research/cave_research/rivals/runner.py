@@ -105,7 +105,7 @@ def _samplers(
     volumes = {name: shapes[name].shape if name in shapes else flat for name in manifest.classes}
     training = Volumes(recipe, work).on_shapes(data, manifest.classes, volumes)
     say(training.census())
-    fold = training.dataset.moved(lambda scene: TRAIN if scene.split == HELD_OUT else VAL)
+    fold = training.dataset.moved(lambda photo: TRAIN if photo.split == HELD_OUT else VAL)
     if not fold.objects_in(TRAIN):
         raise DataError("there are too few training photos to hold any out for the search")
     fitting, searching = (

@@ -14,13 +14,13 @@ FOLDS = 10
 LEAST_MARGIN = 0.25  # by which another class must beat the label, where a sure one scores 1
 
 
-class Doubt(NamedTuple):
+class Mislabelled(NamedTuple):
     item: Object
     likelier: str
     margin: float
 
 
-def doubtful_labels(seen: Observations) -> list[Doubt]:
+def doubtful_labels(seen: Observations) -> list[Mislabelled]:
     """By a classifier that has not seen the photo, since the model may have learnt it by heart."""
     classes, labels = np.unique([item.label for item in seen.objects], return_inverse=True)
     if len(classes) < 2 or len(labels) < FOLDS:
@@ -35,7 +35,7 @@ def doubtful_labels(seen: Observations) -> list[Doubt]:
         margins = scores.max(axis=1) - scores[np.arange(len(labels)), labels]
     telling = np.bincount(labels)[labels] > 3  # a class of so few cannot vouch for its own
     return [
-        Doubt(seen.objects[n], str(classes[scores[n].argmax()]), float(margins[n]))
+        Mislabelled(seen.objects[n], str(classes[scores[n].argmax()]), float(margins[n]))
         for n in np.argsort(-margins)
         if margins[n] >= LEAST_MARGIN and telling[n]
     ]
@@ -48,7 +48,7 @@ def near_duplicates(dataset: Dataset) -> list[tuple[Object, Object, float]]:
     for *paths, likeness in dataset.duplicates:
         if all(path in dataset.by_photo for path in paths):
             pair = (dataset.by_photo[path][0] for path in paths)
-            earlier, later = sorted(pair, key=lambda item: ranks[item.scene.split])
-            if ranks[earlier.scene.split] < ranks[later.scene.split]:
+            earlier, later = sorted(pair, key=lambda item: ranks[item.photo.split])
+            if ranks[earlier.photo.split] < ranks[later.photo.split]:
                 found.setdefault(later, (later, earlier, likeness))
     return list(found.values())

@@ -81,12 +81,12 @@ def audit(bundle: Bundle, data: Source, out: Path | None, command: list[str]) ->
     if not (known := [item for item in dataset.objects if item.label in classes]):
         raise DataError(f"{data.path} has no object of the classes {', '.join(classes)}")
     # What is switched off must not be chosen on the photos that will measure it.
-    studied = {item for item in known if item.scene.split == TRAIN} or set(known)
-    if seen_by_model and any(item.scene in seen_by_model for item in studied):
+    studied = {item for item in known if item.photo.split == TRAIN} or set(known)
+    if seen_by_model and any(item.photo in seen_by_model for item in studied):
         if not dataset.objects_in(VAL):
             dataset = seen_by_model.resplit(dataset)
         known = [item for item in dataset.objects if item.label in classes]
-        studied = {item for item in known if item.scene.split in (TRAIN, HELD_OUT)}
+        studied = {item for item in known if item.photo.split in (TRAIN, HELD_OUT)}
     seen = observe(bundle.start(), list(dataset.objects), studied)
 
     concepts = rated_concepts(bundle, seen, dataset)
@@ -153,8 +153,8 @@ def rated_concepts(bundle: Bundle, seen: Observations, dataset: Dataset) -> list
 
 def _pictures(usage: Usage, most: int, dataset: Dataset) -> dict[str, Any]:
     patches = [
-        (dataset.name_of(scene), data_uri(usage.examples.ringed(scene), "JPEG", 70))
-        for scene in usage.examples.best(most)
+        (dataset.name_of(photo), data_uri(usage.examples.ringed(photo), "JPEG", 70))
+        for photo in usage.examples.best(most)
     ]
     where = np.sum(usage.places, axis=0) if usage.places else np.zeros((1, 1))
     shades = 255 - where[..., None] / max(where.max(), 1e-12) * np.array([42, 161, 255])
@@ -162,10 +162,10 @@ def _pictures(usage: Usage, most: int, dataset: Dataset) -> dict[str, Any]:
 
 
 def _photo(item: Object, dataset: Dataset) -> dict[str, Any]:
-    facts = {"image": dataset.name_of(item.scene), "class": item.label}
-    return facts | {"box": list(item.box), "split": item.scene.split}
+    facts = {"image": dataset.name_of(item.photo), "class": item.label}
+    return facts | {"box": list(item.box), "split": item.photo.split}
 
 
 def _thumbnail(item: Object) -> str:
     width, height = (max(1, side * THUMBNAIL // max(item.box.size)) for side in item.box.size)
-    return data_uri(Photo(item.scene.path).crop(item.box, (width, height)), "JPEG", 75)
+    return data_uri(Photo(item.photo.path).crop(item.box, (width, height)), "JPEG", 75)

@@ -71,7 +71,7 @@ def observe(
         seen.corners.append(corner_colours(reading))
         if item not in studied:
             continue
-        if item.box == item.scene.whole:
+        if item.box == item.photo.whole:
             surroundings.add(reading, each)
         label = head.classes.index(item.label)
         _note(seen.usages[label], engine, item, reading, label)
@@ -108,7 +108,7 @@ def _note(usages: list[Usage], engine: Engine, item: Object, reading: Reading, l
         firm = (leads * (leads >= FIRM * leads.max()))[rows][:, columns].astype(np.float32)
         place = np.asarray(Image.fromarray(firm).resize((SIDE, SIDE), Image.Resampling.BOX))
         usage.places.append(place / max(place.sum(), 1e-12))
-        if item.box != item.scene.whole:
+        if item.box != item.photo.whole:
             usage.outside.append(float(leads[~grid.counted].sum() / leads.sum()))
 
 

@@ -10,7 +10,7 @@ from cave.errors import OptionError, quoted
 from cave_training.data.formats.listing import Listing, split_in
 from cave_training.data.formats.mask_files import is_mask_folder
 from cave_training.data.source import Source
-from cave_training.data.table import Doubt, Row, flag
+from cave_training.data.table import Ambiguity, Row, flag
 
 _MISSING = re.compile(
     r"n/?a|nan|null|nil|none|[-?]+|unknown|undefined|missing|tbd|to ?do|no ?(label|class)|"
@@ -42,7 +42,7 @@ def choose(listing: Listing, source: Source) -> None:
         listing.problems += _small_copies(listing)
 
 
-def _doubts(names: dict[str, Row], classes: set[str], are_folders: bool) -> Iterator[Doubt]:
+def _doubts(names: dict[str, Row], classes: set[str], are_folders: bool) -> Iterator[Ambiguity]:
     splits, alike = {split_in(name) for name in classes} - {None}, defaultdict(list)
     for name in sorted(classes):
         alike[_plain(name)].append(name)
@@ -53,26 +53,26 @@ def _doubts(names: dict[str, Row], classes: set[str], are_folders: bool) -> Iter
         pieces = re.findall(r"[^\s,;|+&/\[\]'\"]+", name)
         missing = _MISSING.fullmatch(re.sub(r"[\s_]+", " ", name.lower()).strip())
         if missing or (name == "-1" and "0" in classes):
-            yield Doubt(f"{start} looks like a missing label: {end}")
+            yield Ambiguity(f"{start} looks like a missing label: {end}")
         elif are_folders and (split := split_in(name)) and len(splits) > 1:
-            yield Doubt(
+            yield Ambiguity(
                 f"{start} looks like a split: add {flag('splits', f'{name}={split}')}, "
                 f"or keep it with {keep}"
             )
         elif are_folders and is_mask_folder(name, Path(first.text("image"))):
-            yield Doubt(f"{start} looks like masks, but no photo has their names: {end}")
+            yield Ambiguity(f"{start} looks like masks, but no photo has their names: {end}")
         elif (
             not are_folders
             and len(pieces) > 1
             and (set(pieces) <= classes or re.search(r"[|;]|^\[", name))
         ):
             choice = flag("relabel", f"{name}={pieces[0]}")
-            yield Doubt(
+            yield Ambiguity(
                 f"{start} looks like several, and a photo has one: pick it with {choice}, {end}"
             )
         elif (other := alike[_plain(name)][0]).casefold() != name.casefold():
             join = flag("relabel", f"{name}={other}")
-            yield Doubt(
+            yield Ambiguity(
                 f"{start} looks like {quoted(other)}: join them with {join}, or keep it with {keep}"
             )
 
@@ -84,7 +84,7 @@ def _plain(name: str) -> str:
     return re.sub(r"(?<=\w)[\s_-]+(?=\w)", " ", name.casefold())
 
 
-def _small_copies(listing: Listing) -> Iterator[Doubt]:
+def _small_copies(listing: Listing) -> Iterator[Ambiguity]:
     """A folder that is named so, or whose photos all have the names of those above it."""
     if "folders" not in listing.layout:
         return
@@ -97,7 +97,7 @@ def _small_copies(listing: Listing) -> Iterator[Doubt]:
         f.name for f, own in files.items() if f.parts[1:] and own <= files.get(f.parent, set())
     }
     for name in sorted(names):
-        yield Doubt(
+        yield Ambiguity(
             f"the folder {quoted(name)} may hold small copies of the photos: leave it out with "
             f"{flag('ignore', name)}, or read it with --layout folders"
         )

@@ -24,14 +24,14 @@ SPLIT_NAMES = {
 
 
 @dataclass(frozen=True)
-class Scene:
+class PhotoFile:
     """A photo. `sha256` identifies it, so that a copy under another name is the same photo."""
 
     path: Path
     size: tuple[int, int]
     sha256: str
     split: str
-    kind: str = ""  # of a background photo: the folder that was given for it
+    origin: str = ""  # of a background photo: the folder that was given for it
     group: str = ""  # Photos of one subject share it.
 
     @property
@@ -39,7 +39,7 @@ class Scene:
         return Box(0, 0, *self.size)
 
     @property
-    def thing(self) -> str:
+    def group_key(self) -> str:
         """The same for photos that must stay in one split."""
         return self.group or self.sha256
 
@@ -59,7 +59,7 @@ class Keypoint(NamedTuple):
 
 @dataclass(frozen=True)
 class Object:
-    scene: Scene
+    photo: PhotoFile
     label: str
     box: Box
     pose: Pose | None = None
@@ -76,20 +76,20 @@ class Object:
     @property
     def key(self) -> tuple[str, str, Box]:
         """The same for two rows that describe the same object."""
-        return self.scene.sha256, self.label, self.box
+        return self.photo.sha256, self.label, self.box
 
     @property
     def outlined(self) -> bool:
         """Whether a box or a mask tells the object from the rest of the photo."""
         masked = self.polygons or {"mask", "parts"} & set(dict(self.masks))
-        return self.box != self.scene.whole or bool(masked)
+        return self.box != self.photo.whole or bool(masked)
 
 
 @dataclass(frozen=True)
 class Dataset:
     root: Path
     objects: tuple[Object, ...]
-    backgrounds: tuple[Scene, ...]  # photos with none of the classes
+    backgrounds: tuple[PhotoFile, ...]  # photos with none of the classes
     ignored: dict[Path, list[Box]]  # unlabelled objects, which are not background
     layout: str = "CSV"
     notes: tuple[str, ...] = ()  # what reading left out or assumed
@@ -110,45 +110,45 @@ class Dataset:
     def by_photo(self) -> dict[Path, list[Object]]:
         found = defaultdict(list)
         for item in self.objects:
-            found[item.scene.path].append(item)
+            found[item.photo.path].append(item)
         return dict(found)
 
     @property
     def crowded(self) -> frozenset[str]:
         """The hashes of photos with several objects."""
-        return frozenset(own[0].scene.sha256 for own in self.by_photo.values() if own[1:])
+        return frozenset(own[0].photo.sha256 for own in self.by_photo.values() if own[1:])
 
     @property
-    def scenes(self) -> list[Scene]:
-        return [*dict.fromkeys(item.scene for item in self.objects), *self.backgrounds]
+    def photos(self) -> list[PhotoFile]:
+        return [*dict.fromkeys(item.photo for item in self.objects), *self.backgrounds]
 
     def objects_in(self, split: str, label: str | None = None) -> list[Object]:
-        return [o for o in self.objects if o.scene.split == split and label in (None, o.label)]
+        return [o for o in self.objects if o.photo.split == split and label in (None, o.label)]
 
-    def name_of(self, scene: Scene) -> str:
+    def name_of(self, photo: PhotoFile) -> str:
         """The photo's path from the data's root."""
-        return Path(os.path.relpath(scene.path, self.root.resolve())).as_posix()
+        return Path(os.path.relpath(photo.path, self.root.resolve())).as_posix()
 
-    def backgrounds_in(self, split: str) -> list[Scene]:
-        return [scene for scene in self.backgrounds if scene.split == split]
+    def backgrounds_in(self, split: str) -> list[PhotoFile]:
+        return [photo for photo in self.backgrounds if photo.split == split]
 
     def dominant_in(self, split: str) -> list[Object]:
         """Objects that are alone in their photo and fill 15% of it: they need no box."""
         return [
             item
             for item in self.objects_in(split)
-            if len(self.by_photo[item.scene.path]) == 1
-            and item.box.area >= 0.15 * item.scene.whole.area
+            if len(self.by_photo[item.photo.path]) == 1
+            and item.box.area >= 0.15 * item.photo.whole.area
         ]
 
     def set_aside(self, share: float, split: str, seed: int) -> "Dataset":
         """Move `share` of each class's training photos, and of the backgrounds, to `split`."""
         groups: dict[object, set[str]] = defaultdict(set)
         for items in self.by_photo.values():
-            if items[0].scene.split == TRAIN:
-                groups[max(items, key=lambda o: o.box.area).label].add(items[0].scene.thing)
-        for scene in self.backgrounds_in(TRAIN):
-            groups[None, scene.kind].add(scene.thing)
+            if items[0].photo.split == TRAIN:
+                groups[max(items, key=lambda o: o.box.area).label].add(items[0].photo.group_key)
+        for file in self.backgrounds_in(TRAIN):
+            groups[None, file.origin].add(file.group_key)
 
         def rank(photo: str) -> bytes:
             return hashlib.sha256(f"{seed} {split} {photo}".encode()).digest()
@@ -159,30 +159,32 @@ class Dataset:
             chosen.update(others[: max(1, round(share * len(photos)))])
             needed.add(last)  # A group may span classes, and each must keep one to learn from.
         chosen -= needed
-        return self.moved(lambda s: split if s.split == TRAIN and s.thing in chosen else s.split)
+        return self.moved(
+            lambda s: split if s.split == TRAIN and s.group_key in chosen else s.split
+        )
 
     def for_training(self, held_out: float, seed: int) -> "Dataset":
         """With photos to calibrate on, and with some to measure on if it has none."""
         dataset = self if self.objects_in(VAL) else self.set_aside(VAL_SHARE, VAL, seed)
         return dataset.set_aside(held_out, HELD_OUT, seed) if held_out else dataset
 
-    def moved(self, split_of: Callable[[Scene], str]) -> "Dataset":
-        return self.with_scenes(lambda scene: replace(scene, split=split_of(scene)))
+    def moved(self, split_of: Callable[[PhotoFile], str]) -> "Dataset":
+        return self.with_photos(lambda photo: replace(photo, split=split_of(photo)))
 
-    def with_scenes(self, changed: Callable[[Scene], Scene]) -> "Dataset":
+    def with_photos(self, changed: Callable[[PhotoFile], PhotoFile]) -> "Dataset":
         return replace(
             self,
-            objects=tuple(replace(item, scene=changed(item.scene)) for item in self.objects),
+            objects=tuple(replace(item, photo=changed(item.photo)) for item in self.objects),
             backgrounds=tuple(map(changed, self.backgrounds)),
         )
 
     def fingerprint(self) -> str:
         """Changes when any photo or label does, and not when the folder moves."""
         facts = [
-            (o.scene.sha256, o.scene.split, o.label, o.box, o.pose, o.camera, o.truncated, o.rough)
+            (o.photo.sha256, o.photo.split, o.label, o.box, o.pose, o.camera, o.truncated, o.rough)
             for o in self.objects
         ]
-        rest = [(scene.sha256, scene.split) for scene in self.backgrounds]
+        rest = [(photo.sha256, photo.split) for photo in self.backgrounds]
         return hashlib.sha256(repr((facts, rest, list(self.ignored.values()))).encode()).hexdigest()
 
 

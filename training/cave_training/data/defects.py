@@ -18,23 +18,23 @@ def as_whole_photos(dataset: Dataset, normal: str, classes: Sequence[str] = ()) 
     for own in dataset.by_photo.values():
         first = max(own, key=lambda item: (item.label != normal, item.box.area))
         polygons = [p for item in own if item.label != normal for p in _outline(item)]
-        scene, label = first.scene, first.label
+        photo, label = first.photo, first.label
         label = UNUSUAL if UNUSUAL in classes and label not in classes else label
         objects.append(
             replace(
-                Object(scene, label, scene.whole),
+                Object(photo, label, photo.whole),
                 polygons=tuple(polygons),
                 tags=first.tags,
                 masks=first.masks,
             )
         )
-    boxed = any(item.box != item.scene.whole for item in dataset.objects)
-    clean = [scene for scene in dataset.backgrounds if boxed and not scene.kind]
-    objects += [Object(scene, normal, scene.whole) for scene in clean]
-    others = tuple(scene for scene in dataset.backgrounds if not boxed or scene.kind)
+    boxed = any(item.box != item.photo.whole for item in dataset.objects)
+    clean = [photo for photo in dataset.backgrounds if boxed and not photo.origin]
+    objects += [Object(photo, normal, photo.whole) for photo in clean]
+    others = tuple(photo for photo in dataset.backgrounds if not boxed or photo.origin)
     return replace(dataset, objects=tuple(objects), backgrounds=others)
 
 
 def _outline(item: Object) -> tuple[tuple[float, ...], ...]:
     x0, y0, x1, y1 = item.box
-    return item.polygons or ((x0, y0, x1, y0, x1, y1, x0, y1),) * (item.box != item.scene.whole)
+    return item.polygons or ((x0, y0, x1, y0, x1, y1, x0, y1),) * (item.box != item.photo.whole)

@@ -20,39 +20,39 @@ MOST_SHOTS = 12  # More photos that are only alike show subjects of one type, an
 
 def grouped(dataset: Dataset, signatures: Mapping[Path, Floats]) -> Dataset:
     """Join the user's groups, Roboflow's copies of a photo, and near-duplicates."""
-    if not (scenes := list({scene.path: scene for scene in dataset.scenes}.values())):
+    if not (photos := list({photo.path: photo for photo in dataset.photos}.values())):
         return dataset
-    labels = {item.scene.path: item.label for item in dataset.objects}
-    classes = [labels.get(scene.path, "") for scene in scenes]
-    pairs = find_duplicates(np.array([signatures[scene.path] for scene in scenes]), classes)
-    groups, firsts = DisjointSet(range(len(scenes))), dict[object, int]()
-    for number, scene in enumerate(scenes):
-        original, copied, _ = scene.path.name.partition(".rf.")
+    labels = {item.photo.path: item.label for item in dataset.objects}
+    classes = [labels.get(photo.path, "") for photo in photos]
+    pairs = find_duplicates(np.array([signatures[photo.path] for photo in photos]), classes)
+    groups, firsts = DisjointSet(range(len(photos))), dict[object, int]()
+    for number, photo in enumerate(photos):
+        original, copied, _ = photo.path.name.partition(".rf.")
         roboflow = copied and (classes[number], original)
-        for key in scene.sha256, scene.group and (scene.group,), roboflow:
+        for key in photo.sha256, photo.group and (photo.group,), roboflow:
             groups.merge(number, firsts.setdefault(key or number, number))
     # A user who has grouped every photo knows better which of them are only alike.
-    trusted = all(item.scene.group for item in dataset.objects)
+    trusted = all(item.photo.group for item in dataset.objects)
     for first, second, distance in pairs:
         size = groups.subset_size(first) + groups.subset_size(second)
         if size <= MOST_SHOTS and (distance < COPY or not trusted):
             groups.merge(first, second)
     names: dict[Path, str] = {}
     for members in groups.subsets():  # A name must not depend on the order or place of the files.
-        name = min(scenes[n].group or scenes[n].sha256 for n in members)
-        names |= {scenes[n].path: name for n in members}
+        name = min(photos[n].group or photos[n].sha256 for n in members)
+        names |= {photos[n].path: name for n in members}
     duplicates = tuple(
-        (scenes[first].path, scenes[second].path, 1 - distance)
+        (photos[first].path, photos[second].path, 1 - distance)
         for first, second, distance in pairs
         if distance < COPY or groups.connected(first, second)
     )
-    dataset = dataset.with_scenes(lambda scene: replace(scene, group=names[scene.path]))
+    dataset = dataset.with_photos(lambda photo: replace(photo, group=names[photo.path]))
     return replace(dataset, duplicates=duplicates)
 
 
 def group_numbers(objects: Sequence[Object]) -> Ints:
     """Number the objects' groups from 0."""
-    return np.unique([item.scene.thing for item in objects], return_inverse=True)[1]
+    return np.unique([item.photo.group_key for item in objects], return_inverse=True)[1]
 
 
 def group_reader(group: str | None, rows: Sequence[Row]) -> Callable[[Row], str]:

@@ -37,7 +37,7 @@ def read_masks(item: Object) -> Masks:
         labels = _labels(path, item)
         whole, parts = labels > 0, [labels == value for value in np.unique(labels[labels > 0])]
     if item.polygons:
-        drawn = Image.new("1", item.scene.size)
+        drawn = Image.new("1", item.photo.size)
         for polygon in item.polygons:
             ImageDraw.Draw(drawn).polygon(polygon, 1)
         whole = np.asarray(drawn)
@@ -75,7 +75,7 @@ def true_box(mask: Bools) -> Box:
 
 
 def filled_box(item: Object, box: Box) -> Bools:
-    mask, (x0, y0, x1, y1) = np.zeros(item.scene.size[::-1], bool), box.clip(item.scene.size)
+    mask, (x0, y0, x1, y1) = np.zeros(item.photo.size[::-1], bool), box.clip(item.photo.size)
     mask[y0:y1, x0:x1] = True
     return mask
 
@@ -89,7 +89,7 @@ def _mask(path: Path, key: str, item: Object) -> Bools:
     except Exception as error:  # NumPy reports a damaged file in many ways
         raise DataError(f"cannot read {key} from {path}: {quoted(error)}") from error
     # OccludedPASCAL3D+'s object masks were JPEGs, and some are not of their photo's size.
-    return np.asarray(Image.fromarray(values > values.max() / 2).resize(item.scene.size))
+    return np.asarray(Image.fromarray(values > values.max() / 2).resize(item.photo.size))
 
 
 def _labels(path: Path, item: Object) -> Ints:
@@ -111,6 +111,6 @@ def _labels(path: Path, item: Object) -> Ints:
 
 
 def check_size(path: Path, mask: Ints, item: Object) -> None:
-    if mask.shape[::-1] != item.scene.size:
-        sizes = ("×".join(map(str, size)) for size in (mask.shape[::-1], item.scene.size))
+    if mask.shape[::-1] != item.photo.size:
+        sizes = ("×".join(map(str, size)) for size in (mask.shape[::-1], item.photo.size))
         raise DataError(f"the mask {path} is {next(sizes)} px, and its photo is {next(sizes)}")

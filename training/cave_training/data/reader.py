@@ -17,7 +17,7 @@ from cave.photos.decoding import Photo
 from cave.photos.walking import real
 from cave.tables import column_name
 from cave_training.data.class_names import choose
-from cave_training.data.dataset import SPLIT_NAMES, TEST, TRAIN, VAL, Dataset, Object, Scene
+from cave_training.data.dataset import SPLIT_NAMES, TEST, TRAIN, VAL, Dataset, Object, PhotoFile
 from cave_training.data.duplicates import THUMBNAIL, signature
 from cave_training.data.formats import list_rows
 from cave_training.data.formats.backgrounds import background_rows
@@ -27,7 +27,7 @@ from cave_training.data.formats.part_files import with_parts
 from cave_training.data.formats.tree import Tree
 from cave_training.data.groups import group_reader, grouped
 from cave_training.data.source import Source
-from cave_training.data.table import Doubt, Problem, Row, flag, summarise
+from cave_training.data.table import Ambiguity, Problem, Row, flag, summarise
 from cave_training.errors import DataError
 
 T = TypeVar("T")
@@ -49,7 +49,7 @@ def read_dataset(data: Path | Source, unposed: bool = True) -> Dataset:
     source = data if isinstance(data, Source) else Source(data)
     signatures: dict[Path, Floats] = {}
     dataset, problems = inspect_dataset(source, unposed, signatures)
-    skippable = dataset.objects and not any(isinstance(p, Doubt) for p in problems)
+    skippable = dataset.objects and not any(isinstance(p, Ambiguity) for p in problems)
     causes = summarise(problems)
     if problems and not (source.skip_bad and skippable):
         more = f"; and {len(causes) - 5} more" if len(causes) > 5 else ""
@@ -77,10 +77,10 @@ def inspect_dataset(
     objects = with_parts(reader.read(rows, lambda row: (row, reader.object(row))), listing)
     doubts = reader.check_angles()
     backgrounds = reader.read(listing.backgrounds, reader.background)
-    splits = {item.scene.split for item in objects}
+    splits = {item.photo.split for item in objects}
     split = next((s for s in (VAL, TEST) if source.scoring and s in splits), TRAIN)
     given = [row for folder in source.background for row in background_rows(folder, split)]
-    others = [scene for scene in reader.read(given, reader.background) if scene.kind]
+    others = [file for file in reader.read(given, reader.background) if file.origin]
     backgrounds += dict.fromkeys(others)
     ignored = defaultdict(list)
     for photo, box in reader.read(listing.ignored, reader.ignored):
@@ -90,7 +90,7 @@ def inspect_dataset(
     classes, listed = {item.label for item in objects}, {item.key for item in objects}
     for item in reader.read(listing.extra if unposed else [], reader.object):
         if item.label not in classes:
-            ignored[item.scene.path].append(item.box)
+            ignored[item.photo.path].append(item.box)
         elif item.key not in listed:
             objects.append(item)
     found = Dataset(listing.root, tuple(objects), tuple(backgrounds), dict(ignored), listing.layout)
@@ -125,7 +125,7 @@ def short_name(path: Path) -> str:
 
 
 def _described(item: Object) -> str:
-    return f"{quoted(item.label)} ({quoted(item.scene.path, 300)})"
+    return f"{quoted(item.label)} ({quoted(item.photo.path, 300)})"
 
 
 class _Reader:
@@ -139,8 +139,8 @@ class _Reader:
         self._group, self._masks, self._signatures = group, listing.masks, signatures
         self.paths: set[Path] = set()  # all that the rows name
         self._turned: set[Path] = set()
-        self._scenes: dict[Path, Scene] = {}
-        self._splits: dict[str, Scene] = {}
+        self._photos: dict[Path, PhotoFile] = {}
+        self._splits: dict[str, PhotoFile] = {}
         self._labels: dict[str, str] = {}
         self._seen: dict[tuple[str, Box], Object] = {}
         self._shown: dict[str, Object] = {}  # by photo
@@ -157,7 +157,7 @@ class _Reader:
                 self.problems.append(Problem.of(located))
         return parsed
 
-    def scene(self, row: Row) -> Scene:
+    def photo(self, row: Row) -> PhotoFile:
         path = self._path(row)
         split = SPLIT_NAMES.get(row.cells.get("split", TRAIN).lower())
         if split is None:
@@ -165,38 +165,34 @@ class _Reader:
                 f"split is {quoted(row.text('split'))}, not train, val or test: "
                 f"say which it is, as in {flag('splits', row.text('split') + '=val')}"
             )
-        if path not in self._scenes:
+        if path not in self._photos:
             photo = Photo(path)
             # This also finds any damage now, and not an hour in.
             thumbnail = photo.crop(Box(0, 0, *photo.size), THUMBNAIL)
             if self._signatures is not None:
                 self._signatures[path] = signature(thumbnail)
             kind, group = row.text("kind"), self._group(row)
-            self._scenes[path] = Scene(path, photo.size, photo.sha256, split, kind, group)
+            self._photos[path] = PhotoFile(path, photo.size, photo.sha256, split, kind, group)
             if photo.turned:
                 self._turned.add(path)
-        scene = self._scenes[path]
-        if (first := self._splits.setdefault(scene.sha256, scene)).split != split:
+        file = self._photos[path]
+        if (first := self._splits.setdefault(file.sha256, file)).split != split:
             twin = "" if first.path == path else f" (as {quoted(first.path, 300)})"
             raise row.error(
                 f"this photo is in both {first.split}{twin} and {split}: keep it in one"
             )
-        if (
-            (size := row.numbers("photo_width", "photo_height"))
-            and all(size)
-            and size != scene.size
-        ):
-            sizes = "{:g}×{:g} px, but upright it is {}×{}".format(*size, *scene.size)
-            why = _TURNED if path in self._turned and size == scene.size[::-1] else ""
+        if (size := row.numbers("photo_width", "photo_height")) and all(size) and size != file.size:
+            sizes = "{:g}×{:g} px, but upright it is {}×{}".format(*size, *file.size)
+            why = _TURNED if path in self._turned and size == file.size[::-1] else ""
             raise row.error(f"{quoted(path.name)} was labelled at {sizes}{why}")
-        return scene
+        return file
 
-    def background(self, row: Row) -> Scene:
-        scene = self.scene(row)
-        shown = self._shown.get(scene.sha256) if row.text("kind") else None
-        if twin := shown or self._seen.get((scene.sha256, scene.whole)):
+    def background(self, row: Row) -> PhotoFile:
+        photo = self.photo(row)
+        shown = self._shown.get(photo.sha256) if row.text("kind") else None
+        if twin := shown or self._seen.get((photo.sha256, photo.whole)):
             raise row.error(f"this is background, but also {_described(twin)}")
-        return scene
+        return photo
 
     def object(self, row: Row) -> Object:
         label = unicodedata.normalize("NFC", " ".join(row.text("class").split()))
@@ -210,8 +206,8 @@ class _Reader:
             raise row.error(f"class is {quoted(label)}, and {bad[0]!r} cannot be in a name")
         if (first := self._labels.setdefault(label.casefold(), label)) != label:
             raise row.error(f"{quoted(label)} and {quoted(first)} differ only by case: pick one")
-        scene, truncated = self.scene(row), row.flag("truncated")
-        box = self._box(row, scene, truncated)
+        photo, truncated = self.photo(row), row.flag("truncated")
+        box = self._box(row, photo, truncated)
 
         pose = camera = None
         if angles := row.numbers("azimuth", "elevation"):
@@ -226,31 +222,31 @@ class _Reader:
         rough = row.flag("coarse_pose") or (truncated and from_box)
         tags = tuple((column, row.text(column)) for column in TAG_COLUMNS if row.text(column))
         masks = {column: self._path(row, column) for column in MASK_COLUMNS if row.text(column)}
-        if (annotation := self.root / "pascal-part" / f"{scene.path.stem}.mat").exists():
+        if (annotation := self.root / "pascal-part" / f"{photo.path.stem}.mat").exists():
             masks.setdefault("parts", annotation)
-        found = [] if "mask" in masks else self._masks.get(scene.path, [])
+        found = [] if "mask" in masks else self._masks.get(photo.path, [])
         self.paths.update(found)
         files = *masks.items(), *(("mask", path) for path in found)
-        scale = scene.size if row.text("fractions") else (1, 1)
+        scale = photo.size if row.text("fractions") else (1, 1)
         polygons = tuple(
             tuple(float(value * scale[n % 2]) for n, value in enumerate(polygon))
             for polygon in row.polygons
             if len(polygon) >= 6 and len(polygon) % 2 == 0
         )
         facts = pose, camera, truncated, rough, tags, files
-        item = Object(scene, label, box, *facts, polygons=polygons)
-        twin = self._seen.setdefault((scene.sha256, box), item)
-        if twin.label != label and box == scene.whole and twin.scene.path != scene.path:
+        item = Object(photo, label, box, *facts, polygons=polygons)
+        twin = self._seen.setdefault((photo.sha256, box), item)
+        if twin.label != label and box == photo.whole and twin.photo.path != photo.path:
             raise row.error(f"this photo is also {_described(twin)}: keep one")
         if twin.label != label and not row.text("x0"):
             raise row.error(
                 f"the photo is also {quoted(twin.label)}: keep one class, or give each a box"
             )
         if twin is not item and twin.label != label:
-            self._note("boxes have two classes, and count for both", scene.path.name)
+            self._note("boxes have two classes, and count for both", photo.path.name)
         elif twin is not item and twin.key == item.key and row.file == self._first[twin.key]:
-            self._note("rows repeat an earlier one, and count again", scene.path.name)
-        self._shown[scene.sha256] = item
+            self._note("rows repeat an earlier one, and count again", photo.path.name)
+        self._shown[photo.sha256] = item
         self._first.setdefault(item.key, row.file)
         if pose:
             self._azimuths.append((abs((pose.azimuth + 180) % 360 - 180), row))
@@ -264,7 +260,7 @@ class _Reader:
                 text = row.problem(f"the largest azimuth is {row.text('azimuth')}, {_RADIANS}")
                 if len(self._azimuths) < 10:
                     return (f"Check {text}.",)
-                self.problems.append(Doubt(text))
+                self.problems.append(Ambiguity(text))
         return ()
 
     def ignored(self, row: Row) -> tuple[Path, Box]:
@@ -272,15 +268,15 @@ class _Reader:
             raise row.error("it needs a box")
         return self._path(row), parse_box(corners)
 
-    def _box(self, row: Row, scene: Scene, truncated: bool) -> Box:
+    def _box(self, row: Row, photo: PhotoFile, truncated: bool) -> Box:
         if not (corners := row.numbers("x0", "y0", "x1", "y1")):
-            return scene.whole
+            return photo.whole
         if row.text("fractions"):
-            corners = tuple(v * side for v, side in zip(corners, scene.size * 2, strict=True))
-        given, size = parse_box(corners), "×".join(map(str, scene.size))
-        box = given.clip(scene.size)
+            corners = tuple(v * side for v, side in zip(corners, photo.size * 2, strict=True))
+        given, size = parse_box(corners), "×".join(map(str, photo.size))
+        box = given.clip(photo.size)
         beyond = [abs(a - b) for a, b in zip(given, box, strict=True)]
-        far = any(gap > FAR * side for gap, side in zip(beyond, scene.size * 2, strict=True))
+        far = any(gap > FAR * side for gap, side in zip(beyond, photo.size * 2, strict=True))
         if not box.area or (not truncated and (far or box.area < given.area / 2)):
             raise row.error(
                 f"the box {','.join(map(str, given))} lies far off the {size} photo: give its "
@@ -291,7 +287,7 @@ class _Reader:
                 f"the box covers under 2 px of the {size} photo: give pixels, not fractions"
             )
         if max(beyond) > 2:
-            self._note("boxes reach past their photo's edge, and were cut there", scene.path.name)
+            self._note("boxes reach past their photo's edge, and were cut there", photo.path.name)
         return box
 
     def _path(self, row: Row, column: str = "image") -> Path:

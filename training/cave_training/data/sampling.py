@@ -29,7 +29,7 @@ def sample(objects: Sequence[Object], size: int, seed: int) -> list[Object]:
     """Up to `size` of each class, 0 for all. A smaller sample is part of any larger one."""
 
     def rank(item: Object) -> bytes:
-        return hashlib.sha256(f"{seed} {item.scene.sha256} {item.box}".encode()).digest()
+        return hashlib.sha256(f"{seed} {item.photo.sha256} {item.box}".encode()).digest()
 
     by_class = defaultdict(list)
     for item in objects:

@@ -39,7 +39,7 @@ class Problem(str):
         return error.args[0] if isinstance(error, DataError) else str(error)
 
 
-class Doubt(str):
+class Ambiguity(str):
     """A problem that no row has: the data can be read in two ways, so the user must choose."""
 
 

@@ -7,7 +7,7 @@ from safetensors.numpy import load
 
 from cave.bundle.manifest import PHOTOS, Files
 from cave.bundle.writing import tensor_file
-from cave_training.data.dataset import HELD_OUT, TRAIN, VAL, Dataset, Scene
+from cave_training.data.dataset import HELD_OUT, TRAIN, VAL, Dataset, PhotoFile
 
 KEPT = 8  # bytes of each photo's SHA-256
 
@@ -18,7 +18,7 @@ class TrainingPhotos:
 
     @classmethod
     def of(cls, dataset: Dataset) -> "TrainingPhotos":
-        return cls({_key(s): s.split for s in dataset.scenes if s.split in (TRAIN, HELD_OUT)})
+        return cls({_key(s): s.split for s in dataset.photos if s.split in (TRAIN, HELD_OUT)})
 
     @classmethod
     def by(cls, bundle: Files, dataset: Dataset | None = None) -> "TrainingPhotos | None":
@@ -30,11 +30,11 @@ class TrainingPhotos:
         # A bundle of format 1 lists no photos, but knows its very data by a fingerprint.
         if not dataset or manifest.data.get("fingerprint") != dataset.fingerprint()[:16]:
             return None
-        dataset = dataset.with_scenes(lambda scene: replace(scene, group=""))  # It knew no groups.
+        dataset = dataset.with_photos(lambda photo: replace(photo, group=""))  # It knew no groups.
         return cls.of(dataset.for_training(manifest.recipe["held_out"], manifest.recipe["seed"]))
 
-    def __contains__(self, scene: Scene) -> bool:
-        return _key(scene) in self.splits
+    def __contains__(self, photo: PhotoFile) -> bool:
+        return _key(photo) in self.splits
 
     def __or__(self, other: "TrainingPhotos | None") -> "TrainingPhotos":
         """A photo that was ever fitted stays so."""
@@ -45,15 +45,15 @@ class TrainingPhotos:
 
     def restore(self, dataset: Dataset) -> Dataset:
         """With each photo that it knows in the split that it was in."""
-        return dataset.moved(lambda scene: self.splits.get(_key(scene), scene.split))
+        return dataset.moved(lambda photo: self.splits.get(_key(photo), photo.split))
 
     def resplit(self, dataset: Dataset) -> Dataset:
         """The data as this model must use it: what is new to it calibrates or measures it."""
-        has_val = any(o.scene.split == VAL and o.scene not in self for o in dataset.objects)
+        has_val = any(o.photo.split == VAL and o.photo not in self for o in dataset.objects)
         if not has_val:
-            calibrated = any(self.splits.get(_key(o.scene)) == HELD_OUT for o in dataset.objects)
+            calibrated = any(self.splits.get(_key(o.photo)) == HELD_OUT for o in dataset.objects)
             halved = dataset.set_aside(0.5, VAL, seed=0)
-            dataset = dataset.moved(lambda scene: VAL) if calibrated else halved
+            dataset = dataset.moved(lambda photo: VAL) if calibrated else halved
         return self.restore(dataset.moved(lambda s: HELD_OUT if s.split == TRAIN else s.split))
 
     def files(self) -> dict[str, bytes]:
@@ -65,5 +65,5 @@ class TrainingPhotos:
         return {PHOTOS: tensor_file(tensors)}
 
 
-def _key(scene: Scene) -> bytes:
-    return bytes.fromhex(scene.sha256)[:KEPT]
+def _key(photo: PhotoFile) -> bytes:
+    return bytes.fromhex(photo.sha256)[:KEPT]

@@ -33,7 +33,7 @@ from cave_training.errors import DataError
 from cave_training.learners.stored import learner_of
 from cave_training.methods.cave import Cave
 from cave_training.packaging.atlas.building import Atlas
-from cave_training.packaging.calibration import DOUBT, calibrate
+from cave_training.packaging.calibration import ALPHA, calibrate
 from cave_training.packaging.card import card_figures, write_card
 from cave_training.packaging.quality import behind_linear
 from cave_training.packaging.renaming import split
@@ -143,15 +143,15 @@ def _measured(
     engine = edited.network.start(old.framing, edited.head)
     head, basis = edited.head, dict[str, Any]()
     if known.objects_in(HELD_OUT):
-        head, basis = calibrate(engine, known, old.recipe.get("doubt", DOUBT))
+        head, basis = calibrate(engine, known, old.recipe.get("doubt", ALPHA))
     cave = Cave(replace(engine, head=head), edited.baseline)
     figures = card_figures(cave, dataset, Atlas(head))
     for name, counts in facts["objects"].items():
         facts["objects"][name] = counts | {
             s: len(known.objects_in(s, name)) for s in (HELD_OUT, VAL)
         }
-    strangers = {split: len(dataset.backgrounds_in(split)) for split in (HELD_OUT, VAL)}
-    facts |= {"backgrounds": facts["backgrounds"] | strangers}
+    outliers = {split: len(dataset.backgrounds_in(split)) for split in (HELD_OUT, VAL)}
+    facts |= {"backgrounds": facts["backgrounds"] | outliers}
     facts |= {"measured_with": engine.extractor.provider}
     done = "calibrated and measured" if basis else "measured"
     said = f"It was {done} again on the data “{short_name(data.path)}”."

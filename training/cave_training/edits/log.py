@@ -72,18 +72,18 @@ class Inbox(_Entry):
     folder: str
 
 
-Decision = Annotated[
+Edit = Annotated[
     Name | Off | Point | Avoid | Label | Exclude | Dismiss | Inbox, Field(discriminator="do")
 ]
 
 
-class Decisions(_Entry):
+class EditLog(_Entry):
     version: Literal[1] = 1
     model: str  # the version of the one that they were made on
-    decisions: tuple[Decision, ...] = ()
+    decisions: tuple[Edit, ...] = ()
 
     @classmethod
-    def read(cls, path: Path) -> "Decisions":
+    def read(cls, path: Path) -> "EditLog":
         try:
             return cls.model_validate_json(decode(path.read_bytes()))
         except ValidationError as error:
@@ -98,8 +98,8 @@ class Decisions(_Entry):
         return f'{start},"decisions":[\n{lines}\n]}}\n'.encode()
 
 
-def in_words(decision: Decision) -> str:
-    match decision:
+def in_words(edit: Edit) -> str:
+    match edit:
         case Name(part=part, text=text):
             return f"“{part}” was named “{text}”."
         case Off(part=part, only=only):

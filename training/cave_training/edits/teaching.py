@@ -33,7 +33,7 @@ def with_lessons(edited: EditedModel, dataset: Dataset, learner: Learner[Any]) -
     head = learner.teach(Fitted(edited.network, edited.head), photos, usual).head
     engine = edited.network.start(learner.recipe.framing, head)
     wrong = [
-        dataset.name_of(item.scene)
+        dataset.name_of(item.photo)
         for item in track(objects, "Checking them")
         if judge(head, read_object(engine, item)).label != item.label
     ]

@@ -96,7 +96,7 @@ def compare(
     objects, notes = _objects(models, dataset, split, fitted)
     pairs = []
     for item in track(objects, "Comparing"):
-        answers = [model.classify(item.scene.path, box=item.box, concepts=0) for model in models]
+        answers = [model.classify(item.photo.path, box=item.box, concepts=0) for model in models]
         best = tuple(a.target if a.logits[a.target] else "" for a in answers)
         pairs.append(Pair(item, best, tuple(a.label for a in answers)))
 
@@ -138,7 +138,7 @@ def _objects(
     seen = {side: TrainingPhotos.by(model.bundle, dataset) for side, model in sides.items()}
     folded = any(folds_of(model.bundle.manifest.figures) for model in models)
     dataset = unseen(dataset, split, seen, fitted, notes, folded)
-    objects = [o for o in dataset.objects if o.scene.split in splits_of(split)]
+    objects = [o for o in dataset.objects if o.photo.split in splits_of(split)]
     labels, lacked = sorted({item.label for item in objects}), []
     for side, model in sides.items():
         known = {name.casefold() for name in model.classes}
@@ -164,7 +164,7 @@ def _summary(tally: Tally, verdict: str, chance: float, pairs: Sequence[Pair]) -
 
 def _row(pair: Pair, dataset: Dataset) -> dict[str, Any]:
     item = pair.item
-    facts = {"image": dataset.name_of(item.scene), "box": list(item.box), "class": item.label}
+    facts = {"image": dataset.name_of(item.photo), "box": list(item.box), "class": item.label}
     sides = {
         side: {"best": best or None, "label": label}
         for side, best, label in zip(("old", "new"), pair.best, pair.labels, strict=True)
@@ -180,8 +180,8 @@ def _gallery(
     for kind in "broken", "fixed", "other":
         items = evenly([item for item, pair in changed.items() if pair.change == kind], GALLERY)
         for item in track(items, f"Explaining: {kind}"):
-            box = None if item.box == item.scene.whole else item.box
-            pictures = [_shown(model.explain(item.scene.path, box=box)) for model in models]
+            box = None if item.box == item.photo.whole else item.box
+            pictures = [_shown(model.explain(item.photo.path, box=box)) for model in models]
             gallery[kind].append((_row(changed[item], dataset), pictures))
     return gallery
 

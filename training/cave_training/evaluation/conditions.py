@@ -10,7 +10,7 @@ from PIL import Image, ImageDraw, ImageFilter
 from cave.arrays import Bools, Floats
 from cave.photos.box import Box
 from cave.photos.decoding import Photo
-from cave_training.data.dataset import Object, Scene
+from cave_training.data.dataset import Object, PhotoFile
 from cave_training.data.masks import read_masks
 from cave_training.evaluation.options import OCCLUSIONS
 
@@ -29,16 +29,16 @@ class Case:
 
 
 class Conditions:
-    def __init__(self, occluders: Sequence[Scene], seed: int) -> None:
+    def __init__(self, occluders: Sequence[PhotoFile], seed: int) -> None:
         self.occluders, self.seed = occluders, seed
 
     def case(self, item: Object, name: str) -> Case:
-        photo = Photo(item.scene.path)
+        photo = Photo(item.photo.path)
         if name in (CLEAN, WHOLE, BY_CAMERA):
-            return Case(photo, item.scene.whole if name == WHOLE else item.box)
-        identity = f"{item.scene.sha256} {item.box} {name}"
+            return Case(photo, item.photo.whole if name == WHOLE else item.box)
+        identity = f"{item.photo.sha256} {item.box} {name}"
         random = np.random.default_rng([self.seed, zlib.crc32(identity.encode())])
-        image = photo.crop(item.scene.whole, item.scene.size)
+        image = photo.crop(item.photo.whole, item.photo.size)
         if name in CORRUPTIONS:
             return Case(Photo(CORRUPTIONS[name](image, max(item.box.size), random)), item.box)
         shape = read_masks(item).whole
@@ -73,8 +73,8 @@ class Conditions:
     def _patch(self, size: tuple[int, int], random: Random) -> Image.Image:
         if not self.occluders:
             return Image.fromarray(random.integers(0, 256, (3, 3, 3), np.uint8)).resize(size)
-        scene = self.occluders[int(random.integers(len(self.occluders)))]
-        return Photo(scene.path).crop(scene.whole, size)
+        photo = self.occluders[int(random.integers(len(self.occluders)))]
+        return Photo(photo.path).crop(photo.whole, size)
 
 
 def fog(image: Image.Image, scale: int, random: Random) -> Image.Image:

@@ -12,7 +12,7 @@ from cave.verdict import decide, findings_of
 from cave_training.data.dataset import Object
 from cave_training.data.groups import group_numbers
 from cave_training.data.masks import read_masks
-from cave_training.evaluation.figures import Figure, Findings, proportion, resampled
+from cave_training.evaluation.figures import Figure, Results, proportion, resampled
 from cave_training.evaluation.trial import OWN, Scores, Trial
 from cave_training.features.views import read_object
 
@@ -23,34 +23,34 @@ UNKNOWN = -1  # the class of a defect that the model has not learnt
 
 
 def measure_decisions(
-    trial: Trial, engine: Engine, scores: Scores, rate: float | None, findings: Findings
+    trial: Trial, engine: Engine, scores: Scores, rate: float | None, results: Results
 ) -> None:
     head, objects, truth = engine.head, list(trial.objects), scores.truth
     logits, labelled = scores.logits[OWN], scores.recognised
-    if head.normal is not None and trial.strangers:  # none of them may pass either
-        others = trial.score_strangers()
-        objects += [Object(scene, "", scene.whole) for scene in trial.strangers]
-        truth = np.append(truth, [UNKNOWN] * len(trial.strangers))
+    if head.normal is not None and trial.outliers:  # none of them may pass either
+        others = trial.score_outliers()
+        objects += [Object(photo, "", photo.whole) for photo in trial.outliers]
+        truth = np.append(truth, [UNKNOWN] * len(trial.outliers))
         logits, labelled = (
             np.vstack([logits, others.logits[OWN]]),
             np.append(labelled, others.recognised),
         )
     if head.normal is None and not head.conformal:
         return
-    things, chances = group_numbers(objects), head.calibration.probabilities(logits)
+    groups, chances = group_numbers(objects), head.calibration.probabilities(logits)
     if head.normal is not None:
-        _measure_separation(truth != head.normal, 1 - chances[:, head.normal], things, findings)
-        _measure_places(trial, engine, things, findings)
+        _measure_separation(truth != head.normal, 1 - chances[:, head.normal], groups, results)
+        _measure_places(trial, engine, groups, results)
     if not (least := head.conformal and head.conformal.least_rate(head.classes, head.normal)):
-        findings.skipped["decisions"] = "some class had no photo to calibrate the model"
+        results.skipped["decisions"] = "some class had no photo to calibrate the model"
         return
     rate = rate or max(least, USUAL_RATE)
     curve = {
-        each: _outcomes(head, chances, labelled, truth, things, each)
+        each: _outcomes(head, chances, labelled, truth, groups, each)
         for each in sorted({rate, least, *(each for each in RATES if each > least)})
     }
-    findings.figures |= curve[rate]
-    findings.details["decisions"] = {
+    results.figures |= curve[rate]
+    results.details["decisions"] = {
         "miss_rate": rate,
         "curve": [
             {"miss_rate": each, **{name: figure.model_dump() for name, figure in found.items()}}
@@ -60,7 +60,7 @@ def measure_decisions(
 
 
 def _outcomes(
-    head: Head, chances: Floats, labelled: Bools, truth: Ints, things: Ints, rate: float
+    head: Head, chances: Floats, labelled: Bools, truth: Ints, groups: Ints, rate: float
 ) -> dict[str, Figure]:
     decisions = [decide(head, *case, rate) for case in zip(chances, labelled, strict=True)]
     outcomes, every = np.array([each.outcome for each in decisions]), np.ones(len(truth), bool)
@@ -76,31 +76,31 @@ def _outcomes(
             "false_alarms": (outcomes == "reject", good),
         }
     cases["review"] = outcomes == "review", every
-    found = {n: proportion(hits[own], things[own]) for n, (hits, own) in cases.items() if own.any()}
+    found = {n: proportion(hits[own], groups[own]) for n, (hits, own) in cases.items() if own.any()}
     if head.normal is None:
         size = np.mean([len(each.plausible) for each in decisions])
-        found["plausible"] = Figure(value=size, n=len(np.unique(things)))
+        found["plausible"] = Figure(value=size, n=len(np.unique(groups)))
     return found
 
 
-def _measure_separation(bad: Bools, doubts: Floats, things: Ints, findings: Findings) -> None:
+def _measure_separation(bad: Bools, doubts: Floats, groups: Ints, results: Results) -> None:
     if bad.all() or not bad.any():
         return
-    members = [np.flatnonzero(things == thing) for thing in np.unique(things)]
+    members = [np.flatnonzero(groups == thing) for thing in np.unique(groups)]
 
     def area(drawn: Ints) -> float:
         rows = np.concatenate([members[n] for n in drawn])
         return roc_auc_score(bad[rows], doubts[rows]) if len(set(bad[rows])) > 1 else 0.5
 
-    findings.figures["separation"] = resampled(area, len(members), percent=True)
+    results.figures["separation"] = resampled(area, len(members), percent=True)
     alarms, caught, _ = roc_curve(bad, doubts)
-    findings.details["trade_off"] = {
+    results.details["trade_off"] = {
         "false_alarms": alarms.tolist(),
         "misses": (1 - caught).tolist(),
     }
 
 
-def _measure_places(trial: Trial, engine: Engine, things: Ints, findings: Findings) -> None:
+def _measure_places(trial: Trial, engine: Engine, groups: Ints, results: Results) -> None:
     """Of the defects that it finds. Those that it misses are counted elsewhere."""
     normal, hits = engine.head.classes[engine.head.normal or 0], {}
     marked = [n for n, o in enumerate(trial.objects) if o.outlined and o.label != normal]
@@ -111,7 +111,7 @@ def _measure_places(trial: Trial, engine: Engine, things: Ints, findings: Findin
             x, y = reading.grid.centres.reshape(-1, 2)[reading.match.payments.argmax()].astype(int)
             gaps = distance_transform_edt(~masks.whole)
             hits[number] = gaps[min(y, len(gaps) - 1), min(x, gaps.shape[1] - 1)] <= NEAR * max(
-                item.scene.size
+                item.photo.size
             )
     if hits:
-        findings.figures["on_mask"] = proportion(np.array([*hits.values()]), things[[*hits]])
+        results.figures["on_mask"] = proportion(np.array([*hits.values()]), groups[[*hits]])

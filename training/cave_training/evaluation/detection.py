@@ -8,34 +8,34 @@ from cave.photos.box import Box
 from cave.photos.decoding import Photo
 from cave.progress import track
 from cave_training.data.dataset import Dataset
-from cave_training.evaluation.figures import Findings, proportion
+from cave_training.evaluation.figures import Results, proportion
 from cave_training.evaluation.trial import Trial
 
 LEAST_OVERLAP = 0.5
 Labelled = tuple[str, Box]
 
 
-def measure_objects(trial: Trial, engine: Engine, findings: Findings, dataset: Dataset) -> None:
+def measure_objects(trial: Trial, engine: Engine, results: Results, dataset: Dataset) -> None:
     """On whole photos, those of no known class too."""
     if not any(item.outlined for item in trial.objects):
-        findings.skipped["objects"] = "it needs boxes"
+        results.skipped["objects"] = "it needs boxes"
         return
     wanted = {item.label for item in trial.objects}
-    scenes = [*dict.fromkeys(item.scene for item in trial.objects), *trial.strangers]
+    photos = [*dict.fromkeys(item.photo for item in trial.objects), *trial.outliers]
     right: list[bool] = []
-    for scene in track(scenes, "Finding objects"):
-        photo = Photo(scene.path)
-        whole = engine.read(photo, scene.whole, traceable=False)
+    for file in track(photos, "Finding objects"):
+        photo = Photo(file.path)
+        whole = engine.read(photo, file.whole, traceable=False)
         found = [
             (name, reading.frame.box)
             for reading in find_objects(engine, photo, whole)
             if (name := engine.head.classes[reading.match.logits.argmax()]) in wanted
         ]
-        truth = [(item.label, item.box) for item in dataset.by_photo.get(scene.path, [])]
-        right += judge(found, truth, dataset.ignored.get(scene.path, []))
+        truth = [(item.label, item.box) for item in dataset.by_photo.get(file.path, [])]
+        right += judge(found, truth, dataset.ignored.get(file.path, []))
     if right:
-        findings.figures["objects_precision"] = proportion(right)
-    findings.figures["objects_recall"] = proportion(
+        results.figures["objects_precision"] = proportion(right)
+    results.figures["objects_recall"] = proportion(
         [rank < sum(right) for rank in range(len(trial.objects))]
     )
 

@@ -12,7 +12,7 @@ from cave_training.data.dataset import Object
 from cave_training.data.masks import Masks, part_mask, read_masks
 from cave_training.evaluation.conditions import CLEAN
 from cave_training.evaluation.consistency import AnyRasteriser, Footprints, faces_on_canvas
-from cave_training.evaluation.figures import Figure, Findings, average, resampled
+from cave_training.evaluation.figures import Figure, Results, average, resampled
 from cave_training.evaluation.localisation import coverage, localisation, on_canvas
 from cave_training.evaluation.parts import STRONGEST, sightings, true_parts
 from cave_training.evaluation.trial import Trial
@@ -23,7 +23,7 @@ LISTED = "listed_parts"  # those of a file such as parts.csv, which are mostly b
 def measure_maps(
     trial: Trial,
     objects: Sequence[Object],
-    findings: Findings,
+    results: Results,
     condition: str,
     meshes: Mapping[str, AnyRasteriser] | None,
     localise: bool,
@@ -33,10 +33,10 @@ def measure_maps(
     rasterisers = meshes or {}
     posed = {item for item in objects if item.camera and item.label in rasterisers}
     if meshes is not None and not posed:
-        findings.skipped["consistency"] = "it needs viewpoints: the azimuth and elevation columns"
+        results.skipped["consistency"] = "it needs viewpoints: the azimuth and elevation columns"
     objects = [o for o in objects if o in posed or (localise and (o.outlined or o.keypoints))]
     if localise and not any(item.outlined for item in objects):
-        findings.skipped["localisation"] = "it needs part masks, object masks or boxes"
+        results.skipped["localisation"] = "it needs part masks, object masks or boxes"
 
     footprints: dict[str, dict[int, Footprints]] = defaultdict(lambda: defaultdict(Footprints))
     placement, seen = _Placement(), []
@@ -60,14 +60,14 @@ def measure_maps(
             placement.add(item.label, maps, listed, look.frame)
     if posed:
         counts = Counter(item.label for item in objects if item in posed)
-        _record_consistency(findings, condition, footprints, counts)
-    placement.record(findings)
+        _record_consistency(results, condition, footprints, counts)
+    placement.record(results)
     if len(seen) > 1:
-        findings.figures["true_parts"] = average(true_parts(seen), percent=True)
+        results.figures["true_parts"] = average(true_parts(seen), percent=True)
 
 
 def measure_conservation(
-    trials: Mapping[str, Trial], findings: Findings, objects: Sequence[Object]
+    trials: Mapping[str, Trial], results: Results, objects: Sequence[Object]
 ) -> None:
     """|ΣR / contribution - 1| for each map, in each of `trials`."""
     errors = defaultdict(list)
@@ -77,14 +77,14 @@ def measure_conservation(
                 errors[name].append(abs(float(found.map.sum(dtype=float)) / found.importance - 1))
     for name, found_errors in errors.items():
         for figure, value in (("median", np.median(found_errors)), ("worst", max(found_errors))):
-            findings.figures[f"conservation_{figure}.{name}"] = Figure(
+            results.figures[f"conservation_{figure}.{name}"] = Figure(
                 value=value, n=len(found_errors)
             )
-    findings.details["conservation"] = dict(errors)
+    results.details["conservation"] = dict(errors)
 
 
 def _record_consistency(
-    findings: Findings,
+    results: Results,
     condition: str,
     footprints: Mapping[str, Mapping[int, Footprints]],
     counts: Counter[str],
@@ -100,10 +100,10 @@ def _record_consistency(
         }
         listed = [{"index": index, **asdict(entry)} for index, entry in found.items()]
         classes[name] = {"photos": counts[name], **means, "concepts": listed}
-    findings.details.setdefault("consistency", {})[condition] = classes
+    results.details.setdefault("consistency", {})[condition] = classes
     usable = [entry for entry in classes.values() if entry["score"] is not None]
     if not usable:
-        findings.skipped[f"consistency.{condition}"] = (
+        results.skipped[f"consistency.{condition}"] = (
             "no concept is in two photos and half of its class's"
         )
         return
@@ -114,7 +114,7 @@ def _record_consistency(
     ):
         # A score compares pairs of photos, so it is the classes that are resampled.
         mean = average(np.array([entry[key] for entry in usable]))
-        findings.figures[f"{figure}.{condition}"] = mean.model_copy(update={"n": counts.total()})
+        results.figures[f"{figure}.{condition}"] = mean.model_copy(update={"n": counts.total()})
 
 
 class _Placement:
@@ -133,10 +133,10 @@ class _Placement:
         source = "mask" if masks.source == "parts" else masks.source
         self._scores[f"coverage.{source}"].append((name, {0: share}))
 
-    def record(self, findings: Findings) -> None:
+    def record(self, results: Results) -> None:
         for figure, objects in self._scores.items():
             if any(scores for _, scores in objects):
-                findings.figures[figure] = resampled(_nested_mean(objects), len(objects))
+                results.figures[figure] = resampled(_nested_mean(objects), len(objects))
 
 
 def _nested_mean(objects: Sequence[tuple[str, Mapping[int, float]]]) -> Callable[[Ints], float]:

@@ -48,7 +48,7 @@ def folds_of(figures: Mapping[str, Any]) -> dict[str, Any]:
 
 
 @dataclass
-class Findings:
+class Results:
     figures: dict[str, Figure] = field(default_factory=dict)
     details: dict[str, Any] = field(default_factory=dict)
     skipped: dict[str, str] = field(default_factory=dict)  # what was not measured, and why

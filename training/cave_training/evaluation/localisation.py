@@ -11,7 +11,7 @@ from cave.geometry.raster import pixel_centres
 from cave.options import DEFAULT_CONCEPTS
 from cave.photos.framing import Frame
 from cave_training.evaluation.conditions import WHOLE
-from cave_training.evaluation.figures import Findings, average
+from cave_training.evaluation.figures import Results, average
 from cave_training.evaluation.trial import Trial
 
 CUT = 90
@@ -53,11 +53,11 @@ def on_canvas(mask: Bools, frame: Frame) -> Bools:
     return shown
 
 
-def measure_inside(trial: Trial, findings: Findings) -> None:
+def measure_inside(trial: Trial, results: Results) -> None:
     """On photos sent without a box, where the object fills from 15% to half of the photo."""
-    objects = [item for item in trial.dominant if item.box.area < item.scene.whole.area / 2]
+    objects = [item for item in trial.dominant if item.box.area < item.photo.whole.area / 2]
     if not objects:
-        findings.skipped["inside"] = "it needs boxes that fill from 15% to half of their photo"
+        results.skipped["inside"] = "it needs boxes that fill from 15% to half of their photo"
         return
     inside, outside = [], defaultdict(list)
     for item, _, look in trial.looks(objects, WHOLE, "Tracing"):
@@ -75,8 +75,8 @@ def measure_inside(trial: Trial, findings: Findings) -> None:
         inside.append(within.sum() / on_photo.sum())
         for index, share in zip(top, within / on_photo, strict=True):
             outside[item.label, index].append(1 - float(share))
-    findings.figures["inside"] = average(inside, percent=True)
-    findings.details["outside"] = [
+    results.figures["inside"] = average(inside, percent=True)
+    results.details["outside"] = [
         {"class": name, "index": index, "share": float(np.mean(shares)), "n": len(shares)}
         for (name, index), shares in sorted(outside.items())
     ]

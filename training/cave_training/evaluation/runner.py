@@ -24,7 +24,7 @@ from cave_training.evaluation.consistency import AnyRasteriser, chosen_rasterise
 from cave_training.evaluation.decisions import measure_decisions
 from cave_training.evaluation.detection import measure_objects
 from cave_training.evaluation.explanations import measure_conservation, measure_maps
-from cave_training.evaluation.figures import Figure, Findings, folds_of
+from cave_training.evaluation.figures import Figure, Results, folds_of
 from cave_training.evaluation.localisation import measure_inside
 from cave_training.evaluation.options import (
     FOR_ANY_CLASSIFIER,
@@ -67,16 +67,16 @@ def evaluate(
     if bundle.manifest.normal and options.measure == USUAL:  # an occluder would be a defect
         options = options.model_copy(update={"measure": ("accuracy", "conservation")})
     given = read_dataset(data, unposed=False)
-    findings, split = (Findings(notes=list(given.notes)), choose_split(given, options.split))
+    results, split = (Results(notes=list(given.notes)), choose_split(given, options.split))
     seen = {bundle.manifest.name: TrainingPhotos.by(bundle, given)}
     given = align(given, bundle)
     folds = {} if other else folds_of(bundle.manifest.figures)
-    dataset = unseen(given, split, seen, options.fitted, findings.notes, bool(folds))
-    findings.figures |= {name: Figure.model_validate(figure) for name, figure in folds.items()}
+    dataset = unseen(given, split, seen, options.fitted, results.notes, bool(folds))
+    results.figures |= {name: Figure.model_validate(figure) for name, figure in folds.items()}
     if other:
-        options = _narrowed(options, other, findings)
-    method = other.method if other else study.ablated(_cave(bundle, options, findings), findings)
-    trial = make_trial(method, dataset, options, findings)
+        options = _narrowed(options, other, results)
+    method = other.method if other else study.ablated(_cave(bundle, options, results), results)
+    trial = make_trial(method, dataset, options, results)
     for item in trial.objects:
         if item.masks:
             read_masks(item)
@@ -88,42 +88,42 @@ def evaluate(
     wanted, gallery, predictions = set(options.measure), [], None
     known = seen[bundle.manifest.name] or TrainingPhotos({})
     asked = options.fitted or split == TRAIN
-    if not asked and all(item.scene in known for item in trial.objects):
+    if not asked and all(item.photo in known for item in trial.objects):
         reason = "the model was fitted on all these photos: give others, or add --fitted"
-        findings.skipped |= {name: reason for name in FLATTERED if name in wanted}
+        results.skipped |= {name: reason for name in FLATTERED if name in wanted}
         wanted -= set(FLATTERED)
     if options.dense:
         reason = "dense matching has hundreds of Gaussians for each class, and no concepts"
-        findings.skipped |= {name: reason for name in NEED_CONCEPTS if name in wanted}
+        results.skipped |= {name: reason for name in NEED_CONCEPTS if name in wanted}
         wanted -= set(NEED_CONCEPTS)
     if wanted & {"accuracy", "dictionaries"}:
-        scores = accuracy.measure_accuracy(trial, findings)
+        scores = accuracy.measure_accuracy(trial, results)
         predictions = mistakes.predictions(trial, scores, dataset)
         if isinstance(method, Cave):
             gallery = mistakes.confident_errors(trial, method.engine, scores, dataset)
             if not options.ablations.keys() & {"concepts", "extraction", "dense"}:
-                measure_decisions(trial, method.engine, scores, options.miss_rate, findings)
+                measure_decisions(trial, method.engine, scores, options.miss_rate, results)
     if wanted & {"occlusion", "dictionaries"}:
-        accuracy.measure_conditions(trial, findings, options.occlusions)
+        accuracy.measure_conditions(trial, results, options.occlusions)
     if "corruption" in wanted:
-        accuracy.measure_conditions(trial, findings, CORRUPTIONS)
+        accuracy.measure_conditions(trial, results, CORRUPTIONS)
     if isinstance(method, Cave):
         method = replace(method, variants={})
         trial = replace(trial, method=method)
     if "context" in wanted:
-        _measure_context(trial, findings)
+        _measure_context(trial, results)
     if bundle.manifest.poses == "none" and "consistency" in wanted:
-        findings.skipped["consistency"] = "the model was trained without viewpoints"
+        results.skipped["consistency"] = "the model was trained without viewpoints"
         wanted.remove("consistency")
     if wanted & set(FOR_ANY_METHOD):
         own = [] if other or options.concepts or options.extraction else bundle.atlas
         parts = {page.name: [facts.part for facts in page.concepts] for page in own}
         mapped = study.traced(trial, options.attribution)
-        _measure_heatmaps(mapped, findings, options, wanted, meshes, rasteriser, parts)
-    findings.details["names"] = {}
+        _measure_heatmaps(mapped, results, options, wanted, meshes, rasteriser, parts)
+    results.details["names"] = {}
     if isinstance(method, Cave):
-        _measure_parts(trial, method.engine, findings, options, wanted, bundle, dataset, study)
-    study.measure(trial, dataset, wanted, findings)
+        _measure_parts(trial, method.engine, results, options, wanted, bundle, dataset, study)
+    study.measure(trial, dataset, wanted, results)
 
     report = Report(
         model={
@@ -136,13 +136,13 @@ def evaluate(
         recipe=bundle.manifest.recipe,
         data=_describe(data, given, trial, options),
         options=options.model_dump(),
-        **vars(findings),
+        **vars(results),
     )
     files = partial(report_files, report, predictions, gallery, study.plots)
     return report.with_files(files, dataset.files)
 
 
-def _narrowed(options: Options, other: OtherMethod, findings: Findings) -> Options:
+def _narrowed(options: Options, other: OtherMethod, results: Results) -> Options:
     """To the other method's classes, and to what it can answer."""
     if name := next(iter(options.ablations), None):
         raise OptionError(f"--{name} changes CAVE's concepts, so it cannot go with --method")
@@ -156,9 +156,9 @@ def _narrowed(options: Options, other: OtherMethod, findings: Findings) -> Optio
     if not (measures := tuple(name for name in options.measure if name in possible)):
         raise OptionError(takes)
     if others := [name for name in options.measure if name not in measures]:
-        findings.skipped[", ".join(others)] = takes
-    findings.details["discovery"] = other.setting
-    findings.notes.append(other.note)
+        results.skipped[", ".join(others)] = takes
+    results.details["discovery"] = other.setting
+    results.notes.append(other.note)
     fewer = set(other.classes) < set(other.method.classes)
     changes = {
         "method": other.name,
@@ -169,25 +169,25 @@ def _narrowed(options: Options, other: OtherMethod, findings: Findings) -> Optio
     return options.model_copy(update=changes)
 
 
-def _cave(bundle: Bundle, options: Options, findings: Findings) -> Cave:
+def _cave(bundle: Bundle, options: Options, results: Results) -> Cave:
     if not (baseline := bundle.baseline()):
-        findings.skipped[BASELINE] = "only a model trained on a frozen backbone holds one"
+        results.skipped[BASELINE] = "only a model trained on a frozen backbone holds one"
     engine = bundle.start(threads=torch.get_num_threads(), precision=options.precision)
     return Cave(engine, baseline)
 
 
-def _measure_context(trial: Trial, findings: Findings) -> None:
+def _measure_context(trial: Trial, results: Results) -> None:
     outlined = [item for item in trial.objects if item.outlined]
     if not outlined:
-        findings.skipped["context"] = "it needs boxes or masks, to tell the object from the rest"
+        results.skipped["context"] = "it needs boxes or masks, to tell the object from the rest"
         return
-    accuracy.measure_conditions(replace(trial, objects=outlined), findings, REMOVALS)
-    measure_inside(trial, findings)
+    accuracy.measure_conditions(replace(trial, objects=outlined), results, REMOVALS)
+    measure_inside(trial, results)
 
 
 def _measure_heatmaps(
     trial: Trial,
-    findings: Findings,
+    results: Results,
     options: Options,
     wanted: set[str],
     meshes: dict[str, tuple[Mesh, str]],
@@ -196,7 +196,7 @@ def _measure_heatmaps(
 ) -> None:
     sampled = sampling.sample(trial.objects, options.sample, options.seed)
     if len(sampled) < len(trial.objects):
-        findings.notes.append(
+        results.notes.append(
             f"Heatmaps are measured on {len(sampled)} of the {len(trial.objects)} objects: "
             "--sample 0 takes all."
         )
@@ -206,17 +206,17 @@ def _measure_heatmaps(
             if "consistency" in wanted
             else None
         )
-        measure_maps(trial, sampled, findings, CLEAN, rasterisers, "localisation" in wanted, parts)
+        measure_maps(trial, sampled, results, CLEAN, rasterisers, "localisation" in wanted, parts)
         if rasterisers:
-            findings.details["meshes"] = {name: source for name, (_, source) in meshes.items()}
+            results.details["meshes"] = {name: source for name, (_, source) in meshes.items()}
             for condition in options.occlusions:
-                measure_maps(trial, sampled, findings, condition, rasterisers, localise=False)
+                measure_maps(trial, sampled, results, condition, rasterisers, localise=False)
 
 
 def _measure_parts(
     trial: Trial,
     engine: Engine,
-    findings: Findings,
+    results: Results,
     options: Options,
     wanted: set[str],
     bundle: Bundle,
@@ -225,15 +225,15 @@ def _measure_parts(
 ) -> None:
     """What only CAVE has: its volumes, its cells and its tracer."""
     head, sampled = engine.head, sampling.sample(trial.objects, options.sample, options.seed)
-    findings.details["names"] = dict(zip(head.classes, head.names, strict=False))
+    results.details["names"] = dict(zip(head.classes, head.names, strict=False))
     if "pose" in wanted:
-        measure_pose(trial, engine, findings, bundle)
+        measure_pose(trial, engine, results, bundle)
     if "objects" in wanted:
-        measure_objects(trial, engine, findings, dataset)
+        measure_objects(trial, engine, results, dataset)
     if "conservation" in wanted:
         trials = {name: study.traced(trial, name) for name in study.conserving}
         # Vanilla LRP is slow, and two objects of each class already give hundreds of maps.
-        measure_conservation(trials, findings, sampling.sample(sampled, 2, options.seed))
+        measure_conservation(trials, results, sampling.sample(sampled, 2, options.seed))
 
 
 def _describe(
@@ -244,5 +244,5 @@ def _describe(
         "fingerprint": dataset.fingerprint()[:16],
         "split": choose_split(dataset, options.split),
         "objects": len(trial.objects),
-        "photos_of_no_class": len(trial.strangers),
+        "photos_of_no_class": len(trial.outliers),
     }

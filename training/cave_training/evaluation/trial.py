@@ -13,11 +13,11 @@ from cave.errors import OptionError, quoted
 from cave.geometry.mesh import Mesh
 from cave.photos.decoding import Photo
 from cave.progress import track
-from cave_training.data.dataset import HELD_OUT, TEST, TRAIN, VAL, Dataset, Object, Scene
+from cave_training.data.dataset import HELD_OUT, TEST, TRAIN, VAL, Dataset, Object, PhotoFile
 from cave_training.data.training_photos import TrainingPhotos
 from cave_training.errors import DataError
 from cave_training.evaluation.conditions import BY_CAMERA, Case, Conditions
-from cave_training.evaluation.figures import Findings
+from cave_training.evaluation.figures import Results
 from cave_training.evaluation.options import Options
 from cave_training.geometry.mesh_files import find_mesh, read_mesh
 from cave_training.geometry.volumes import frame_by_camera
@@ -59,7 +59,7 @@ class Trial:
     method: Method
     objects: Sequence[Object]
     dominant: Sequence[Object]  # those that can be recognised without their box
-    strangers: Sequence[Scene]  # photos of none of the method's classes
+    outliers: Sequence[PhotoFile]  # photos of none of the method's classes
     conditions: Conditions
 
     def looks(
@@ -81,9 +81,9 @@ class Trial:
         verdicts = [look.verdict() for _, _, look in self.looks(objects, condition)]
         return Scores.of(verdicts, [self.method.classes.index(item.label) for item in objects])
 
-    def score_strangers(self) -> Scores:
-        scenes = track(self.strangers, "Scoring: no known class")
-        return Scores.of([self.method.look(Photo(s.path), s.whole).verdict() for s in scenes])
+    def score_outliers(self) -> Scores:
+        photos = track(self.outliers, "Scoring: no known class")
+        return Scores.of([self.method.look(Photo(s.path), s.whole).verdict() for s in photos])
 
     def _cases(
         self, objects: Sequence[Object], condition: str, doing: str
@@ -121,7 +121,7 @@ def unseen(
         for name, seen in models.items()
         if seen is None
     ]
-    scored = {scene for scene in dataset.scenes if scene.split in splits_of(split)}
+    scored = {photo for photo in dataset.photos if photo.split in splits_of(split)}
     old = {s for s in scored if any(seen and s in seen for seen in models.values())}
     if not old:
         return dataset
@@ -130,19 +130,19 @@ def unseen(
     if keep or split == TRAIN:
         notes.append(f"{cause}. They are scored as you asked, so the figures are too good.")
         return dataset
-    if not any(item.scene in scored and item.scene not in old for item in dataset.objects):
+    if not any(item.photo in scored and item.photo not in old for item in dataset.objects):
         if cross_validated:
             notes.append(f"{cause}, so only a cross-validated accuracy is fair. Give other photos.")
             return dataset
         raise DataError(f"{cause}: give other photos, or add --fitted to score these")
     notes.append(f"{cause}, and are left out. Add --fitted to score them too.")
-    return dataset.moved(lambda scene: HELD_OUT if scene in old else scene.split)
+    return dataset.moved(lambda photo: HELD_OUT if photo in old else photo.split)
 
 
-def make_trial(method: Method, dataset: Dataset, options: Options, findings: Findings) -> Trial:
+def make_trial(method: Method, dataset: Dataset, options: Options, results: Results) -> Trial:
     split = choose_split(dataset, options.split)
     splits = splits_of(split)
-    rows = [item for item in dataset.objects if item.scene.split in splits]
+    rows = [item for item in dataset.objects if item.photo.split in splits]
     known = {name.casefold(): name for name in method.classes}
     if unknown := [name for name in options.classes if name.casefold() not in known]:
         raise OptionError(
@@ -154,26 +154,26 @@ def make_trial(method: Method, dataset: Dataset, options: Options, findings: Fin
         where = "the data" if split == ALL else f"the {split} split"
         raise DataError(f"{where} has no object of the classes {', '.join(sorted(wanted))}")
 
-    backgrounds = [scene for scene in dataset.backgrounds if scene.split in splits]
-    strangers = dict.fromkeys(backgrounds)
+    backgrounds = [photo for photo in dataset.backgrounds if photo.split in splits]
+    outliers = dict.fromkeys(backgrounds)
     if others := [item for item in rows if item.label not in method.classes]:
-        with_known = {item.scene for item in rows if item.label in method.classes}
-        strangers |= dict.fromkeys(o.scene for o in others if o.scene not in with_known)
-        findings.notes.append(
+        with_known = {item.photo for item in rows if item.label in method.classes}
+        outliers |= dict.fromkeys(o.photo for o in others if o.photo not in with_known)
+        results.notes.append(
             f"The model does not know {', '.join(sorted({o.label for o in others}))} "
             f"({len(others)} rows). Photos with nothing else count towards rejection, not accuracy."
         )
     if bare := sum(not item.outlined for item in objects):
-        findings.notes.append(
+        results.notes.append(
             f"{bare} of the {len(objects)} objects have no box or mask. For those, the box is the "
             "whole photo, and occluders hide a share of the photo."
         )
     if not backgrounds and _occludes(options):
-        findings.notes.append("There are no background photos, so occluders are coloured noise.")
+        results.notes.append("There are no background photos, so occluders are coloured noise.")
     dominant = [item for s in splits for item in dataset.dominant_in(s) if item.label in wanted]
     # The data's own, so that more background photos change no accuracy.
-    conditions = Conditions([s for s in backgrounds if not s.kind] or backgrounds, options.seed)
-    return Trial(method, objects, dominant, list(strangers), conditions)
+    conditions = Conditions([s for s in backgrounds if not s.origin] or backgrounds, options.seed)
+    return Trial(method, objects, dominant, list(outliers), conditions)
 
 
 def _occludes(options: Options) -> bool:

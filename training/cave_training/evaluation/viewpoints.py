@@ -9,17 +9,17 @@ from cave.engine import Engine
 from cave.geometry.camera import Pose
 from cave.geometry.pose import estimate_pose
 from cave_training.evaluation.conditions import CLEAN
-from cave_training.evaluation.figures import Findings, proportion
+from cave_training.evaluation.figures import Results, proportion
 from cave_training.evaluation.trial import Trial
 
 NEAR = 30  # degrees
 
 
-def measure_pose(trial: Trial, engine: Engine, findings: Findings, bundle: Bundle) -> None:
+def measure_pose(trial: Trial, engine: Engine, results: Results, bundle: Bundle) -> None:
     whole = [item for item in trial.objects if item.pose and not (item.truncated or item.rough)]
     whole = [item for item in whole if item.label in bundle.volumes]
     if not whole or bundle.manifest.poses == "none":
-        findings.skipped["pose"] = "it needs viewpoints, both in the data and in training"
+        results.skipped["pose"] = "it needs viewpoints, both in the data and in training"
         return
     hits = []
     for item, reading in trial.readings(engine, whole, CLEAN, "Estimating viewpoints"):
@@ -27,7 +27,7 @@ def measure_pose(trial: Trial, engine: Engine, findings: Findings, bundle: Bundl
         volume = bundle.volumes[item.label][:2]
         found, _ = estimate_pose(reading.features, reading.frame, item.box, *volume)
         hits.append(pose_error(item.label, item.pose, found) < NEAR)
-    findings.figures["pose"] = proportion(hits)
+    results.figures["pose"] = proportion(hits)
 
 
 def pose_error(label: str, truth: Pose, found: Pose) -> float:

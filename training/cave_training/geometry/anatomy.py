@@ -172,6 +172,6 @@ def _sureness(item: Object, part: Part, points: Floats, step: float) -> Floats:
     offsets = np.abs(points - part.box.centre) / half
     inside = offsets.max(axis=-1) <= 1
     if part.mask and min(part.box.size) > 2 * step:
-        x, y = np.moveaxis(points.astype(int).clip(0, np.subtract(item.scene.size, 1)), -1, 0)
+        x, y = np.moveaxis(points.astype(int).clip(0, np.subtract(item.photo.size, 1)), -1, 0)
         return (inside & part_mask(item, part)[y, x]).astype(float)
     return inside * (1.25 - 0.75 * (offsets**2).sum(axis=-1)).clip(0.1, 1)

@@ -29,10 +29,10 @@ def read_mesh(path: Path) -> Mesh:
     if path.suffix.lower() not in MESH_SUFFIXES or not path.is_file():
         raise DataError(f"the mesh {path} must be an existing OFF, OBJ, PLY or GLB file")
     try:
-        scene = trimesh.load_scene(
+        photo = trimesh.load_scene(
             path, process=False, split_objects=True, group_material=False, skip_materials=True
         )
-        pieces = [piece for piece in scene.dump() if isinstance(piece, trimesh.Trimesh)]
+        pieces = [piece for piece in photo.dump() if isinstance(piece, trimesh.Trimesh)]
         whole = trimesh.util.concatenate(pieces) if pieces else None
     except Exception as error:  # each of trimesh's loaders fails in its own way
         raise DataError(f"cannot read the mesh {path}: {quoted(error)}") from error

@@ -73,7 +73,7 @@ def frame_by_camera(framing: Framing, item: Object) -> Frame:
     assert item.camera
     scale = item.camera.distance / PAPER_DISTANCE * framing.height / PAPER_HEIGHT
     return framing.window(
-        item.scene.size, item.box, (item.camera.px, item.camera.py), (scale, scale)
+        item.photo.size, item.box, (item.camera.px, item.camera.py), (scale, scale)
     )
 
 

@@ -31,10 +31,10 @@ class Validation:
     truth: Ints
     logits: Floats
     recognition: Floats
-    strangers: Floats  # the recognition scores of photos with no class
+    outliers: Floats  # the recognition scores of photos with no class
     baseline: Ints  # the linear classifier's answers, or -1
     border: float  # the mean share of an answer that comes from the photo's border
-    things: list[int]  # each class's number of groups
+    group_counts: list[int]  # each class's number of groups
     settings: dict[str, Any]  # that the run chose
     groups: Ints | None = None  # of the objects, if some show one thing
 

@@ -17,7 +17,7 @@ ROUNDS = 10
 KNOWN = 0.5  # a cell so like a background concept is background
 
 
-def kinds_of(cells: Floats, count: int, seed: int) -> Floats:
+def centroids_of(cells: Floats, count: int, seed: int) -> Floats:
     """K-Means by cosine, which is how cells are matched."""
     cells = np.resize(cells, (max(len(cells), count), cells.shape[1])).astype(np.float32)
     # In float32, scikit-learn would convert every cell again for each kind.
@@ -29,7 +29,7 @@ def kinds_of(cells: Floats, count: int, seed: int) -> Floats:
     return kinds
 
 
-def with_kinds(model: Fitted, photos: Dataset, framing: Framing) -> Fitted:
+def with_centroids(model: Fitted, photos: Dataset, framing: Framing) -> Fitted:
     """With a new class, from the cells that the model does not already know as background."""
     engine, head, cells, known = model.network.start(framing, model.head), model.head, [], []
     for item in track(photos.objects, "Reading the new class"):
@@ -39,5 +39,5 @@ def with_kinds(model: Fitted, photos: Dataset, framing: Framing) -> Fitted:
         known.append((nearest.cosines * (head.owners[nearest.best] == BACKGROUND))[counted])
     likeness = np.concatenate(known)
     own = np.concatenate(cells)[likeness <= max(KNOWN, np.median(likeness))]
-    kinds = kinds_of(own, head.most_concepts, seed=0)
+    kinds = centroids_of(own, head.most_concepts, seed=0)
     return replace(model, head=editable(head).with_class(photos.classes[0], kinds))

@@ -6,7 +6,7 @@ from cave.bundle.manifest import Manifest
 from cave_training.data.dataset import Dataset
 from cave_training.errors import RecipeError
 from cave_training.learners.base import Fitted, Learner
-from cave_training.learners.centroids import with_kinds
+from cave_training.learners.centroids import with_centroids
 from cave_training.learners.registry import learner_class, validated
 from cave_training.learners.training_set import TrainingSet
 from cave_training.recipes import Recipe, Values, merged
@@ -21,7 +21,7 @@ class Appearance(Learner[Recipe]):
         raise RecipeError("the appearance learner was removed: use --recipe evidence")
 
     def add_class(self, model: Fitted, photos: Dataset) -> Fitted:
-        return with_kinds(model, photos, self.recipe.framing)
+        return with_centroids(model, photos, self.recipe.framing)
 
     def describe(self) -> str:
         return "Each class's concepts are clusters of the frozen backbone's features and of colour."

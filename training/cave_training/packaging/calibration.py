@@ -20,20 +20,20 @@ from cave_training.data.groups import group_numbers
 from cave_training.learners.base import Validation
 
 KEPT = 0.95  # the share of new whole photos of one object that must keep their label
-DOUBT = 0.05  # the chance, from having only a sample, that fewer will
+ALPHA = 0.05  # the chance, from having only a sample, that fewer will
 MIN_PHOTOS = 20
 LEAST_SIDE = 32  # pixels; it is less for a model that has learnt from objects near that size
 
 
-def calibrate(engine: Engine, dataset: Dataset, doubt: float) -> tuple[Head, dict[str, Any]]:
+def calibrate(engine: Engine, dataset: Dataset, alpha: float) -> tuple[Head, dict[str, Any]]:
     """The calibrated head, and the manifest's fields that describe it."""
     split = HELD_OUT if dataset.objects_in(HELD_OUT) else TRAIN  # too few photos to spare any
     boxed, whole = dataset.objects_in(split), dataset.dominant_in(split)
-    cases = [(o.scene, o.box) for o in boxed] + [(o.scene, o.scene.whole) for o in whole]
-    cases += [(scene, scene.whole) for scene in dataset.backgrounds_in(split)]
+    cases = [(o.photo, o.box) for o in boxed] + [(o.photo, o.photo.whole) for o in whole]
+    cases += [(photo, photo.whole) for photo in dataset.backgrounds_in(split)]
     read = {  # without boxes, the first two kinds of case are the same
-        (scene, box): engine.read(Photo(scene.path), box, traceable=False).match
-        for scene, box in track(list(dict.fromkeys(cases)), "Calibrating")
+        (photo, box): engine.read(Photo(photo.path), box, traceable=False).match
+        for photo, box in track(list(dict.fromkeys(cases)), "Calibrating")
     }
     matches = [read[case] for case in cases]
     truth = np.array([engine.head.classes.index(item.label) for item in boxed + whole])
@@ -41,18 +41,18 @@ def calibrate(engine: Engine, dataset: Dataset, doubt: float) -> tuple[Head, dic
     scores = np.array([match.recognition for match in matches])
     own = slice(len(boxed) if len(whole) >= MIN_PHOTOS else 0, len(truth))
     answers = logits[own], scores[own], scores[len(truth) :]
-    head, basis = _fitted(engine.head, fit_probabilities(logits, truth), *answers, split, doubt)
+    head, basis = _fitted(engine.head, fit_probabilities(logits, truth), *answers, split, alpha)
     if split == HELD_OUT:
         groups = group_numbers(boxed + whole)
         head = _with_scores(head, logits, truth, groups)
     return head, basis
 
 
-def calibrate_on_folds(head: Head, found: Validation, doubt: float) -> tuple[Head, dict[str, Any]]:
-    answers = found.logits, found.recognition, found.strangers
+def calibrate_on_folds(head: Head, found: Validation, alpha: float) -> tuple[Head, dict[str, Any]]:
+    answers = found.logits, found.recognition, found.outliers
     # With a normal class, the logits are probabilities already.
     curve = fit_probabilities(found.logits, found.truth) if head.normal is None else (1, 1e-6)
-    head, basis = _fitted(head, curve, *answers, "cross-validated", doubt)
+    head, basis = _fitted(head, curve, *answers, "cross-validated", alpha)
     groups = np.arange(len(found.truth)) if found.groups is None else found.groups
     return _with_scores(head, found.logits, found.truth, groups), basis
 
@@ -74,14 +74,14 @@ def _fitted(
     curve: tuple[float, float],
     logits: Floats,
     scores: Floats,
-    strangers: Floats,
+    outliers: Floats,
     source: str,
-    doubt: float,
+    alpha: float,
 ) -> tuple[Head, dict[str, Any]]:
     known = head.thresholded(scores)
-    threshold = fit_threshold(known, strangers, doubt)
+    threshold = fit_threshold(known, outliers, alpha)
     basis = (
-        f"It was set on {len(known)} {source} photos of the classes and {len(strangers) or 'none'} "
+        f"It was set on {len(known)} {source} photos of the classes and {len(outliers) or 'none'} "
         f"of other things, so that {KEPT:.0%} of new ones like them keep a label."
     )
     if (kind := head.calibration.score) == "match":
@@ -104,8 +104,8 @@ def _fitted(
 def fit_probabilities(logits: Floats, truth: Ints) -> tuple[float, float]:
     """The power and floor of highest likelihood."""
     # Platt's correction: on a few photos, all right, the best fit would otherwise be certainty.
-    doubt = 1 / (len(truth) + 2)
-    targets = np.eye(logits.shape[1])[truth] * (1 - doubt) + doubt / logits.shape[1]
+    alpha = 1 / (len(truth) + 2)
+    targets = np.eye(logits.shape[1])[truth] * (1 - alpha) + alpha / logits.shape[1]
 
     def loss(logs: Floats) -> float:
         trial = Calibration(power=np.exp(logs[0]), floor=np.exp(logs[1]), threshold=0)
@@ -116,9 +116,9 @@ def fit_probabilities(logits: Floats, truth: Ints) -> tuple[float, float]:
     return float(power), float(floor)
 
 
-def fit_threshold(known: Floats, strangers: Floats, doubt: float = DOUBT) -> float:
+def fit_threshold(known: Floats, outliers: Floats, alpha: float = ALPHA) -> float:
     """As high as is safe for `known`; lower, to the middle, if `strangers` leave a gap."""
-    rank = int(binom.ppf(doubt, len(known), 1 - KEPT))  # a tolerance bound, by order statistics
+    rank = int(binom.ppf(alpha, len(known), 1 - KEPT))  # a tolerance bound, by order statistics
     # With rank 0 there are so few that the next photo may well score under them all.
     highest = float(np.sort(known)[rank - 1] if rank else 0.75 * known.min())
-    return min(highest, (highest + float(strangers.max())) / 2) if len(strangers) else highest
+    return min(highest, (highest + float(outliers.max())) / 2) if len(outliers) else highest

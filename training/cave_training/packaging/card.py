@@ -8,7 +8,7 @@ from cave.bundle.manifest import Manifest
 from cave.families import family_of
 from cave_training.data.dataset import VAL, Dataset
 from cave_training.evaluation.accuracy import measure_accuracy, measure_conditions
-from cave_training.evaluation.figures import Figure, Findings, markdown, proportion
+from cave_training.evaluation.figures import Figure, Results, markdown, proportion
 from cave_training.evaluation.localisation import measure_inside
 from cave_training.evaluation.options import Options
 from cave_training.evaluation.report.glossary import meaning, sections
@@ -57,7 +57,7 @@ def write_card(manifest: Manifest, method: str) -> str:
         if "imported_from" in data
         else ""
     )
-    strangers = (
+    outliers = (
         "A photo of anything else should get no label, but some get one."
         if any(data["backgrounds"].values())
         else "There were no background photos, so the recognition threshold\n"
@@ -124,7 +124,7 @@ with a {network}, `{recipe["backbone"]}`, which has its own licence.
 
 ## Limits
 
-- It knows only these classes. {strangers}
+- It knows only these classes. {outliers}
 - {source} Run `cave-train evaluate` on your own photos.
 - A name from part labels has a measured precision, and any other is unchecked.
   `GET /concepts/CLASS` says what each rests on.{guessed}{meshes}
@@ -136,19 +136,19 @@ def _plain(text: str) -> str:
 
 
 def card_figures(method: Method, dataset: Dataset, atlas: Atlas) -> dict[str, Figure]:
-    findings = Findings()
+    results = Results()
     if dataset.objects_in(VAL):
-        trial = make_trial(method, dataset, Options(), findings)
-        measure_accuracy(trial, findings)
+        trial = make_trial(method, dataset, Options(), results)
+        measure_accuracy(trial, results)
         if atlas.head.normal is None:  # An occluder would be a defect.
-            measure_conditions(trial, findings, ["occluded_40_60"])
-        measure_inside(trial, findings)
+            measure_conditions(trial, results, ["occluded_40_60"])
+        measure_inside(trial, results)
     if scored := [page for page in atlas.pages if page.consistency is not None]:
         mean = np.mean(np.array([page.consistency for page in scored]))
         photos = sum(page.measured_on.photos for page in scored)
-        findings.figures["consistency.atlas"] = Figure(value=mean, n=photos)
+        results.figures["consistency.atlas"] = Figure(value=mean, n=photos)
     if atlas.claims:
-        findings.figures["names_true"] = proportion(atlas.claims)
+        results.figures["names_true"] = proportion(atlas.claims)
     if errors := atlas.conservation_errors:
-        findings.figures["conservation_worst"] = Figure(value=max(errors), n=len(errors))
-    return {name: f for found in sections(findings.figures).values() for name, f in found.items()}
+        results.figures["conservation_worst"] = Figure(value=max(errors), n=len(errors))
+    return {name: f for found in sections(results.figures).values() for name, f in found.items()}

@@ -45,7 +45,9 @@ def weaknesses(found: Validation, classes: list[str]) -> list[str]:
             "`cave-train audit` to look for a background or a mark that gives the class away."
         )
     if few := [
-        f"{c} ({n})" for c, n in zip(classes, found.things, strict=True) if 0 < n < LEAST_THINGS
+        f"{c} ({n})"
+        for c, n in zip(classes, found.group_counts, strict=True)
+        if 0 < n < LEAST_THINGS
     ]:
         more = f", and {len(few) - MOST_NAMED} more" if len(few) > MOST_NAMED else ""
         lines.append(

@@ -10,8 +10,8 @@ from cave.bundle.names import LONGEST, Renames, tidied
 from cave.errors import OptionError, quoted
 from cave.head.gated import GatedHead
 from cave.head.match import BACKGROUND
-from cave_training.edits import log as kinds
-from cave_training.edits.log import Decision
+from cave_training.edits import log
+from cave_training.edits.log import Edit
 from cave_training.errors import DataError
 from cave_training.studio.pointing import Pointer
 
@@ -40,40 +40,40 @@ class Plan:
     def called(self, part: str) -> str:
         return self.renames.parts.get(part.casefold(), part)
 
-    def after(self, decision: Decision, pointer: Pointer) -> "Plan":
+    def after(self, edit: Edit, pointer: Pointer) -> "Plan":
         shelf = pointer.shelf
-        match decision:
-            case kinds.Name(part=part, text=text):
+        match edit:
+            case log.Name(part=part, text=text):
                 self._concepts(part)
                 parts = self.renames.parts | {part.casefold(): _name(text)}
                 return replace(self, renames=replace(self.renames, parts=parts))
-            case kinds.Off(part=part, only=only):
+            case log.Off(part=part, only=only):
                 classes = self.head.classes
                 return self._off([c for c in self._concepts(part) if only in (None, classes[c[0]])])
-            case kinds.Point():
-                return self._with_part(_name(decision.text), pointer.part_at(decision))
-            case kinds.Avoid():
-                return self._avoiding(pointer.likeness_at(decision))
-            case kinds.Label(photo=photo, label=label):
+            case log.Point():
+                return self._with_part(_name(edit.text), pointer.part_at(edit))
+            case log.Avoid():
+                return self._avoiding(pointer.likeness_at(edit))
+            case log.Label(photo=photo, label=label):
                 if label not in self.head.classes:
                     raise OptionError(f"the model has no class {quoted(label)}")
                 return replace(self, labels=self.labels | {shelf.number_of(photo): label})
-            case kinds.Exclude(photo=photo):
+            case log.Exclude(photo=photo):
                 return replace(self, excluded=self.excluded | {shelf.number_of(photo)})
-            case kinds.Dismiss(finding=finding):
+            case log.Dismiss(finding=finding):
                 return replace(self, dismissed=self.dismissed | {finding})
-        return replace(self, inbox=tuple(shelf.take_in(decision.folder)))
+        return replace(self, inbox=tuple(shelf.take_in(edit.folder)))
 
-    def translated(self, decision: Decision, pointer: Pointer) -> Decision:
+    def translated(self, edit: Edit, pointer: Pointer) -> Edit:
         """A decision about another model's part, as one about the part that is in its places."""
-        if not isinstance(decision, kinds.Name | kinds.Off) or not decision.seen:
-            return decision
+        if not isinstance(edit, log.Name | log.Off) or not edit.seen:
+            return edit
         rows = {self.head.rows[c][n]: part for part, own in self.parts.items() for c, n in own}
-        cells = pointer.cells_at(decision.seen)
+        cells = pointer.cells_at(edit.seen)
         votes = Counter(rows[[*rows][n]] for n in (cells @ self.head.vectors[[*rows]].T).argmax(1))
         if not votes or 2 * max(votes.values()) <= len(cells):
-            raise DataError(f"no part of this model is where {quoted(decision.part)} was")
-        return decision.model_copy(update={"part": max(votes, key=votes.__getitem__)})
+            raise DataError(f"no part of this model is where {quoted(edit.part)} was")
+        return edit.model_copy(update={"part": max(votes, key=votes.__getitem__)})
 
     def _concepts(self, part: str) -> list[tuple[int, int]]:
         if part not in self.parts:

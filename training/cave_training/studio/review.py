@@ -8,7 +8,7 @@ from cave_training.edits.log import Exclude, Label, Place, in_words
 from cave_training.evaluation.figures import FOLDS, proportion
 from cave_training.learners.evidence.validation import linear_by_fold
 from cave_training.studio.session import Session
-from cave_training.studio.suggestions import Finding, findings_of
+from cave_training.studio.suggestions import Suggestion, suggestions_of
 
 SPOTS, OFFERED = 8, 30  # examples of a part, and new photos
 
@@ -20,7 +20,7 @@ class Review:
         known = shelf.summaries[rows], first.labels[rows], shelf.folds[rows]
         self._linear = np.full(shelf.trained, -1)
         self._linear[rows] = linear_by_fold(*known, len(session.model.classes))
-        self._findings = findings_of(session.model.bundle, session.pointer, first)
+        self._suggestions = suggestions_of(session.model.bundle, session.pointer, first)
 
     def state(self) -> dict[str, Any]:
         session, refit = self.session, self.session.refit
@@ -44,12 +44,12 @@ class Review:
             ).tolist(),
             "change": self._change(),
             "parts": self._parts(),
-            "findings": [self._worded(each) for each in self._findings if self._is_open(each)],
+            "findings": [self._worded(each) for each in self._suggestions if self._is_open(each)],
             "waiting": len(waiting),
             "inbox": [
                 {
                     "photo": int(waiting[n]),
-                    "file": session.shelf.objects[waiting[n]].scene.path.name,
+                    "file": session.shelf.objects[waiting[n]].photo.path.name,
                     "chances": chances[n].round(4).tolist(),
                 }
                 for n in np.argsort(doubts, kind="stable")[:OFFERED]
@@ -109,18 +109,22 @@ class Review:
             (int(n), x, y) for n, (x, y) in zip(rows[chosen], places, strict=True)
         ]
 
-    def _is_open(self, finding: Finding) -> bool:
+    def _is_open(self, suggestion: Suggestion) -> bool:
         plan = self.session.plan
-        if finding["key"] in plan.dismissed:
+        if suggestion["key"] in plan.dismissed:
             return False
-        if finding["kind"] == "suspect":
-            return plan.head.classes.index(finding["label"]) in dict(plan.parts[finding["part"]])
-        settled = plan.excluded | (plan.labels.keys() if finding["kind"] == "label" else set())
-        return not settled & {finding["photo"], finding.get("other")}
+        if suggestion["kind"] == "suspect":
+            return plan.head.classes.index(suggestion["label"]) in dict(
+                plan.parts[suggestion["part"]]
+            )
+        settled = plan.excluded | (plan.labels.keys() if suggestion["kind"] == "label" else set())
+        return not settled & {suggestion["photo"], suggestion.get("other")}
 
-    def _worded(self, finding: Finding) -> Finding:
+    def _worded(self, suggestion: Suggestion) -> Suggestion:
         shelf = self.session.shelf
-        if finding["kind"] == "suspect":
-            return finding | {"name": self.session.plan.called(finding["part"])}
-        numbers = [finding[key] for key in ("photo", "other") if key in finding]
-        return finding | {"files": [(shelf.shot(n).path, shelf.objects[n].label) for n in numbers]}
+        if suggestion["kind"] == "suspect":
+            return suggestion | {"name": self.session.plan.called(suggestion["part"])}
+        numbers = [suggestion[key] for key in ("photo", "other") if key in suggestion]
+        return suggestion | {
+            "files": [(shelf.shot(n).path, shelf.objects[n].label) for n in numbers]
+        }

@@ -13,7 +13,7 @@ from cave_training.data.training_photos import TrainingPhotos
 from cave_training.edits.adding import entry_of
 from cave_training.edits.edit import finish
 from cave_training.edits.edited_model import EditedModel
-from cave_training.edits.log import Decisions, Label, in_words
+from cave_training.edits.log import EditLog, Label, in_words
 from cave_training.evaluation.figures import FOLDS, proportion
 from cave_training.learners.stored import learner_of
 from cave_training.learners.training_set import flat_set
@@ -24,7 +24,7 @@ from cave_training.studio.session import REFITTING, Session
 def save(session: Session, out: Path, force: bool = False) -> None:
     check_target(out, force)
     bundle, plan, head = session.model.bundle, session.plan, session.refit.head
-    every = Decisions(model=session.model.version, decisions=(*session.earlier, *session.steps))
+    every = EditLog(model=session.model.version, decisions=(*session.earlier, *session.steps))
     files = {DECISIONS: every.encode()}
     if not (changes := [each for each in session.steps if isinstance(each, REFITTING)]):
         return rewrite(bundle, out, files, force, plan.renames.file(plan.pages))

@@ -16,16 +16,16 @@ from cave.photos.box import Box
 from cave.progress import say
 from cave_training.data.reader import read_dataset
 from cave_training.data.source import Source
-from cave_training.edits import log as kinds
-from cave_training.edits.log import Decision, Decisions, in_words
+from cave_training.edits import log
+from cave_training.edits.log import Edit, EditLog, in_words
 from cave_training.packaging.assembly import by_part
 from cave_training.studio.plan import Plan
 from cave_training.studio.pointing import Pointer
 from cave_training.studio.refitting import Refit, Refitter
 from cave_training.studio.shelf import Shelf
 
-OF_PHOTOS = kinds.Label, kinds.Exclude, kinds.Inbox, kinds.Dismiss  # no head keeps these
-REFITTING = kinds.Off, kinds.Point, kinds.Avoid, kinds.Label, kinds.Exclude
+OF_PHOTOS = log.Label, log.Exclude, log.Inbox, log.Dismiss  # no head keeps these
+REFITTING = log.Off, log.Point, log.Avoid, log.Label, log.Exclude
 
 
 class Session:
@@ -38,16 +38,16 @@ class Session:
         self.journal: Path | None = None
         head, pages = by_part(bundle), [page.as_trained for page in bundle.atlas]
         assert isinstance(head, GatedHead)
-        self.steps: list[Decision] = []
+        self.steps: list[Edit] = []
         self._plans = [Plan(head, pages, bundle.atlas.renames)]
-        self.earlier: tuple[Decision, ...] = ()  # those that made this model
+        self.earlier: tuple[Edit, ...] = ()  # those that made this model
         if DECISIONS in bundle.manifest.files:
-            self.earlier = Decisions.read(bundle.folder / DECISIONS).decisions
+            self.earlier = EditLog.read(bundle.folder / DECISIONS).decisions
             self._replay(each for each in self.earlier if isinstance(each, OF_PHOTOS))
             self.steps, self._plans = [], [self.plan]
         self.refit = self.first = self._refitter.fit(self.plan)
         self.before: Refit | None = None  # the last change
-        self.undone: Decision | None = None  # if that was an undo
+        self.undone: Edit | None = None  # if that was an undo
         self._writing, self._stale = threading.Lock(), False
 
     @property
@@ -58,7 +58,7 @@ class Session:
         """Go on from the decisions in that file, and add each new one to it."""
         check_writable(journal)
         if journal.exists():
-            self.replay(found := Decisions.read(journal))
+            self.replay(found := EditLog.read(journal))
             if len(self.steps) < len(found.decisions):
                 raise OptionError(
                     f"not all of {journal} still holds, as said above: put back what is missing, "
@@ -68,24 +68,22 @@ class Session:
         self.journal = journal
 
     @one_blas_thread
-    def replay(self, found: Decisions) -> None:
+    def replay(self, found: EditLog) -> None:
         self._replay(found.decisions, translate=found.model != self.model.version)
         self.refit = self._refitter.fit(self.plan)
 
     @one_blas_thread
-    def decide(self, decision: Decision) -> None:
+    def decide(self, edit: Edit) -> None:
         with self._writing:
-            plan = self.plan.after(decision, self.pointer)
-            self._become([*self.steps, decision], [*self._plans, plan], decision)
+            plan = self.plan.after(edit, self.pointer)
+            self._become([*self.steps, edit], [*self._plans, plan], edit)
 
-    def note(self, decision: kinds.Label | kinds.Exclude) -> None:
+    def note(self, edit: log.Label | log.Exclude) -> None:
         """Keep a decision about a new photo at once, even during a fit. `settle` then fits it."""
         with self._writing:
-            if self.shelf.number_of(decision.photo) not in self.plan.inbox:
+            if self.shelf.number_of(edit.photo) not in self.plan.inbox:
                 raise OptionError("that is not one of the new photos")
-            self._keep(
-                [*self.steps, decision], [*self._plans, self.plan.after(decision, self.pointer)]
-            )
+            self._keep([*self.steps, edit], [*self._plans, self.plan.after(edit, self.pointer)])
             self._stale, self.undone = True, None
 
     @one_blas_thread
@@ -122,27 +120,27 @@ class Session:
         model.bundle.atlas = copy.copy(model.bundle.atlas)
         model.bundle.atlas[:] = map(self.plan.renames.applied, self.plan.pages)
         model.most_listed = head.most_listed
-        box = None if item.box == item.scene.whole else item.box
-        return model.explain(item.scene.path, box=box, concepts=head.most_concepts)
+        box = None if item.box == item.photo.whole else item.box
+        return model.explain(item.photo.path, box=box, concepts=head.most_concepts)
 
-    def _replay(self, decisions: Iterable[Decision], translate: bool = False) -> None:
-        for decision in decisions:
+    def _replay(self, decisions: Iterable[Edit], translate: bool = False) -> None:
+        for edit in decisions:
             try:
-                own = self.plan.translated(decision, self.pointer) if translate else decision
+                own = self.plan.translated(edit, self.pointer) if translate else edit
                 self._plans.append(self.plan.after(own, self.pointer))
                 self.steps.append(own)
             except CaveError as error:
-                say(f"Left out, since {error}: {in_words(decision)}")
+                say(f"Left out, since {error}: {in_words(edit)}")
 
-    def _become(self, steps: list[Decision], plans: list[Plan], change: Decision) -> None:
-        refits = isinstance(change, (*REFITTING, kinds.Inbox))
+    def _become(self, steps: list[Edit], plans: list[Plan], change: Edit) -> None:
+        refits = isinstance(change, (*REFITTING, log.Inbox))
         refit = self._refitter.fit(plans[-1]) if refits else self.refit
         self._keep(steps, plans)
         self.before = self.refit if isinstance(change, REFITTING) else None
         self.refit, self.undone = refit, None
 
-    def _keep(self, steps: list[Decision], plans: list[Plan]) -> None:
+    def _keep(self, steps: list[Edit], plans: list[Plan]) -> None:
         if self.journal:
-            kept = Decisions(model=self.model.version, decisions=tuple(steps))
+            kept = EditLog(model=self.model.version, decisions=tuple(steps))
             put_files({self.journal: kept.encode()})
         self.steps, self._plans = steps, plans

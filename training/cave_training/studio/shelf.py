@@ -18,7 +18,7 @@ from cave.photos.box import Box
 from cave.photos.decoding import Photo
 from cave.progress import say, track
 from cave_training.data import sampling
-from cave_training.data.dataset import TRAIN, Dataset, Object, Scene
+from cave_training.data.dataset import TRAIN, Dataset, Object, PhotoFile
 from cave_training.data.formats.tree import Tree
 from cave_training.data.groups import group_numbers
 from cave_training.data.training_photos import TrainingPhotos
@@ -66,8 +66,8 @@ class Shelf:
         self._source = hashlib.sha256(stored.files[WEIGHTS] + gate).hexdigest()
 
         own = self.dataset.objects_in(TRAIN)
-        own += [Object(scene, "", scene.whole) for scene in self.dataset.backgrounds_in(TRAIN)]
-        others = [item for item in self.dataset.objects if item.scene.split != TRAIN]
+        own += [Object(photo, "", photo.whole) for photo in self.dataset.backgrounds_in(TRAIN)]
+        others = [item for item in self.dataset.objects if item.photo.split != TRAIN]
         self.trained, self.given = len(own), len(own) + len(others)
         self._each = bundle.manifest.data[FOLDS]["views"] if len(own) <= MOST_ALTERED else 1
         values = self._each * self.given * head.vectors.shape[1]
@@ -77,7 +77,7 @@ class Shelf:
         wanted += [(n, 0) for n in range(self.trained, self.given)]
         self.views, self.summaries = self._read(wanted)
         self.owners = np.array([n for n, _ in wanted])
-        self._numbers = {(o.scene.sha256, o.box): n for n, o in enumerate(self.objects)}
+        self._numbers = {(o.photo.sha256, o.box): n for n, o in enumerate(self.objects)}
         labels = np.unique([item.label for item in own], return_inverse=True)[1]
         self.folds = folds_of(labels, group_numbers(own), self.seed)
         self._folders: dict[str, list[int]] = {}
@@ -91,9 +91,9 @@ class Shelf:
         return self.decoder.recall(self._reader.features, image)
 
     def shot(self, number: int) -> Shot:
-        scene, box = self.objects[number].scene, self.objects[number].box
-        path = self.dataset.name_of(scene) if number < self.given else str(scene.path)
-        return Shot(path=path, sha256=scene.sha256, box=box)
+        photo, box = self.objects[number].photo, self.objects[number].box
+        path = self.dataset.name_of(photo) if number < self.given else str(photo.path)
+        return Shot(path=path, sha256=photo.sha256, box=box)
 
     def number_of(self, shot: Shot) -> int:
         if (key := (shot.sha256, Box(*shot.box))) not in self._numbers:
@@ -105,8 +105,8 @@ class Shelf:
         if folder not in self._folders:
             if not Path(folder).is_dir():
                 raise DataError(f"{folder} is not a folder")
-            found = {(o.scene.sha256, o.box): o for o in _unlabelled(Path(folder))}
-            known = {item.scene.sha256 for item in self.objects[: self.given]}
+            found = {(o.photo.sha256, o.box): o for o in _unlabelled(Path(folder))}
+            known = {item.photo.sha256 for item in self.objects[: self.given]}
             if not (found := {key: o for key, o in found.items() if key[0] not in known}):
                 raise DataError(f"{folder} has no photo that is not in the data already")
             self._add([item for key, item in found.items() if key not in self._numbers])
@@ -126,7 +126,7 @@ class Shelf:
         self.views = Segments(*map(torch.cat, zip(self.views, views, strict=True)))
         self.summaries = np.vstack([self.summaries, summaries])
         self.owners = np.append(self.owners, numbers)
-        self._numbers |= {(o.scene.sha256, o.box): n for n, o in zip(numbers, objects, strict=True)}
+        self._numbers |= {(o.photo.sha256, o.box): n for n, o in zip(numbers, objects, strict=True)}
 
     def _read(self, wanted: Sequence[tuple[int, int]]) -> tuple[Segments, Floats]:
         """Those views of those objects, and the summaries of the plain ones."""
@@ -143,7 +143,7 @@ class Shelf:
 
     def _view(self, item: Object, view: int) -> tuple[torch.Tensor, ...]:
         """As the cache keeps it, where half precision would lose a small share but not its log."""
-        key = f"{self._source} {self._count} {item.scene.sha256} {view}"
+        key = f"{self._source} {self._count} {item.photo.sha256} {view}"
         path = self._cache.path(key, torch.tensor(item.box))
         if not (found := self._cache.get(path)):
             tokens = next(self._reader.read([(item, view)]))
@@ -165,7 +165,7 @@ def _as_trained_on(bundle: Bundle, dataset: Dataset) -> Dataset:
     if lacking := [name for name in classes if not dataset.objects_in(TRAIN, name)]:
         raise DataError(f"{dataset.root} has no training photo of {quoted(lacking[0])}: {advice}")
     if seen:
-        found, total = sum(scene in seen for scene in dataset.scenes), len(seen.splits)
+        found, total = sum(photo in seen for photo in dataset.photos), len(seen.splits)
         fewer = f"{dataset.root} has {found} of the model's {total} training photos"
         if 2 * found < total:
             raise DataError(f"{fewer}: {advice}")
@@ -181,5 +181,5 @@ def _unlabelled(folder: Path) -> list[Object]:
         except CaveError as error:
             say(f"{path} is left out: {error}")
         else:
-            found.append(Object(Scene(path, photo.size, photo.sha256, TRAIN), "", whole))
+            found.append(Object(PhotoFile(path, photo.size, photo.sha256, TRAIN), "", whole))
     return found

@@ -16,31 +16,31 @@ from cave_training.studio.refitting import Refit
 
 STUDIED, LEAST_EACH = 300, 12  # objects in all, and of each class
 MOST_PHOTOS = 60  # of each kind
-Finding = dict[str, Any]
+Suggestion = dict[str, Any]
 
 
-def findings_of(bundle: Bundle, pointer: Pointer, refit: Refit) -> list[Finding]:
+def suggestions_of(bundle: Bundle, pointer: Pointer, refit: Refit) -> list[Suggestion]:
     return [*_suspects(bundle, pointer), *_labels(pointer, refit), *_duplicates(pointer)]
 
 
-def _suspects(bundle: Bundle, pointer: Pointer) -> list[Finding]:
+def _suspects(bundle: Bundle, pointer: Pointer) -> list[Suggestion]:
     shelf, classes = pointer.shelf, bundle.manifest.classes
     each = max(LEAST_EACH, STUDIED // len(classes))
     some = [o for name in classes for o in evenly(shelf.dataset.objects_in(TRAIN, name), each)]
     seen = observe(pointer.engine, some, set(some), shelf.recall)
     rated = sorted(rated_concepts(bundle, seen, shelf.dataset), key=lambda c: -c["suspicion"])
-    numbers, found = {item.scene: n for n, item in enumerate(shelf.objects)}, []
+    numbers, found = {item.photo: n for n, item in enumerate(shelf.objects)}, []
     for concept in [each for each in rated if each["reason"]][:MOST_SUSPECTS]:
         page = bundle.atlas[classes.index(concept["class"])].as_trained
         part = page.concepts[int(concept["id"].rpartition("/")[2])].group
         examples = concept["usage"].examples
-        spots = [(numbers[scene], *examples.spot(scene)) for scene in examples.best(6)]
+        spots = [(numbers[photo], *examples.spot(photo)) for photo in examples.best(6)]
         facts = {"part": part, "label": page.name, "reason": concept["reason"], "spots": spots}
         found.append({"kind": "suspect", "key": f"suspect {page.name}/{part}", **facts})
     return found
 
 
-def _labels(pointer: Pointer, refit: Refit) -> list[Finding]:
+def _labels(pointer: Pointer, refit: Refit) -> list[Suggestion]:
     shelf, rows = pointer.shelf, np.flatnonzero(refit.scored)
     numbers = {shelf.objects[n]: int(n) for n in rows}
     summaries, means = unit(shelf.summaries[rows]), unit(refit.seen.pooled[shelf.plain[rows]])
@@ -48,7 +48,7 @@ def _labels(pointer: Pointer, refit: Refit) -> list[Finding]:
     return [
         {
             "kind": "label",
-            "key": f"label {item.scene.sha256}",
+            "key": f"label {item.photo.sha256}",
             "photo": numbers[item],
             "label": other,
         }
@@ -56,16 +56,16 @@ def _labels(pointer: Pointer, refit: Refit) -> list[Finding]:
     ]
 
 
-def _duplicates(pointer: Pointer) -> list[Finding]:
+def _duplicates(pointer: Pointer) -> list[Suggestion]:
     """List the training photos to leave out. In one class and split, only a copy does harm."""
     shelf, found = pointer.shelf, dict[int, int]()
-    numbers = {item.scene.path: n for n, item in enumerate(shelf.objects[: shelf.given])}
+    numbers = {item.photo.path: n for n, item in enumerate(shelf.objects[: shelf.given])}
     for *paths, likeness in shelf.dataset.duplicates:
         if all(path in numbers for path in paths):
             first, second = sorted(numbers[path] for path in paths)
             one, other = shelf.objects[first], shelf.objects[second]
-            harmless = (one.scene.split, one.label) == (other.scene.split, other.label)
-            same = one.scene.sha256 == other.scene.sha256  # To leave one out would leave out both.
+            harmless = (one.photo.split, one.label) == (other.photo.split, other.label)
+            same = one.photo.sha256 == other.photo.sha256  # To leave one out would leave out both.
             if first < shelf.trained and not same and (likeness > 1 - COPY or not harmless):
                 found.setdefault(first, second)
     return [

@@ -19,7 +19,7 @@ from cave.errors import CaveError, OptionError, describe
 from cave.photos.box import Box
 from cave.photos.decoding import Photo
 from cave_training.data.dataset import Object
-from cave_training.edits.log import Decision, Exclude, Label, Name, Off
+from cave_training.edits.log import Edit, Exclude, Label, Name, Off
 from cave_training.studio.review import Review
 from cave_training.studio.saving import save
 
@@ -77,11 +77,11 @@ def new_app(review: Review, suggest: Callable[[], Path]) -> FastAPI:
                 entry["photo"] = session.shelf.shot(entry["photo"])
             if isinstance(folder := entry.get("folder"), str):
                 entry["folder"] = str(Path(folder.strip()).expanduser().absolute())
-            decision: Decision = TypeAdapter(Decision).validate_python(entry)
-            if isinstance(decision, Name | Off):
-                seen = review.places_of(decision.part, getattr(decision, "only", None))
-                decision = decision.model_copy(update={"seen": seen})
-            session.decide(decision)
+            edit: Edit = TypeAdapter(Edit).validate_python(entry)
+            if isinstance(edit, Name | Off):
+                seen = review.places_of(edit.part, getattr(edit, "only", None))
+                edit = edit.model_copy(update={"seen": seen})
+            session.decide(edit)
         return state()
 
     @app.post("/labels", status_code=204)
@@ -118,10 +118,10 @@ def new_app(review: Review, suggest: Callable[[], Path]) -> FastAPI:
     def photo(number: int, side: int = 1024, x: float | None = None, y: float = 0) -> Response:
         """Drawn anew, so that only pixels leave. With `x` and `y`, it is the patch around there."""
         item, content = item_of(number), io.BytesIO()
-        region = item.scene.whole if x is None else _around(item, x, y)
+        region = item.photo.whole if x is None else _around(item, x, y)
         scale = (min(max(side, 16), 1024) if x is None else PATCH) / max(region.size)
         width, height = (max(1, round(length * scale)) for length in region.size)
-        picture = Photo(item.scene.path).crop(region, (width, height))
+        picture = Photo(item.photo.path).crop(region, (width, height))
         for colour, radius, line in (("black", 15, 4), ("white", 14, 2)) if x is not None else ():
             spot = ((np.array([x, y]) - region[:2]) * scale).tolist()
             ImageDraw.Draw(picture).circle(spot, radius, outline=colour, width=line)
@@ -157,8 +157,8 @@ async def _only_own_page(
 
 
 def _around(item: Object, x: float, y: float) -> Box:
-    side = max(1, min(round(2 * REACH * max(item.box.size)), *item.scene.size))
-    corner = np.nan_to_num([x - side / 2, y - side / 2]).clip(0, np.subtract(item.scene.size, side))
+    side = max(1, min(round(2 * REACH * max(item.box.size)), *item.photo.size))
+    corner = np.nan_to_num([x - side / 2, y - side / 2]).clip(0, np.subtract(item.photo.size, side))
     left, top = corner.astype(int).tolist()
     return Box(left, top, left + side, top + side)
 

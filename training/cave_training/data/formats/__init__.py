@@ -23,7 +23,7 @@ from cave_training.data.formats.locating import locate_photos
 from cave_training.data.formats.tree import Tree, inward
 from cave_training.data.formats.yolo_config import NAME_LISTS, YAML
 from cave_training.data.source import Source
-from cave_training.data.table import Doubt, Problem, flag
+from cave_training.data.table import Ambiguity, Problem, flag
 from cave_training.errors import DataError
 from cave_training.extensions import published_readers
 
@@ -160,7 +160,7 @@ def _from_folders(tree: Tree, source: Source) -> Listing | None:
     return listing
 
 
-def _against_folders(listing: Listing, tree: Tree, kind: str) -> list[Doubt]:
+def _against_folders(listing: Listing, tree: Tree, kind: str) -> list[Ambiguity]:
     """Where whole photos lie in folders that are named as classes, the labels must agree."""
     rows = [each for each in listing.objects if not each.text("x0")]
     classes, disputed = {each.text("class").casefold() for each in rows}, []
@@ -171,7 +171,7 @@ def _against_folders(listing: Listing, tree: Tree, kind: str) -> list[Doubt]:
         if named and each.text("class").casefold() not in named:
             disputed.append(f"{photo} is labelled {quoted(each.text('class'))} in {each.file.name}")
     return [
-        Doubt(
+        Ambiguity(
             f"labels and folders disagree on the class of {len(disputed):,} of the photos, and "
             f"{first}: choose with --layout {kind} or --layout folders"
         )

@@ -10,7 +10,7 @@ from cave_training.data.dataset import SPLIT_NAMES, TEST, TRAIN, VAL
 from cave_training.data.formats.label_studio import unpacked
 from cave_training.data.formats.listing import Listing, corners, split_in, split_of_folder
 from cave_training.data.formats.sheets import rows_of
-from cave_training.data.table import Doubt, Row, flag
+from cave_training.data.table import Ambiguity, Row, flag
 from cave_training.errors import DataError
 
 # In order of preference, without case, spaces or underscores.
@@ -131,7 +131,7 @@ class Columns:
         listing.problems += self._doubts(set(columns.values()))
         return rows
 
-    def _doubts(self, used: set[int]) -> Iterator[Doubt]:
+    def _doubts(self, used: set[int]) -> Iterator[Ambiguity]:
         """Columns that were not read, and could be the splits or the classes."""
         sheet, taken = self.sheet, self.places.get("class")
         for place, name in enumerate(sheet.header):
@@ -140,7 +140,7 @@ class Columns:
                 continue
             worded = split_in(name) or _SPLIT_WORDS.search(name) or any(map(split_of_folder, kinds))
             if worded and 1 < len(set(values)) < 5 and not {"split"} & {*self.places, *self.given}:
-                yield Doubt(
+                yield Ambiguity(
                     f"the column {quoted(name)} of {sheet.path} may hold the splits: read it with "
                     f"{flag('column', f'split={name}')}, or train on every row with --column split="
                 )
@@ -152,7 +152,9 @@ class Columns:
                 corrects = kinds <= set(labels) and any(a != b for a, b in pairs)
                 if (synonym and divides) or (corrects and re.search("label|class", name.lower())):
                     choices = " or ".join(flag("column", f"class={each}") for each in (own, name))
-                    yield Doubt(f"two columns of {sheet.path} may hold the classes: add {choices}")
+                    yield Ambiguity(
+                        f"two columns of {sheet.path} may hold the classes: add {choices}"
+                    )
 
     def _box_of(self, row: Row) -> dict[str, str]:
         values = row.numbers("x0", "y0", "x1", "y1") if self.box == "corners" else None

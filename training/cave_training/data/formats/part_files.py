@@ -53,7 +53,7 @@ class _Owners:
         }
         self._photos = defaultdict(list)
         for place, item in enumerate(self._objects):
-            self._photos[item.scene.path].append(place)
+            self._photos[item.photo.path].append(place)
 
     def read(
         self, name: str, column: str, parse: Callable[[Row, Object], tuple[Label, Box]]

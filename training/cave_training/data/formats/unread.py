@@ -11,7 +11,7 @@ from cave_training.data.formats.listing import Listing, split_in
 from cave_training.data.formats.sheets import own_columns
 from cave_training.data.formats.tree import Tree
 from cave_training.data.formats.yolo_config import YAML
-from cave_training.data.table import Doubt, flag
+from cave_training.data.table import Ambiguity, flag
 from cave_training.errors import DataError
 
 _LABELS = *tables.SUFFIXES, ".json", ".xml", ".mat", *YAML
@@ -63,7 +63,7 @@ def why_not(tree: Tree) -> str:
     return ""
 
 
-def doubts(tree: Tree, listing: Listing) -> Iterator[Doubt]:
+def doubts(tree: Tree, listing: Listing) -> Iterator[Ambiguity]:
     """Labels that were passed over, and folders that hold only what cannot be read."""
     unread = label_files(tree, set(listing.files))
     shown = {photo.name for photo in tree.photos} | {
@@ -75,7 +75,7 @@ def doubts(tree: Tree, listing: Listing) -> Iterator[Doubt]:
             table = path.suffix.lower() in tables.SUFFIXES
             use = "give it as DATA" if table else "put what it says in a CSV, and give that as DATA"
             name = path.relative_to(tree.root).as_posix()
-            yield Doubt(
+            yield Ambiguity(
                 f"{path} names the photos, and was not read, so it may hold other classes or "
                 f"splits: {use}, or add {flag('ignore', name)}"
             )
@@ -83,7 +83,7 @@ def doubts(tree: Tree, listing: Listing) -> Iterator[Doubt]:
     homes = {photo.parent.parent for photo in tree.photos} if "folders" in listing.layout else set()
     lost = {p.parent: p for p in tree.walked[0] if p.parent not in with_photos and remedy(p)}
     for folder in sorted(folder for folder in lost if folder.parent in homes):
-        yield Doubt(
+        yield Ambiguity(
             f"{folder} may be a class, and has no photo. {remedy(lost[folder])}. To leave it out, "
             f"add {flag('ignore', folder.name)}"
         )

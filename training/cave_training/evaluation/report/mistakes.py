@@ -26,7 +26,7 @@ def predictions(trial: Trial, scores: Scores, dataset: Dataset) -> list[dict[str
     rows = []
     for i, item in enumerate(trial.objects):
         predicted = classes[logits[i].argmax()] if logits[i].any() else ""
-        row = {"image": dataset.name_of(item.scene), "class": item.label, **item.box._asdict()} | {
+        row = {"image": dataset.name_of(item.photo), "class": item.label, **item.box._asdict()} | {
             "predicted": predicted,
             "correct": int(right[i]),
             "label": predicted if scores.recognised[i] else "",
@@ -61,7 +61,7 @@ def confident_errors(
         name = engine.head.name
         rows = [(k, colour(k), name(label, k), float(parts[k] / parts.sum())) for k in top]
         title = f"{said} ({confidence[i]:.0%} sure)" if top else "Nothing matched"
-        place = f"{dataset.name_of(item.scene)}, box {','.join(map(str, item.box))}"
+        place = f"{dataset.name_of(item.photo)}, box {','.join(map(str, item.box))}"
         shown = Shown(data_uri(overlay, "JPEG"), title, rows)
         mistakes.append((f"Labelled as {item.label}: {place}", shown))
     return mistakes

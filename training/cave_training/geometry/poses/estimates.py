@@ -40,7 +40,7 @@ def needing(dataset: Dataset, poses: Poses) -> list[Object]:
     return [
         item
         for item in dataset.objects
-        if item.scene.split != TEST
+        if item.photo.split != TEST
         and (poses == "estimated" or not (item.pose or item.label in labelled))
     ]
 
@@ -63,9 +63,9 @@ def write_estimates(path: Path, dataset: Dataset, estimates: Estimates) -> None:
     writer.writerow([*columns, "seal"])
     for number, item in enumerate(with_estimates(dataset, estimates).objects):
         found, camera = estimates.get(item.key), item.camera
-        image = Path(os.path.relpath(item.scene.path, path.resolve().parent)).as_posix()
+        image = Path(os.path.relpath(item.photo.path, path.resolve().parent)).as_posix()
         writer.writerow([
-            inert(image), inert(item.label), item.scene.split, *item.box,
+            inert(image), inert(item.label), item.photo.split, *item.box,
             *(vars(item.pose).values() if item.pose else [""] * 3),
             f"{found[1]:.3f}" if found else "",
             "estimated" if found else "labelled" if item.pose else "",
@@ -78,7 +78,7 @@ def write_estimates(path: Path, dataset: Dataset, estimates: Estimates) -> None:
 def read_estimates(path: Path, objects: Sequence[Object]) -> Estimates:
     listed = {item.key: item.pose for item in read_dataset(path, unposed=False).objects}
     if absent := next((item for item in objects if item.key not in listed), None):
-        raise EstimatorError(f"{path} has no row for the {absent.label} in {absent.scene.path}")
+        raise EstimatorError(f"{path} has no row for the {absent.label} in {absent.photo.path}")
     return {o.key: (pose, 1.0) if (pose := listed[o.key]) else None for o in objects}
 
 
@@ -101,7 +101,7 @@ def kept_estimates(dataset: Dataset, name: str, work: Path | None) -> Estimates:
     if not name.lower().endswith(".csv"):
         with _advising(objects):
             file = _checkpoint(name) or locate(name) / MANIFEST
-        photos = [(item.key, item.scene.path) for item in objects]
+        photos = [(item.key, item.photo.path) for item in objects]
         path = work_file(work, repr([sha256(file), photos]), ".csv")
         if not path.exists():
             write_estimates(path, dataset, estimate(objects, name))

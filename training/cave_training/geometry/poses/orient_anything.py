@@ -62,7 +62,7 @@ def square(item: Object) -> Image.Image:
     scale = SIDE * FILL / max(item.box.size)
     width, height = (max(1, round(side * scale)) for side in item.box.size)
     canvas = Image.new("RGB", (SIDE, SIDE), "white")
-    crop = Photo(item.scene.path).crop(item.box, (width, height))
+    crop = Photo(item.photo.path).crop(item.box, (width, height))
     canvas.paste(crop, ((SIDE - width) // 2, (SIDE - height) // 2))
     return canvas
 

@@ -17,7 +17,7 @@ from cave.progress import say, track
 from cave_training.data.dataset import TRAIN, Dataset, Object, evenly
 from cave_training.data.groups import group_numbers
 from cave_training.learners.base import Validation
-from cave_training.learners.centroids import kinds_of
+from cave_training.learners.centroids import centroids_of
 from cave_training.learners.evidence import sample as sampling
 from cave_training.learners.evidence.features import Decoder, TokenReader, Tokens
 from cave_training.learners.evidence.folds import FOLDS, all_but, folds_of
@@ -67,8 +67,8 @@ class Fitting:
     def __init__(self, reader: TokenReader, dataset: Dataset, views: int, seed: int) -> None:
         self.reader, self.classes, self.seed = reader, dataset.classes, seed
         self.random = np.random.default_rng(seed)
-        strangers = [Object(scene, "", scene.whole) for scene in dataset.backgrounds_in(TRAIN)]
-        self.objects = [*dataset.objects_in(TRAIN), *strangers]
+        outliers = [Object(photo, "", photo.whole) for photo in dataset.backgrounds_in(TRAIN)]
+        self.objects = [*dataset.objects_in(TRAIN), *outliers]
         numbers = {name: n for n, name in enumerate([*self.classes, ""])}
         self.labels = np.array([numbers[item.label] for item in self.objects])
         self.known = self.labels < len(self.classes)
@@ -177,7 +177,7 @@ class Fitting:
         own = [cells for n, cells in self.cells.items() if self.known[n] and fitted[n]]
         cells = self.random.permutation(np.concatenate(own or list(self.cells.values())))
         cells = cells[:KNOWN_FROM, : channels.context.start]
-        kinds = kinds_of(cells, min(KNOWN, len(cells) // 8), self.seed)
+        kinds = centroids_of(cells, min(KNOWN, len(cells) // 8), self.seed)
         known = np.pad(kinds, ((0, 0), (0, channels.context.stop - kinds.shape[1])))
         own_gate = {"gate": gates["gate"][number], "pull": gates["pull"][number, None]}
         return moments.solved(settings.penalties(channels)) | gates | own_gate | {"known": known}

@@ -14,7 +14,7 @@ from torch.nn import functional
 from cave.arrays import Bools, Floats, Ints, Weights
 from cave.progress import track
 from cave_training.features.devices import best_device
-from cave_training.learners.centroids import kinds_of
+from cave_training.learners.centroids import centroids_of
 from cave_training.learners.evidence.backdrop import backdrop_of, rim
 from cave_training.learners.evidence.features import Channels
 from cave_training.learners.evidence.sample import Sample
@@ -56,7 +56,7 @@ def fit_gates(
     random, device = np.random.default_rng(seed), best_device()
     local = slice(channels.context.start)
     bare = np.argwhere(views.counted & (views.covered == 0))
-    usual = kinds_of(views.cells[*random.permutation(bare)[:SAMPLED].T, local], USUAL, seed)
+    usual = centroids_of(views.cells[*random.permutation(bare)[:SAMPLED].T, local], USUAL, seed)
     some = np.flatnonzero(_chequered(views.cells.shape[1]))
     inputs, pooled = channels.strongest(INPUTS), channels.strongest(POOLED)
     values, given, kinds = [], [], []

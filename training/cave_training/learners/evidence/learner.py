@@ -23,7 +23,7 @@ from cave_training.features.backbones.registry import new_network
 from cave_training.features.reader import FeatureCache, FeatureReader
 from cave_training.features.views import read_object
 from cave_training.learners.base import Fitted, Learner
-from cave_training.learners.centroids import kinds_of
+from cave_training.learners.centroids import centroids_of
 from cave_training.learners.decoders import side_by_side
 from cave_training.learners.evidence.features import TokenReader
 from cave_training.learners.evidence.fitting import DRAWN, Fitting
@@ -101,7 +101,7 @@ class Evidence(Learner[EvidenceRecipe]):
         )
         every = [unit(each.features[:, each.grid.counted].T)[::3] for each in readings]
         local, random = weights["known"].any(axis=0), np.random.default_rng(seed)
-        usual = kinds_of(np.concatenate(every) * local, NEW_KINDS, seed)
+        usual = centroids_of(np.concatenate(every) * local, NEW_KINDS, seed)
         weights["usual"] = np.vstack([weights["usual"], usual])
         # With none of its own parts yet, a concept that is switched off must bar none of its cells.
         gates = [gate_of(weights, cells, np.ones(len(cells), bool)) for cells in every]
@@ -109,7 +109,7 @@ class Evidence(Learner[EvidenceRecipe]):
         drawn = np.concatenate(
             [random.choice(cells, DRAWN, p=gate) for gate, cells in zip(gates, every, strict=True)]
         )
-        known = kinds_of(drawn * local, NEW_KINDS, seed)
+        known = centroids_of(drawn * local, NEW_KINDS, seed)
         moments = Moments.kept_in(weights).with_class(len(head.rows), pooled)
         weights |= moments.solved(weights["penalties"])
         weights["known"] = np.vstack([weights["known"], known])

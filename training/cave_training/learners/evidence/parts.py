@@ -10,7 +10,7 @@ import numpy as np
 from cave.arrays import Floats, Ints, unit
 from cave_training.data.dataset import Object
 from cave_training.data.part_labels import labels_at
-from cave_training.learners.centroids import kinds_of
+from cave_training.learners.centroids import centroids_of
 
 SHARED = 8  # with more, a head or a wing is split, and which half wins is chance
 FAR = 0.2  # a cell whose cosine to every part is less is none of them
@@ -56,7 +56,7 @@ def shared_parts(seen: Sequence[Drawn], labelled: Sequence[Drawn], seed: int) ->
     # Among a few photos, so would each photo.
     groups = by_class(seen).values() if len(seen) >= FEW else [each.cells for each in seen]
     cells = np.concatenate([unit(own - own.mean(axis=0)) for own in groups])
-    kinds = kinds_of(np.random.default_rng(seed).permutation(cells)[:MOST_CELLS], SHARED, seed)
+    kinds = centroids_of(np.random.default_rng(seed).permutation(cells)[:MOST_CELLS], SHARED, seed)
     sizes = np.bincount((cells @ kinds.T).argmax(axis=1), minlength=SHARED)
     return Parts(kinds[:0], []).with_unnamed(kinds[np.argsort(-sizes)])
 
@@ -80,7 +80,7 @@ def with_own(parts: Parts, cells: Floats, seed: int) -> Parts:
     far = cells[(cells @ parts.vectors.T).max(axis=1) < FAR]
     if (share := len(far) / len(cells)) < LEAST_OWN:
         return parts
-    return parts.with_unnamed(kinds_of(far, 1 + int(share / PER_OWN), seed))
+    return parts.with_unnamed(centroids_of(far, 1 + int(share / PER_OWN), seed))
 
 
 def keeping(parts: Parts, named: Floats) -> Parts:

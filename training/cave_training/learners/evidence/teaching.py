@@ -9,7 +9,7 @@ import numpy as np
 from cave.arrays import Floats, Weights, unit
 from cave.head.gated import GatedHead, GatedMatch
 from cave.head.match import Match
-from cave_training.learners.centroids import kinds_of
+from cave_training.learners.centroids import centroids_of
 from cave_training.learners.evidence.readout import Moments
 
 ROUNDS, GROWTH = 24, 1.5  # in each, a photo that is still wrong counts for so much more
@@ -45,7 +45,7 @@ def taught(head: GatedHead, lessons: Sequence[Lesson], usual: int) -> GatedHead:
     for cells, gate, _ in lessons:
         if gate @ (cells @ weights["known"].T).max(axis=1) < LEAD * head.calibration.threshold:
             drawn = np.random.default_rng(0).choice(cells, 8 * NEW_KINDS, p=gate / gate.sum())
-            kinds = kinds_of(drawn * weights["known"].any(axis=0), NEW_KINDS, seed=0)
+            kinds = centroids_of(drawn * weights["known"].any(axis=0), NEW_KINDS, seed=0)
             weights["known"] = np.vstack([weights["known"], kinds])
     return replace(head, weights=weights)
 

@@ -48,16 +48,16 @@ class Viewer:
 
     def draw(self, item: Object, number: int) -> View:
         """View 0 is what the service would read. Every odd one is partly covered."""
-        random = np.random.default_rng([self.seed, int(item.scene.sha256[:8], 16), number])
+        random = np.random.default_rng([self.seed, int(item.photo.sha256[:8], 16), number])
         box = item.box
         if number > 1:
             size = np.ceil(np.multiply(box.size, CLOSER))
             corner = box[:2] + random.random(2) * (box.size - size)
             box = Box(*np.concatenate([corner, corner + size]).astype(int).tolist())
-        elif number and item.scene.sha256 not in self.crowded:  # so that a box teaches the gate
-            box = item.scene.whole
-        frame = self.framing.frame(item.scene.size, box)
-        pixels = np.array(frame.draw(Photo(item.scene.path)))
+        elif number and item.photo.sha256 not in self.crowded:  # so that a box teaches the gate
+            box = item.photo.whole
+        frame = self.framing.frame(item.photo.size, box)
+        pixels = np.array(frame.draw(Photo(item.photo.path)))
         covered = cover(pixels, random) if number % 2 else np.zeros(pixels.shape[:2], bool)
         grid, outside = Grid(frame, self.patch), _outside(item, frame)
         order = np.s_[:, :: -1 if self.flip and number % 4 in (1, 2) else 1]
@@ -108,7 +108,7 @@ def _outside(item: Object, frame: Frame) -> Bools | None:
         points = np.array([(point.x, point.y) for point in item.keypoints])
         reach = AROUND_POINTS * np.ptp(points, axis=0).max()
         corners = np.concatenate([points.min(axis=0) - reach, points.max(axis=0) + reach])
-        mask = Image.new("1", item.scene.size)
+        mask = Image.new("1", item.photo.size)
         mask.paste(1, tuple(corners.round().astype(int).tolist()))
     else:
         return None

@@ -37,7 +37,7 @@ class CellReader:
     def tokens(self, item: Object) -> tuple[Floats, Floats]:
         """The photo's patches (n, the taps side by side), and the mean of its tiles' summaries."""
         patch, tiles = self.network.backbone.patch, list(self._taps(item, mirrored=False))
-        grid = Grid(self.framing.frame(item.scene.size, item.box), patch)
+        grid = Grid(self.framing.frame(item.photo.size, item.box), patch)
         parts = (patches.permute(2, 0, 1).numpy() for patches, _ in tiles)
         whole = self.framing.stitched(parts, np.multiply(grid.counted.shape, patch).tolist(), patch)
         return whole[:, grid.counted].T, np.mean([s.ravel().float().numpy() for _, s in tiles], 0)
@@ -69,7 +69,7 @@ class CellReader:
         return Marks(cover >= cover.max() / 2, ~near) if cover.any() else None
 
     def _grid(self, item: Object) -> Grid:
-        return Grid(self.framing.frame(item.scene.size, item.box), self.network.stride)
+        return Grid(self.framing.frame(item.photo.size, item.box), self.network.stride)
 
     def _taps(self, item: Object, mirrored: bool) -> Iterator[tuple[torch.Tensor, ...]]:
         _, image = plain_view(item, self.framing)

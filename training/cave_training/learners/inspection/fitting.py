@@ -15,7 +15,7 @@ from cave.progress import track
 from cave_training.data.dataset import Object
 from cave_training.data.groups import group_numbers
 from cave_training.learners.base import Validation
-from cave_training.learners.centroids import kinds_of
+from cave_training.learners.centroids import centroids_of
 from cave_training.learners.decoders import Layers, main_directions, side_by_side
 from cave_training.learners.evidence.folds import all_but, folds_of
 from cave_training.learners.evidence.validation import linear_by_fold
@@ -58,7 +58,9 @@ class Fitting:
 
         def usual(fold: int) -> Floats:
             cells = np.concatenate([normal_cells[n] for n in good[all_but(folds[good], fold)]])
-            return kinds_of(random.permutation(cells), min(USUAL, max(len(cells) // 8, 1)), seed)
+            return centroids_of(
+                random.permutation(cells), min(USUAL, max(len(cells) // 8, 1)), seed
+            )
 
         *banks, bank = map(usual, track(range(folds.max() + 2), "Learning what is normal"))
         bags = self._bags([banks[fold] for fold in folds], views)

@@ -90,7 +90,7 @@ class Inspection(Learner[InspectionRecipe]):
         depth = max(network.backbone.taps)
         network.backbone.taps = sorted({max(1, depth * n // 4) for n in (1, 2, 3)})
         features = FeatureReader(network, FeatureCache(self.work, recipe.cache_gb))
-        usual = np.median([max(item.scene.size) for item in objects])
+        usual = np.median([max(item.photo.size) for item in objects])
         tried: list[tuple[Fit, TiledFraming]] = []
         for framing in self._framings(objects, network.backbone.patch, usual):
             passes = len(objects) * (framing.side / max(framing.width, framing.height)) ** 2
@@ -132,7 +132,7 @@ class Inspection(Learner[InspectionRecipe]):
         sides = [side for side in sides if side == tile or side <= 1.1 * usual]
         if all(item.label == recipe.normal for item in objects):  # nothing tells how small one is
             sides = [next((side for side in sides if side >= FINE * usual), sides[-1])]
-        longest = max(max(item.scene.size) for item in objects)
+        longest = max(max(item.photo.size) for item in objects)
         values = recipe.framing.model_dump() | {"longest": longest, "overlap": overlap}
         return [
             TiledFraming(**values | {"side": side})

@@ -26,7 +26,7 @@ from cave_training.features.backbones.registry import rebuilt_network
 from cave_training.features.reader import FeatureReader
 from cave_training.features.views import plain_view
 from cave_training.learners.base import Fitted, editable
-from cave_training.learners.centroids import kinds_of
+from cave_training.learners.centroids import centroids_of
 
 MOST_PATCHES = 8000
 OUTSKIRTS = 0.6  # the greatest share of patches that are left out as surroundings
@@ -45,7 +45,7 @@ def with_detectors(model: Fitted, photos: Dataset, framing: Framing) -> Fitted:
     affinity = np.exp(20 * (directions[::2] @ directions.T - 1))
     inward = central[::2] @ affinity / affinity.sum(axis=0)
     directions = directions[inward >= min(np.quantile(inward, OUTSKIRTS), central.mean())]
-    kinds = kinds_of(directions, count, seed=0)
+    kinds = centroids_of(directions, count, seed=0)
     cosines = directions @ kinds.T
     usual = np.array([np.median(np.sort(c)[-max(1, len(c) // count) :]) for c in cosines.T])
     onsets = np.maximum(ONSET * usual, LEAST_ONSET)
@@ -73,7 +73,7 @@ def _tokens(
         taps = tuple(tap.float() for tap in features(torch.from_numpy(image)[None]))
         grid = Grid(frame, framing.width // taps[0].shape[3])
         tokens.append(taps[0][0, -network.pooled // 2 :].cpu().numpy()[:, grid.counted].T)
-        offsets = np.abs(grid.centres[grid.counted] / item.scene.size - 0.5)
+        offsets = np.abs(grid.centres[grid.counted] / item.photo.size - 0.5)
         central.append(offsets.max(axis=1) < 0.33)
         lengths.append(float(network.decoder(*taps).norm(dim=1).median()))
     some = np.random.default_rng(0).permutation(sum(map(len, tokens)))[:MOST_PATCHES]

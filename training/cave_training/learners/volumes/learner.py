@@ -25,7 +25,7 @@ from cave_training.geometry.meshes import FLAT, atlas_mesh, flat_mesh
 from cave_training.geometry.poses.estimates import kept_estimates, needing, with_estimates
 from cave_training.geometry.volumes import flatten, make_volumes, place_cameras
 from cave_training.learners.base import Fitted, Learner
-from cave_training.learners.centroids import with_kinds
+from cave_training.learners.centroids import with_centroids
 from cave_training.learners.linear import fit_linear
 from cave_training.learners.training_set import TrainingSet, read_for_training
 from cave_training.learners.volumes.checkpoint import checkpoint_path
@@ -131,7 +131,7 @@ class Volumes(Learner[VolumesRecipe]):
         widens = can_rebuild(network.architecture) and isinstance(
             rebuilt_network(network), PatchNetwork
         )
-        return (with_detectors if widens else with_kinds)(model, photos, self.recipe.framing)
+        return (with_detectors if widens else with_centroids)(model, photos, self.recipe.framing)
 
     def extract_concepts(self, model: Bundle, data: TrainingSet) -> Head:
         recipe = self.recipe

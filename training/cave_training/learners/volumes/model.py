@@ -22,7 +22,7 @@ from cave_training.learners.volumes.concepts import assign, assign_within, conce
 from cave_training.learners.volumes.losses import BoxLoss, ViewpointLoss
 from cave_training.learners.volumes.parts import Parts
 from cave_training.learners.volumes.recipe import VolumesRecipe
-from cave_training.learners.volumes.teacher import gated
+from cave_training.learners.volumes.teacher import allowed_owners
 from cave_training.learners.volumes.views import View, only_background
 
 
@@ -95,7 +95,7 @@ class VolumeModel(nn.Module):
         if self.parts:  # a Gaussian that falls on another part has missed
             parts, sureness = self.parts.labels(batch, taps[0].detach())
             if self.parts.teacher:
-                allowed = gated(batch, parts, sureness)[some]
+                allowed = allowed_owners(batch, parts, sureness)[some]
             hit = _at(parts, batch.points / batch.points.new_tensor(size))
             usable &= self.parts.may_be(batch.label, hit, self.parts.of_gaussians[batch.label])
         view, gaussian = _choose(usable, recipe.gaussians_per_view)

@@ -18,7 +18,7 @@ from cave.geometry.raster import Rasteriser, pixel_centres
 from cave.photos.box import Box
 from cave.photos.decoding import Photo
 from cave.photos.framing import Frame
-from cave_training.data.dataset import Object, Scene
+from cave_training.data.dataset import Object, PhotoFile
 
 FINE = 1.5  # renders are drawn this much larger, for smooth edges
 Random = np.random.Generator
@@ -45,7 +45,7 @@ def as_mesh(item: Object, mesh: Mesh) -> Object:
     """The object that a render of `mesh` through `item`'s camera shows."""
     assert item.camera
     pixels = item.camera.project(mesh.vertices)
-    box = Box(*map(int, (*pixels.min(axis=0), *(pixels.max(axis=0) + 1)))).clip(item.scene.size)
+    box = Box(*map(int, (*pixels.min(axis=0), *(pixels.max(axis=0) + 1)))).clip(item.photo.size)
     box = box if min(box.size) > 1 else item.box
     return replace(item, box=box, parts=(), keypoints=(), marks=())
 
@@ -112,7 +112,7 @@ def _paint(random: Random, count: int) -> Floats:
 class Occluders:
     """Ellipses and irregular polygons. Upright rectangles are left for evaluation."""
 
-    def __init__(self, backgrounds: Sequence[Scene]) -> None:
+    def __init__(self, backgrounds: Sequence[PhotoFile]) -> None:
         self.photos = [Photo(s.path).crop(s.whole, THUMBNAIL) for s in backgrounds[:MOST_PHOTOS]]
 
     def cover(self, canvas: Image.Image, box: Floats, random: np.random.Generator) -> Image.Image:

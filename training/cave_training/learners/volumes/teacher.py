@@ -64,9 +64,9 @@ class Teacher(nn.Module):
                     trust = torch.where(drawn & batch.labelled[n], 1, MESH)
                     labelled[label].append(found._replace(trust=trust))
         every = [found for own in around.values() for found in own]
-        strangers = every[:: 1 + CELLS * len(every) // MOST_STRANGERS]
+        outliers = every[:: 1 + CELLS * len(every) // MOST_STRANGERS]
         for label in marked:
-            kinds = marked[label], labelled[label], around[label], strangers
+            kinds = marked[label], labelled[label], around[label], outliers
             shares = MARKS, 1 - MARKS, OUTSIDE, OUTSIDE
             examples = Examples(*map(torch.cat, zip(*map(_joined, kinds, shares), strict=True)))
             self.weight[label], self.bias[label] = _regression(examples, thorough[label])
@@ -88,7 +88,7 @@ class Teacher(nn.Module):
         return torch.where(own, labels, UNKNOWN), torch.maximum(nothing, 1 - nothing) * own
 
 
-def gated(batch: View, labels: Tensor, sureness: Tensor) -> Tensor:
+def allowed_owners(batch: View, labels: Tensor, sureness: Tensor) -> Tensor:
     """`batch.allowed`, with the teacher's outline of the object in place of the volume's."""
     own, clear, off = batch.marks != UNKNOWN, sureness > CLEAR, labels == NOTHING
     its_class = functional.one_hot(batch.label, batch.allowed.shape[3]).bool()[:, None, None]

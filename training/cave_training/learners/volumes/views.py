@@ -16,7 +16,7 @@ from cave.photos.box import Box
 from cave.photos.decoding import Photo
 from cave.photos.framing import Frame
 from cave.photos.grid import Grid
-from cave_training.data.dataset import TRAIN, Dataset, Object, Scene
+from cave_training.data.dataset import TRAIN, Dataset, Object, PhotoFile
 from cave_training.geometry.anatomy import UNKNOWN, class_anatomies
 from cave_training.geometry.meshes import atlas_mesh
 from cave_training.geometry.volumes import frame_by_camera
@@ -87,12 +87,12 @@ class ViewSampler:
             return self._blank(other)
         item = None
         if self.backgrounds and random.random() < settings.backgrounds:
-            scene = self.backgrounds[random.integers(len(self.backgrounds))]
-            frame = self._frame(scene, _some_part(scene, random), random)
+            photo = self.backgrounds[random.integers(len(self.backgrounds))]
+            frame = self._frame(photo, _some_part(photo, random), random)
         else:
             item = self.objects[int(np.searchsorted(self.cumulative[:-1], random.random()))]
-            scene, frame = item.scene, self._place(item, random)
-        item, frame, canvas, hidden, shown = self._shoot(scene, item, frame, other)
+            photo, frame = item.photo, self._place(item, random)
+        item, frame, canvas, hidden, shown = self._shoot(photo, item, frame, other)
         if self.occluders.photos and random.random() < settings.occluded:
             corners = frame.to_canvas(np.reshape(item.box if item else frame.box, (2, 2)))
             if not hidden.getbbox():  # nothing stands before a product
@@ -107,7 +107,7 @@ class ViewSampler:
         grid = Grid(frame, self.stride)
         parts, sureness, marks, labelled = self._parts(item, grid, covered)
         sure = (parts >= 0) & (sureness >= SURE)
-        allowed = self._allowed(scene, shown, grid.centres, covered, sure)
+        allowed = self._allowed(photo, shown, grid.centres, covered, sure)
         votes = grid.counted & (item is not None and _leads(item, shown, frame))
         image = network_input(canvas)
         cells: list[Any] = [votes, allowed, parts, sureness, marks]
@@ -155,11 +155,11 @@ class ViewSampler:
         return View(network_input(frame.canvas(picture)), 0, votes, allowed, *unposed)
 
     def _shoot(
-        self, scene: Scene, item: Object | None, frame: Frame, random: np.random.Generator
+        self, photo: PhotoFile, item: Object | None, frame: Frame, random: np.random.Generator
     ) -> tuple[Object | None, Frame, Image.Image, Image.Image, list[Object]]:
         """The photo, a cut-out or a render; the plain ground in it; and the objects that show."""
         settings, style = self.recipe.views, random.random()
-        shown, subject = self.dataset.by_photo.get(scene.path, []), None
+        shown, subject = self.dataset.by_photo.get(photo.path, []), None
         if style < settings.renders and not item:
             subject = styles.jumble(frame.box, random)
         elif style < settings.renders and item and item.camera and not item.rough:
@@ -169,8 +169,8 @@ class ViewSampler:
         cut = style > 1 - settings.cutouts and (not item or item.outlined)
         if item and (subject or cut):
             shown = [item] if subject else [o for o in shown if o.box.overlap(item.box) > 0.2]
-            frame = self._frame(scene, _around(item.box, random).clip(scene.size), random)
-        canvas = frame.draw(Photo(scene.path))
+            frame = self._frame(photo, _around(item.box, random).clip(photo.size), random)
+        canvas = frame.draw(Photo(photo.path))
         hidden = Image.new("L", canvas.size)
         if subject:
             hidden = styles.render(canvas, frame, *subject, random)
@@ -217,23 +217,23 @@ class ViewSampler:
         return self.volumes[self.dataset.classes.index(item.label)]
 
     def _place(self, item: Object, random: np.random.Generator) -> Frame:
-        framing, settings, scene = self.recipe.framing, self.recipe.views, item.scene
+        framing, settings, photo = self.recipe.framing, self.recipe.views, item.photo
         if settings.placement == "camera" and item.camera:
             return frame_by_camera(framing, item)
         box = item.box
         if random.random() < settings.scenes:  # as a user without a box would send it
             reach = random.uniform(0.2, 2, 4).clip(max=1)
-            box = Box(*(np.array(box) + reach * np.subtract(scene.whole, box)).astype(int).tolist())
-        return self._frame(scene, box, random)
+            box = Box(*(np.array(box) + reach * np.subtract(photo.whole, box)).astype(int).tolist())
+        return self._frame(photo, box, random)
 
-    def _frame(self, scene: Scene, box: Box, random: np.random.Generator) -> Frame:
+    def _frame(self, photo: PhotoFile, box: Box, random: np.random.Generator) -> Frame:
         """Frame as serving would for a box that a user drew a little differently."""
         shift = self.recipe.views.jitter * random.uniform(-1, 1, 4) * np.tile(box.size, 2)
-        drawn = Box(*(box + shift).round().astype(int).tolist()).clip(scene.size)
-        return self.recipe.framing.frame(scene.size, drawn if min(drawn.size) > 1 else box)
+        drawn = Box(*(box + shift).round().astype(int).tolist()).clip(photo.size)
+        return self.recipe.framing.frame(photo.size, drawn if min(drawn.size) > 1 else box)
 
     def _allowed(
-        self, scene: Scene, shown: list[Object], centres: Floats, covered: Floats, sure: Bools
+        self, photo: PhotoFile, shown: list[Object], centres: Floats, covered: Floats, sure: Bools
     ) -> Bools:
         classes = self.dataset.classes
         allowed = np.zeros((*covered.shape, len(classes) + 1), bool)
@@ -243,7 +243,7 @@ class ViewSampler:
             inside = item.box.holds(centres)
             allowed[inside, classes.index(item.label)] = True
             solid |= inside & (sure | self._outline(item, centres))
-        for box in self.dataset.ignored.get(scene.path, []):
+        for box in self.dataset.ignored.get(photo.path, []):
             allowed[box.holds(centres) & ~solid] = True
         allowed[..., -1] = ~solid | (covered > 0.2)
         allowed[covered > 0.8, :-1] = False
@@ -297,7 +297,7 @@ class ViewSampler:
 def _seen(item: Object, volume: Volume, flip: bool) -> tuple[Floats, Floats]:
     """Each Gaussian's pixel in the unflipped photo, and its facing if it falls in the box."""
     assert item.camera
-    width = item.scene.size[0]
+    width = item.photo.size[0]
     camera = item.camera.mirrored(width) if flip else item.camera
     pixels = camera.project(volume.positions)
     if flip:
@@ -316,7 +316,7 @@ def _around(box: Box, random: np.random.Generator) -> Box:
     return Box(box.x0 - margin, box.y0 - margin, box.x1 + margin, box.y1 + margin)
 
 
-def _some_part(scene: Scene, random: np.random.Generator) -> Box:
-    sides = np.array(scene.size) * random.uniform(0.3, 1.3, 2).clip(max=1)
-    x, y = random.uniform(0, scene.size - sides)
+def _some_part(photo: PhotoFile, random: np.random.Generator) -> Box:
+    sides = np.array(photo.size) * random.uniform(0.3, 1.3, 2).clip(max=1)
+    x, y = random.uniform(0, photo.size - sides)
     return Box(int(x), int(y), int(x + sides[0]), int(y + sides[1]))
