@@ -11,7 +11,7 @@ from cave_training.auditing.suspects import Observations
 from cave_training.data.dataset import HELD_OUT, TEST, TRAIN, VAL, Dataset, Object
 
 FOLDS = 10
-LEAST_MARGIN = 0.25  # by which another class must beat the label, where a sure one scores 1
+LEAST_MARGIN = 0.25  # Another class must beat the label by this much, where a sure one scores 1.
 
 
 class Mislabelled(NamedTuple):
@@ -21,7 +21,7 @@ class Mislabelled(NamedTuple):
 
 
 def doubtful_labels(seen: Observations) -> list[Mislabelled]:
-    """By a classifier that has not seen the photo, since the model may have learnt it by heart."""
+    """Find likely wrong labels by cross-validation, since the model may have memorised them."""
     classes, labels = np.unique([item.label for item in seen.objects], return_inverse=True)
     if len(classes) < 2 or len(labels) < FOLDS:
         return []
@@ -29,11 +29,11 @@ def doubtful_labels(seen: Observations) -> list[Mislabelled]:
     values = np.hstack([weight * block for weight, block in zip((0.6, 1), blocks, strict=True)])
     folds = KFold(FOLDS, shuffle=True, random_state=0)
     margins, targets = np.zeros(len(labels)), np.eye(len(classes))[labels]
-    for _ in range(2):  # a wrong label casts doubt on its neighbours, until it is left out
+    for _ in range(2):  # A wrong label makes its neighbours look wrong too, until it is left out.
         trusted = {"sample_weight": np.where(margins < LEAST_MARGIN, 1, 1e-6)}
         scores = cross_val_predict(Ridge(0.3), values, targets, cv=folds, params=trusted)
         margins = scores.max(axis=1) - scores[np.arange(len(labels)), labels]
-    telling = np.bincount(labels)[labels] > 3  # a class of so few cannot vouch for its own
+    telling = np.bincount(labels)[labels] > 3  # A smaller class cannot vouch for its labels.
     return [
         Mislabelled(seen.objects[n], str(classes[scores[n].argmax()]), float(margins[n]))
         for n in np.argsort(-margins)

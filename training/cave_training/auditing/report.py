@@ -1,4 +1,4 @@
-"""Find the concepts that look like shortcuts, and the doubtful photos."""
+"""Find the concepts that look like shortcuts, and the mislabelled or duplicated photos."""
 
 import shlex
 from functools import partial
@@ -35,8 +35,9 @@ from cave_training.errors import DataError
 from cave_training.folders import page_folder
 from cave_training.pages import Result, render
 
-SHOWN = 5  # suspects, in text
-MOST_SUSPECTS, MOST_SHOWN = 40, 30  # the second, of each kind of doubtful photo
+SHOWN = 5  # The printed summary lists this many suspects.
+MOST_SUSPECTS = 40  # The report lists at most this many suspects.
+MOST_SHOWN = 30  # The page shows at most this many wrong labels, and as many near-duplicates.
 PATCHES = 6, 3  # for a suspect, and for any other concept
 THUMBNAIL = 140
 
@@ -72,7 +73,7 @@ class Audit(Result):
 
 
 def audit(bundle: Bundle, data: Source, out: Path | None, command: list[str]) -> Audit:
-    """`command` is the edit that the page offers, without its concepts."""
+    """Audit a model and its data. `command` is the edit that the page offers, less its concepts."""
     dataset = read_dataset(data)
     if out:
         page_folder(out, "audit").check(True, dataset.files)
@@ -92,7 +93,7 @@ def audit(bundle: Bundle, data: Source, out: Path | None, command: list[str]) ->
     concepts = rated_concepts(bundle, seen, dataset)
     suspects = sorted((c for c in concepts if c["reason"]), key=lambda c: -c["suspicion"])
     suspects = suspects[:MOST_SUSPECTS]
-    doubts, twins = doubtful_labels(seen), near_duplicates(dataset)
+    wrong, twins = doubtful_labels(seen), near_duplicates(dataset)
     labels = [item.label for item in seen.objects]
     groups = group_numbers(seen.objects)
     found = {
@@ -100,7 +101,7 @@ def audit(bundle: Bundle, data: Source, out: Path | None, command: list[str]) ->
         "data": short_name(data.path),
         "objects": len(studied),
         "suspects": suspects,
-        "wrong_labels": [_photo(d.item, dataset) | {"likelier": d.likelier} for d in doubts],
+        "wrong_labels": [_photo(d.item, dataset) | {"likelier": d.likelier} for d in wrong],
         "duplicates": [
             {"photos": [_photo(item, dataset) for item in pair], "likeness": round(alike, 3)}
             for *pair, alike in twins
@@ -114,7 +115,7 @@ def audit(bundle: Bundle, data: Source, out: Path | None, command: list[str]) ->
         found=found,
         suspects=suspects,
         others=[each for each in concepts if not any(each is s for s in suspects)],
-        doubts=[_thumbnail(doubt.item) for doubt in doubts[:MOST_SHOWN]],
+        doubts=[_thumbnail(each.item) for each in wrong[:MOST_SHOWN]],
         twins=[(_thumbnail(one), _thumbnail(other)) for one, other, _ in twins[:MOST_SHOWN]],
         command=shlex.join(command),
         quote=shlex.quote,

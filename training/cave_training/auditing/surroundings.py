@@ -1,4 +1,4 @@
-"""Without boxes: what looks like a photo's surroundings, and what those give away."""
+"""Tell a photo's surroundings from its subject without boxes, and test what they give away."""
 
 from collections.abc import Sequence
 
@@ -10,14 +10,14 @@ from sklearn.model_selection import StratifiedGroupKFold, cross_val_predict
 from cave.arrays import Floats, Ints, unit
 from cave.engine import Reading
 
-MIDDLE, RIM = 0.2, 0.4  # from the photo's centre, in its sides
-LEAST_GAP = 1.0  # between the two, in deviations; less, and the photos have no one subject
+MIDDLE, RIM = 0.2, 0.4  # distances from the photo's centre, as shares of its sides
+LEAST_GAP = 1.0  # With fewer deviations between middle and rim, the photos have no one subject.
 CORNER = 0.08  # of each side
 LEAST_EACH, FOLDS = 10, 5
 
 
 class Surroundings:
-    """People put their subject in the middle, so cells like the rim's are off the object."""
+    """Cells of photos' middles and rims. Subjects are central, so rim-like cells are off them."""
 
     def __init__(self) -> None:
         self._cells: tuple[list[Floats], list[Floats]] = [], []
@@ -31,12 +31,12 @@ class Surroundings:
             kept.append(unit(self._random.permutation(reading.features[:, zone].T)[:count]))
 
     def scale(self) -> tuple[Floats, float] | None:
-        """A weight and a bias that give 0 for the middle's mean feature, and 1 for the rim's."""
+        """Return a weight and bias that map the middle's mean feature to 0, and the rim's to 1."""
         if not all(sum(map(len, own)) > 1 for own in self._cells):
             return None
         middle, rim = map(np.concatenate, self._cells)
         spread, gap = (np.cov(middle.T) + np.cov(rim.T)) / 2, rim.mean(axis=0) - middle.mean(axis=0)
-        # Shrunk hard, so that it follows what things look like, and not the tokens' positions.
+        # The covariance is shrunk hard, so that the weight follows appearance and not position.
         weight = np.linalg.solve(spread + (spread.trace() / 20 + 1e-9) * np.eye(len(gap)), gap)
         if gap @ weight <= LEAST_GAP * (weight @ spread @ weight) ** 0.5:
             return None
@@ -45,7 +45,7 @@ class Surroundings:
 
 
 def corner_colours(reading: Reading) -> Floats:
-    """The mean and deviation of each colour channel, in each corner of the photo."""
+    """Return the mean and deviation of each colour channel, in each corner of the photo."""
     x0, y0, x1, y1 = reading.frame.placed
     photo = reading.image[:, y0:y1, x0:x1]
     height, width = (max(1, round(CORNER * side)) for side in photo.shape[1:])
@@ -54,7 +54,7 @@ def corner_colours(reading: Reading) -> Floats:
 
 
 def worth_of_corners(colours: Sequence[Floats], labels: Sequence[str], groups: Ints) -> list[str]:
-    """A note, if a classifier that sees nothing else does far better than chance."""
+    """Return a note if a classifier that sees only the corners does far better than chance."""
     names, counts = np.unique(labels, return_counts=True)
     kept = np.isin(labels, names := names[counts >= LEAST_EACH])
     if len(names) < 2 or len(np.unique(groups[kept])) < FOLDS:

@@ -15,12 +15,12 @@ from cave_training.data.dataset import Object
 from cave_training.features.views import read_object
 from cave_training.packaging.atlas.examples import Examples
 
-SIDE = 16  # a concept's place in a photo is kept as SIDE × SIDE shares
-FIRM = 0.5  # of a concept's best lead in a photo; weaker cells are strays
+SIDE = 16  # A concept's place in a photo is kept as SIDE × SIDE shares.
+FIRM = 0.5  # A cell with less than this share of its concept's best lead in a photo is a stray.
 LEAST_PHOTOS = 3
-MOST_CELLS = 8000  # of the middles, and of the rims
+MOST_CELLS = 8000  # About this many cells are sampled from the middles, and as many from the rims.
 LEAST_SHARE = 0.01  # of the class's score
-ON_OBJECT = 0.55  # the most that `Usage.astray` is, for a part of the object
+ON_OBJECT = 0.55  # A part of the object has a `Usage.astray` of at most this.
 _OFFSETS = np.abs((np.arange(SIDE) + 0.5) / SIDE - 0.5)
 RIM = np.maximum.outer(_OFFSETS, _OFFSETS) > 0.375  # the outer eighth on each side
 CORNERS = np.minimum.outer(_OFFSETS, _OFFSETS) > 0.25
@@ -28,7 +28,7 @@ CORNERS = np.minimum.outer(_OFFSETS, _OFFSETS) > 0.25
 
 @dataclass
 class Usage:
-    """One concept, in the photos of its own class."""
+    """The behaviour of one concept in the photos of its own class."""
 
     places: list[Floats] = field(default_factory=list)  # in each photo in which it wins firmly
     shares: list[float] = field(default_factory=list)  # of the class's score, in every photo
@@ -118,7 +118,7 @@ class Suspicion(NamedTuple):
 
 
 def suspicion(usage: Usage, usual: float, spread: float) -> Suspicion | None:
-    """`usual` and `spread` are the median and deviation of all concepts' `likeness`."""
+    """Rate a concept as a shortcut. `usual` and `spread` are `likeness`'s median and deviation."""
     share = float(np.mean(usage.shares or 0))
     if len(usage.places) < LEAST_PHOTOS or share < LEAST_SHARE:
         return None
@@ -152,7 +152,7 @@ def suspicion(usage: Usage, usual: float, spread: float) -> Suspicion | None:
 
 
 def likeness(usage: Usage) -> float:
-    """The cosine between its best cells in two photos, for a usual pair of its better half."""
+    """Return the median cosine between a concept's best cells, in the better half of its photos."""
     vectors = np.array(usage.examples.vectors(max(LEAST_PHOTOS, len(usage.shares) // 2)))
     if len(vectors) < 2:
         return 0.0
@@ -160,14 +160,14 @@ def likeness(usage: Usage) -> float:
 
 
 def _fixedness(places: Floats) -> float:
-    """How much of its place in one photo it shares with that in another."""
+    """Return the mean overlap between a concept's places in two photos."""
     flat = places[:60].reshape(len(places[:60]), -1)
     shared = np.minimum(flat[:, None], flat).sum(axis=2)
     return float(shared[np.triu_indices(len(flat), 1)].mean())
 
 
 def _central(mean: Floats) -> float:
-    """People put their subject in the middle, so a fixed place there is no sign."""
+    """Return the share in the middle, where subjects usually are, so a fixed place is no sign."""
     return float(mean[SIDE // 4 : -SIDE // 4, SIDE // 4 : -SIDE // 4].sum())
 
 

@@ -64,7 +64,7 @@ def entry_of(
 
 
 def _widened(entry: ClassEntry, more: int) -> ClassEntry:
-    """All that lives among the features has zeros for any channels that the learner has added."""
+    """Pad the class's patches and volume with zeros for any channels that the learner has added."""
 
     def pad(values: Floats) -> Floats:
         return np.pad(values, [(0, 0)] * (values.ndim - 1) + [(0, more)])

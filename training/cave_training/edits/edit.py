@@ -57,7 +57,7 @@ def edit(
         pair = (key, name[key]) if isinstance(name, Mapping) else None
         edited = edited.named(*pair or split(edited.renames, edited.pages, key))
     changed = bool(off or add or drop or teach)
-    if not (changed or data):  # no answer changes, so the version and the figures stay
+    if not (changed or data):  # No answer changes, so the version and the figures stay.
         return rewrite(bundle, out, {}, force, edited.renames.file(edited.pages))
     learner = learner_of(old)
     for concept in off:
@@ -74,7 +74,7 @@ def edit(
         edited = with_class(edited, photos, learner)
     if lessons:
         edited = with_lessons(edited, lessons, learner)
-    if changed:  # the scores were another model's
+    if changed:  # The conformal scores belong to the model before the edit.
         edited = replace(edited, head=replace(edited.head, conformal=None))
     finish(bundle, edited, data, dataset, out, force)
 
@@ -88,7 +88,7 @@ def finish(
     force: bool,
     figures: dict[str, Any] | None = None,
 ) -> None:
-    """Write what was made of `bundle`, with those `figures` and any from the `dataset`."""
+    """Write the edited `bundle` to `out`, with `figures` and any measured on `dataset`."""
     old, learner = bundle.manifest, learner_of(bundle.manifest)
     facts = old.data | {"objects": {e.page.name: e.counts for e in edited.entries}}
     changes: dict[str, Any] = {"figures": {}, "warnings": [], "usual": None, "data": facts}
@@ -124,7 +124,7 @@ def _measured(
     facts: dict[str, Any],
     cross_validated: bool,
 ) -> tuple[EditedModel, dict[str, Any]]:
-    """Calibrated and measured on photos that did not fit it; none, if `cross_validated`."""
+    """Calibrate and measure the model on unseen photos, which a `cross_validated` one may lack."""
     if edited.seen is None:
         say(f"{old.name} has no list of its training photos, so all are taken as new.")
     classes = edited.head.classes

@@ -22,7 +22,7 @@ from cave_training.packaging.renaming import with_name
 
 
 class ClassEntry(NamedTuple):
-    """All that a bundle holds of one class, but for its concepts' vectors."""
+    """Everything that a bundle holds of one class, except its concepts' vectors."""
 
     page: ClassAtlas  # without its owner's names
     pictures: dict[str, bytes]  # by their names in its folder of the atlas
@@ -39,7 +39,7 @@ class EditedModel:
     baseline: Weights | None
     seen: TrainingPhotos | None
     edits: list[str]
-    notes: dict[str, bytes]  # files that decide nothing, and are only kept
+    notes: dict[str, bytes]  # files that affect no answer, and are only copied
 
     @classmethod
     def of(cls, bundle: Bundle) -> "EditedModel":

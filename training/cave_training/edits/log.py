@@ -1,4 +1,4 @@
-"""What the owner decided, as a plain file. By naming photos and places, it outlasts a model."""
+"""The owner's edits, as a plain file. It names photos and places, so it outlasts a model."""
 
 from pathlib import Path
 from typing import Annotated, Literal
@@ -15,7 +15,7 @@ class _Entry(BaseModel):
 
 
 class Shot(_Entry):
-    """A photo is found by its hash, and then by its path."""
+    """A reference to an object in a photo, which is found by the photo's hash and the box."""
 
     path: str
     sha256: str
@@ -32,7 +32,7 @@ class Name(_Entry):
     do: Literal["name"]
     part: str
     text: str
-    seen: tuple[Place, ...] = ()  # by which another model's part is known for this one
+    seen: tuple[Place, ...] = ()  # places that identify the same part in another model
 
 
 class Off(_Entry):
@@ -79,7 +79,7 @@ Edit = Annotated[
 
 class EditLog(_Entry):
     version: Literal[1] = 1
-    model: str  # the version of the one that they were made on
+    model: str  # the version of the model that the edits were made on
     decisions: tuple[Edit, ...] = ()
 
     @classmethod
@@ -92,7 +92,7 @@ class EditLog(_Entry):
             raise DataError(f"{path}: {error}") from None
 
     def encode(self) -> bytes:
-        """One decision on each line, so that a person can delete one."""
+        """Return the log as JSON with one edit on each line, so that a person can delete one."""
         lines = ",\n".join(each.model_dump_json() for each in self.decisions)
         start = self.model_dump_json(exclude={"decisions"}).removesuffix("}")
         return f'{start},"decisions":[\n{lines}\n]}}\n'.encode()

@@ -1,4 +1,4 @@
-"""Is the label right: with a box, without one, under other conditions, and for unknown things."""
+"""Measure accuracy with a box, without one and under other conditions, and outlier rejection."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -19,7 +19,7 @@ from cave_training.evaluation.trial import OWN, Scores, Trial
 
 
 def measure_accuracy(trial: Trial, results: Results) -> Scores:
-    """Returns the scores of the clean objects, one row for each."""
+    """Record accuracy, calibration and rejection, and return the scores of the clean objects."""
     scores = trial.score(trial.objects, CLEAN)
     record_accuracy(results, CLEAN, scores)
     right, logits, classes = scores.right(), scores.logits[OWN], trial.method.classes
@@ -78,9 +78,9 @@ def _measure_without_boxes(trial: Trial, results: Results, boxed: Scores) -> Non
         return
     outliers = trial.score_outliers()
     results.figures["rejection"] = proportion(~outliers.recognised)
-    kinds = np.array([photo.origin or "own" for photo in trial.outliers])
-    for kind in np.unique(kinds) if len(set(kinds)) > 1 else ():
-        results.figures[f"rejection.{kind}"] = proportion(~outliers.recognised[kinds == kind])
+    origins = np.array([photo.origin or "own" for photo in trial.outliers])
+    for name in np.unique(origins) if len(set(origins)) > 1 else ():
+        results.figures[f"rejection.{name}"] = proportion(~outliers.recognised[origins == name])
     known = np.repeat([1, 0], [len(whole.recognition), len(outliers.recognition)])
     area = roc_auc_score(known, np.concatenate([whole.recognition, outliers.recognition]))
     results.figures["rejection_auroc"] = Figure(value=area, n=len(known))

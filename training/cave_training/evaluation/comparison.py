@@ -1,4 +1,4 @@
-"""Two models on the same objects, and whether the new one is worse."""
+"""Compare two models on the same objects, and test whether the new one is worse."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -26,7 +26,7 @@ from cave_training.folders import page_folder
 from cave_training.pages import Result, Shown, render
 
 LEVEL = 0.05  # the chance of calling an equal model worse
-GALLERY = 8  # of each kind of change
+GALLERY = 8  # The page shows this many objects for each type of change.
 
 
 class Pair(NamedTuple):
@@ -74,14 +74,14 @@ class Comparison(Result):
     classes: dict[str, Tally]
     changed: list[dict[str, Any]]
     notes: list[str]
-    differences: list[str] = Field(default_factory=list)  # They are between the models themselves.
+    differences: list[str] = Field(default_factory=list)  # how the models themselves differ
 
     def __str__(self) -> str:
         return "\n".join(map(printable, [*self.notes, self.summary]))
 
 
 def chance_of(losses: int, wins: int) -> float:
-    """McNemar's exact test, one-sided: of so many losses, if each change were a coin's toss."""
+    """Return the p-value of so many losses, by McNemar's exact one-sided test."""
     return float(binom.sf(losses - 1, losses + wins, 0.5))
 
 

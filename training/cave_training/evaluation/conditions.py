@@ -51,7 +51,7 @@ class Conditions:
     def _occlude(
         self, image: Image.Image, shape: Bools, box: Box, level: tuple[float, float], random: Random
     ) -> Bools:
-        """Paste upright rectangles, as training never does, to hide `level` of `shape`."""
+        """Hide `level` of `shape` by pasting upright rectangles, which training never uses."""
         hidden, total, covered = np.zeros_like(shape), shape.sum(), 0
         wanted = random.uniform(level[0], level[1] - 0.05) * total
         shrink = 1.0
@@ -78,7 +78,7 @@ class Conditions:
 
 
 def fog(image: Image.Image, scale: int, random: Random) -> Image.Image:
-    """Patchy light grey, leaving 25 to 55% of the contrast."""
+    """Add a patchy light grey fog, which leaves 25 to 55% of the contrast."""
     clear = Image.fromarray(random.uniform(0.25, 0.55, (5, 5)).astype(np.float32)).resize(
         image.size
     )
@@ -87,7 +87,7 @@ def fog(image: Image.Image, scale: int, random: Random) -> Image.Image:
 
 
 def snow(image: Image.Image, scale: int, random: Random) -> Image.Image:
-    """A white haze, and 500 slanting flakes to each square of the object's size."""
+    """Add a white haze, and 500 slanting flakes to each square of the object's size."""
     flakes, length = Image.new("L", image.size), max(scale / 40, 2)
     count = int(500 * image.width * image.height / (40 * length) ** 2)
     slant, draw = random.uniform(-0.6, 0.6), ImageDraw.Draw(flakes)
@@ -100,12 +100,12 @@ def snow(image: Image.Image, scale: int, random: Random) -> Image.Image:
 
 
 def blur(image: Image.Image, scale: int, random: Random) -> Image.Image:
-    """A Gaussian whose deviation is 1% of the object's long side."""
+    """Blur with a Gaussian whose standard deviation is 1% of the object's long side."""
     return image.filter(ImageFilter.GaussianBlur(scale / 100))
 
 
 def low_light(image: Image.Image, scale: int, random: Random) -> Image.Image:
-    """A twentieth of the light, with a sensor's shot noise."""
+    """Dim the photo to a twentieth of its light, and add a sensor's shot noise."""
     light = (np.asarray(image, np.float32) / 255) ** 2.2 / 20
     return _picture(255 * (random.poisson(light * 2000) / 2000) ** (1 / 2.2))
 

@@ -13,7 +13,7 @@ from cave.geometry.mesh import Mesh
 from cave.geometry.raster import Rasteriser, pixel_centres
 from cave.photos.framing import Frame
 
-MIN_PRESENCE = 0.5  # τ: a rarer concept could look consistent by chance
+MIN_PRESENCE = 0.5  # This is the paper's τ. A rarer concept could look consistent by chance.
 
 
 class Pytorch3dRasteriser:
@@ -21,7 +21,7 @@ class Pytorch3dRasteriser:
         self._mesh = mesh
 
     def pixel_to_face(self, camera: Camera, pixels: Floats) -> Ints:
-        """As `Rasteriser.pixel_to_face`, for `pixels` (h, w, 2) on an evenly spaced grid."""
+        """Return the face under each of `pixels` (h, w, 2), which must be evenly spaced, or -1."""
         from cave_training.evaluation.pytorch3d_backend import rasterise
 
         return rasterise(
@@ -41,7 +41,7 @@ def chosen_rasteriser(name: str) -> Callable[[Mesh], AnyRasteriser]:
 
 
 def grid_points(mesh: Mesh, camera: Camera, pixels: Floats) -> Floats:
-    """Each vertex as (column, row, depth), where the grid's first point is at (0.5, 0.5)."""
+    """Return each vertex as (column, row, depth), with the grid's first point at (0.5, 0.5)."""
     spans, gaps = pixels[-1, -1] - pixels[0, 0], np.array(pixels.shape[1::-1]) - 1
     steps = np.where(gaps > 0, spans / np.maximum(gaps, 1), 1)
     depths = camera.distance - mesh.vertices @ camera.pose.rotation()[2]
@@ -49,7 +49,7 @@ def grid_points(mesh: Mesh, camera: Camera, pixels: Floats) -> Floats:
 
 
 def faces_on_canvas(rasteriser: AnyRasteriser, camera: Camera, frame: Frame) -> Ints:
-    """(H, W): the face under each canvas pixel, or -1 off the mesh and on the padding."""
+    """Return the face under each canvas pixel (H, W), or -1 off the mesh and on the padding."""
     faces = np.full((frame.framing.height, frame.framing.width), -1, np.int32)
     x0, y0, x1, y1 = frame.placed
     pixels = frame.to_photo(pixel_centres(*frame.placed.size) + np.array([x0, y0]))
@@ -73,7 +73,7 @@ class Footprints:
         self._values: list[Floats] = []
 
     def add(self, attribution: Floats, faces: Ints) -> None:
-        """A map with no positive part means that the concept is absent from that photo."""
+        """Add one photo's map. If it has no positive part, the concept counts as absent there."""
         positive = attribution.clip(min=0)
         if (total := positive.sum(dtype=np.float64)) > 0:
             sums = np.bincount(faces[faces >= 0], positive[faces >= 0] / total)
@@ -87,13 +87,13 @@ class Footprints:
         return total / max(len(self._faces), 1)
 
     def consistency(self, photos: int) -> Consistency:
-        """`photos` counts all that were looked at, with or without this concept."""
+        """Score the concept's 3D consistency. `photos` also counts those that lack the concept."""
         n = len(self._faces)
         if n == 0:
             return Consistency(0.0, None, None, None)
         faces, values = np.concatenate(self._faces), np.concatenate(self._values).astype(float)
         on_mesh = float(values.sum() / n)
-        if n < max(2, MIN_PRESENCE * photos):  # one photo always agrees with itself
+        if n < max(2, MIN_PRESENCE * photos):  # One photo always agrees with itself.
             return Consistency(n / photos, None, None, on_mesh)
 
         # Among n sorted numbers, the one with k above it adds (n - 1 - 2k) times itself to the

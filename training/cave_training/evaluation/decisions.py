@@ -1,4 +1,4 @@
-"""How decisions at a stated miss rate turn out. An interval counts things, and not photos."""
+"""Measure the decisions at a stated miss rate. Intervals count groups, and not photos."""
 
 import numpy as np
 from scipy.ndimage import distance_transform_edt
@@ -18,7 +18,7 @@ from cave_training.features.views import read_object
 
 USUAL_RATE = 0.1
 RATES = 0.005, 0.01, 0.02, 0.03, 0.05, 0.075, 0.1, 0.15, 0.2, 0.3
-NEAR = 0.02  # of the photo's long side: a finding so near the mask is on it
+NEAR = 0.02  # A finding within this share of the photo's long side from the mask is on it.
 UNKNOWN = -1  # the class of a defect that the model has not learnt
 
 
@@ -27,7 +27,7 @@ def measure_decisions(
 ) -> None:
     head, objects, truth = engine.head, list(trial.objects), scores.truth
     logits, labelled = scores.logits[OWN], scores.recognised
-    if head.normal is not None and trial.outliers:  # none of them may pass either
+    if head.normal is not None and trial.outliers:  # An outlier must not pass either.
         others = trial.score_outliers()
         objects += [Object(photo, "", photo.whole) for photo in trial.outliers]
         truth = np.append(truth, [UNKNOWN] * len(trial.outliers))
@@ -83,17 +83,17 @@ def _outcomes(
     return found
 
 
-def _measure_separation(bad: Bools, doubts: Floats, groups: Ints, results: Results) -> None:
+def _measure_separation(bad: Bools, anomaly: Floats, groups: Ints, results: Results) -> None:
     if bad.all() or not bad.any():
         return
-    members = [np.flatnonzero(groups == thing) for thing in np.unique(groups)]
+    members = [np.flatnonzero(groups == group) for group in np.unique(groups)]
 
     def area(drawn: Ints) -> float:
         rows = np.concatenate([members[n] for n in drawn])
-        return roc_auc_score(bad[rows], doubts[rows]) if len(set(bad[rows])) > 1 else 0.5
+        return roc_auc_score(bad[rows], anomaly[rows]) if len(set(bad[rows])) > 1 else 0.5
 
     results.figures["separation"] = resampled(area, len(members), percent=True)
-    alarms, caught, _ = roc_curve(bad, doubts)
+    alarms, caught, _ = roc_curve(bad, anomaly)
     results.details["trade_off"] = {
         "false_alarms": alarms.tolist(),
         "misses": (1 - caught).tolist(),
@@ -101,7 +101,7 @@ def _measure_separation(bad: Bools, doubts: Floats, groups: Ints, results: Resul
 
 
 def _measure_places(trial: Trial, engine: Engine, groups: Ints, results: Results) -> None:
-    """Of the defects that it finds. Those that it misses are counted elsewhere."""
+    """Measure how often a caught defect's first finding is on its mask. Misses count elsewhere."""
     normal, hits = engine.head.classes[engine.head.normal or 0], {}
     marked = [n for n, o in enumerate(trial.objects) if o.outlined and o.label != normal]
     for number in track(marked, "Placing the findings"):

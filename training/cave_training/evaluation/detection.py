@@ -16,7 +16,7 @@ Labelled = tuple[str, Box]
 
 
 def measure_objects(trial: Trial, engine: Engine, results: Results, dataset: Dataset) -> None:
-    """On whole photos, those of no known class too."""
+    """Measure the precision and recall of detection on whole photos, outliers included."""
     if not any(item.outlined for item in trial.objects):
         results.skipped["objects"] = "it needs boxes"
         return
@@ -41,7 +41,7 @@ def measure_objects(trial: Trial, engine: Engine, results: Results, dataset: Dat
 
 
 def judge(found: Sequence[Labelled], truth: Sequence[Labelled], ignored: list[Box]) -> list[bool]:
-    """Whether each find is right. An object is found once; an ignored one counts neither way."""
+    """Mark each detection right or wrong. An object matches once, and ignored ones don't count."""
     left, right = list(truth), []
     for name, box in found:
         overlaps = {item: box.overlap(item[1]) for item in left if item[0] == name}

@@ -1,4 +1,4 @@
-"""How good the heatmaps are: 3D consistency, localisation, coverage and conservation."""
+"""Measure the heatmaps' 3D consistency, localisation, coverage and conservation."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -17,7 +17,7 @@ from cave_training.evaluation.localisation import coverage, localisation, on_can
 from cave_training.evaluation.parts import STRONGEST, sightings, true_parts
 from cave_training.evaluation.trial import Trial
 
-LISTED = "listed_parts"  # those of a file such as parts.csv, which are mostly boxes
+LISTED = "listed_parts"  # These parts come from a file such as parts.csv, and are mostly boxes.
 
 
 def measure_maps(
@@ -29,7 +29,7 @@ def measure_maps(
     localise: bool,
     parts_of: Mapping[str, Sequence[str | None]] | None = None,
 ) -> None:
-    """3D-C on `meshes`, and localisation, from one set of maps. `parts_of` is by class."""
+    """Measure 3D-C on `meshes` and localisation from one set of maps. `parts_of` is by class."""
     rasterisers = meshes or {}
     posed = {item for item in objects if item.camera and item.label in rasterisers}
     if meshes is not None and not posed:
@@ -69,7 +69,7 @@ def measure_maps(
 def measure_conservation(
     trials: Mapping[str, Trial], results: Results, objects: Sequence[Object]
 ) -> None:
-    """|ΣR / contribution - 1| for each map, in each of `trials`."""
+    """Record the conservation error |ΣR / contribution - 1| of each map, in each of `trials`."""
     errors = defaultdict(list)
     for name, trial in trials.items():
         for item, _, look in trial.looks(objects, CLEAN, "Conservation"):
@@ -89,7 +89,7 @@ def _record_consistency(
     footprints: Mapping[str, Mapping[int, Footprints]],
     counts: Counter[str],
 ) -> None:
-    """Averaged over each class's concepts, then over classes, as in the paper."""
+    """Record 3D consistency, averaged over a class's concepts and then classes, as in the paper."""
     classes = {}
     for name, concepts in sorted(footprints.items()):
         found = {i: concepts[i].consistency(counts[name]) for i in sorted(concepts)}
@@ -118,10 +118,10 @@ def _record_consistency(
 
 
 class _Placement:
-    """Scores are kept apart by the kind of label, since a box is far easier to hit than a part."""
+    """Localisation and coverage scores by label type, since a box is easier to hit than a part."""
 
     def __init__(self) -> None:
-        # By figure, each object's class and its scores by concept.
+        # For each figure, this lists each object's class and its scores by concept.
         self._scores: dict[str, list[tuple[str, dict[int, float]]]] = defaultdict(list)
 
     def add(self, name: str, maps: Mapping[int, Floats], masks: Masks, frame: Frame) -> None:
@@ -140,7 +140,7 @@ class _Placement:
 
 
 def _nested_mean(objects: Sequence[tuple[str, Mapping[int, float]]]) -> Callable[[Ints], float]:
-    """Of some rows: over each concept's objects, then a class's concepts, then the classes."""
+    """Return a function that averages chosen rows by concept, then by class, then overall."""
     labels = np.unique([name for name, _ in objects], return_inverse=True)[1]
     rows, concepts, values = np.array(
         [(row, *entry) for row, (_, scores) in enumerate(objects) for entry in scores.items()]

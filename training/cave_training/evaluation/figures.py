@@ -71,7 +71,7 @@ def average(values: ArrayLike, percent: bool = False) -> Figure:
 
 
 def resampled(statistic: Callable[[Ints], float], n: int, percent: bool = False) -> Figure:
-    """`statistic` of all n rows, with a percentile bootstrap interval."""
+    """Return `statistic` of all n rows, with a percentile bootstrap interval."""
     figure = Figure(value=statistic(np.arange(n)), n=n, percent=percent)
     if n > 1:
         rows, seed = (np.arange(n),), np.random.default_rng(0)
@@ -83,7 +83,7 @@ def resampled(statistic: Callable[[Ints], float], n: int, percent: bool = False)
 
 
 def reliability(confidences: Floats, right: Bools) -> tuple[Ints, Floats, Floats]:
-    """For each of ten bins of confidence: its count, summed confidence and number right."""
+    """Return the count, summed confidence and number right in each of ten bins of confidence."""
     bins = np.minimum((confidences * BINS).astype(int), BINS - 1)
     return (
         np.bincount(bins, minlength=BINS),
@@ -93,7 +93,7 @@ def reliability(confidences: Floats, right: Bools) -> tuple[Ints, Floats, Floats
 
 
 def calibration_error(confidences: Floats, right: Bools) -> float:
-    """The expected calibration error: the mean gap between confidence and accuracy."""
+    """Return the expected calibration error, the mean gap between confidence and accuracy."""
     _, claimed, earned = reliability(confidences, right)
     return float(np.abs(claimed - earned).sum() / len(right))
 

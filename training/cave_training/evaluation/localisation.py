@@ -18,7 +18,7 @@ CUT = 90
 
 
 def localisation(attribution: Floats, parts: Sequence[Bools]) -> float:
-    """The best part's (|S∩P| + |S| ΣA[P] / ΣA) / (|S| + |P|).
+    """Return the best part's localisation score, (|S∩P| + |S| ΣA[P] / ΣA) / (|S| + |P|).
 
     A is the map cut at its 90th percentile, S its support, and P the part grown by one pixel.
     That is what the authors' code computes; as printed, G.1 adds a share to a count.
@@ -37,13 +37,13 @@ def localisation(attribution: Floats, parts: Sequence[Bools]) -> float:
 
 
 def coverage(attributions: Floats, mask: Bools) -> float:
-    """The share of all concepts' (n, H, W) positive attribution that lies in `mask`."""
+    """Return the share of all concepts' positive attribution (n, H, W) that lies in `mask`."""
     total = attributions.clip(min=0).sum(axis=0)
     return float(total[mask].sum() / total.sum()) if total.any() else 0.0
 
 
 def on_canvas(mask: Bools, frame: Frame) -> Bools:
-    """A mask of the photo, as the canvas shows it."""
+    """Resample a mask of the photo onto the canvas."""
     shown = np.zeros((frame.framing.height, frame.framing.width), bool)
     x0, y0, x1, y1 = frame.placed
     x, y = np.moveaxis(
@@ -54,7 +54,7 @@ def on_canvas(mask: Bools, frame: Frame) -> Bools:
 
 
 def measure_inside(trial: Trial, results: Results) -> None:
-    """On photos sent without a box, where the object fills from 15% to half of the photo."""
+    """Measure the relevance inside the box, on whole photos that the object fills by 15 to 50%."""
     objects = [item for item in trial.dominant if item.box.area < item.photo.whole.area / 2]
     if not objects:
         results.skipped["inside"] = "it needs boxes that fill from 15% to half of their photo"
@@ -63,7 +63,7 @@ def measure_inside(trial: Trial, results: Results) -> None:
     for item, _, look in trial.looks(objects, WHOLE, "Tracing"):
         found = look.concepts(item.label)
         top = sorted(found, key=lambda index: -found[index].importance)[:DEFAULT_CONCEPTS]
-        if not top:  # no explanation is no credit
+        if not top:  # An answer with no explanation gets no credit.
             inside.append(0)
             continue
         maps = np.array([found[index].map for index in top])

@@ -95,7 +95,7 @@ class Options(BaseModel):
 
     @property
     def ablations(self) -> dict[str, object]:
-        """The options given that make CAVE another model."""
+        """The options that were given and that turn CAVE into a different model."""
         names = {"attribution", "concepts", "extraction", "dense", "top", "precision"}
         return self.model_dump(include=names, exclude_defaults=True)
 

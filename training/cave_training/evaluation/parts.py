@@ -1,4 +1,4 @@
-"""Whether an answer's strongest parts are different parts, and the same ones in every photo."""
+"""Measure whether an answer's strongest parts are distinct, and the same in every photo."""
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Mapping, Sequence
@@ -11,7 +11,7 @@ from cave_training.data.part_labels import labels_at
 from cave_training.methods.protocol import Found
 
 STRONGEST = 3
-MOST_NAMES = 16  # that a person would give
+MOST_NAMES = 16  # A person would name no more parts than this.
 
 Sighting = tuple[Hashable, str]  # a part, and the label that is nearest to its peak
 
@@ -19,7 +19,7 @@ Sighting = tuple[Hashable, str]  # a part, and the label that is nearest to its 
 def sightings(
     item: Object, found: Mapping[int, Found], frame: Frame, parts: Sequence[str | None]
 ) -> list[Sighting]:
-    """`parts` has each concept's, if the method has any. A concept with none is its own."""
+    """Pair the strongest parts with their labels. A concept with no part in `parts` is its own."""
     groups = defaultdict(list)
     for index, each in found.items():
         groups[(parts[index] if parts else None) or (item.label, index)].append(each)
@@ -32,7 +32,7 @@ def sightings(
 
 
 def true_parts(photos: Sequence[Sequence[Sighting]]) -> list[float]:
-    """Each photo's share of true and different parts, by names from the other half of them."""
+    """Return each photo's share of true, distinct parts, as named from the other half of them."""
     scores = []
     for naming, judged in (photos[::2], photos[1::2]), (photos[1::2], photos[::2]):
         votes: dict[Hashable, Counter[str]] = defaultdict(Counter)

@@ -14,7 +14,7 @@ from pytorch3d.structures import Meshes
 
 
 def rasterise(points: NDArray[Any], faces: NDArray[Any], shape: tuple[int, ...]) -> NDArray[Any]:
-    """The nearest face at each pixel, or -1. `points` are (column, row, depth) in pixels."""
+    """Return the nearest face at each pixel, or -1. `points` are (column, row, depth) in pixels."""
     device = "cuda" if torch.cuda.is_available() else "cpu"
     height, width = shape
     vertices = torch.tensor(points, dtype=torch.float32, device=device)
@@ -22,7 +22,7 @@ def rasterise(points: NDArray[Any], faces: NDArray[Any], shape: tuple[int, ...])
     centre = vertices.new_tensor([width / 2, height / 2])
     vertices[:, :2] = (centre - vertices[:, :2]) * 2 / min(height, width)
     mesh = Meshes([vertices], [torch.tensor(faces, dtype=torch.int64, device=device)])
-    # Its binned rasteriser drops faces from dense meshes.
+    # Binning is off, since PyTorch3D's binned rasteriser drops faces from dense meshes.
     found = rasterize_meshes(
         mesh, (height, width), faces_per_pixel=1, bin_size=0, perspective_correct=True
     )[0]

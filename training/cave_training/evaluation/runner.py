@@ -64,7 +64,7 @@ def evaluate(
         raise OptionError(f"--cad {cad} is not a folder")
     if options.miss_rate:
         check_rate(bundle.head, options.miss_rate)
-    if bundle.manifest.normal and options.measure == USUAL:  # an occluder would be a defect
+    if bundle.manifest.normal and options.measure == USUAL:  # An occluder would be a defect.
         options = options.model_copy(update={"measure": ("accuracy", "conservation")})
     given = read_dataset(data, unposed=False)
     results, split = (Results(notes=list(given.notes)), choose_split(given, options.split))
@@ -143,7 +143,7 @@ def evaluate(
 
 
 def _narrowed(options: Options, other: OtherMethod, results: Results) -> Options:
-    """To the other method's classes, and to what it can answer."""
+    """Restrict the options to the other method's classes, and to the measures that it supports."""
     if name := next(iter(options.ablations), None):
         raise OptionError(f"--{name} changes CAVE's concepts, so it cannot go with --method")
     known = {name.casefold() for name in other.classes}
@@ -223,7 +223,7 @@ def _measure_parts(
     dataset: Dataset,
     study: Study,
 ) -> None:
-    """What only CAVE has: its volumes, its cells and its tracer."""
+    """Take the measures that need what only CAVE has: its volumes, its cells and its tracer."""
     head, sampled = engine.head, sampling.sample(trial.objects, options.sample, options.seed)
     results.details["names"] = dict(zip(head.classes, head.names, strict=False))
     if "pose" in wanted:

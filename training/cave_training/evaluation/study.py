@@ -12,7 +12,7 @@ from cave_training.methods.protocol import OtherMethod
 
 
 class Study(Protocol):
-    """It is made from a bundle, the evaluation's options and the work folder, and checks them."""
+    """The research side of an evaluation. It takes and checks a bundle, options and work folder."""
 
     other: OtherMethod | None  # This is what `--method` names, unless that is CAVE.
     conserving: list[str]  # These attribution methods' conservation can be compared.

@@ -49,7 +49,7 @@ class Scores:
         return cls({OWN: np.array(own)} | logits, *rest)
 
     def right(self, model: str = OWN) -> Bools:
-        """A logit of 0 means that nothing matched, which is never a right answer."""
+        """Return whether each answer is right. A top logit of 0 is no match, and never right."""
         logits = self.logits[model]
         return (logits.argmax(axis=1) == self.truth) & (logits.max(axis=1) != 0)
 
@@ -73,7 +73,7 @@ class Trial:
     def readings(
         self, engine: Engine, objects: Sequence[Object], condition: str, doing: str
     ) -> Iterator[tuple[Object, Reading]]:
-        """For the measures of what only CAVE has: cells, volumes and a tracer."""
+        """Yield each object's reading, for measures that need CAVE's cells, volumes or tracer."""
         for item, case in self._cases(objects, condition, doing):
             yield item, engine.read(case.photo, case.box)
 
@@ -112,7 +112,7 @@ def unseen(
     notes: list[str],
     cross_validated: bool = False,
 ) -> Dataset:
-    """Without the split's photos that one of the `models` was made from, unless asked to `keep`.
+    """Leave out the split's photos that one of the `models` was made from, unless told to `keep`.
 
     A `cross_validated` model set none of its data aside, so that is kept if there is no other.
     """
@@ -171,7 +171,7 @@ def make_trial(method: Method, dataset: Dataset, options: Options, results: Resu
     if not backgrounds and _occludes(options):
         results.notes.append("There are no background photos, so occluders are coloured noise.")
     dominant = [item for s in splits for item in dataset.dominant_in(s) if item.label in wanted]
-    # The data's own, so that more background photos change no accuracy.
+    # Occluders are the data's own backgrounds, so that adding others changes no accuracy.
     conditions = Conditions([s for s in backgrounds if not s.origin] or backgrounds, options.seed)
     return Trial(method, objects, dominant, list(outliers), conditions)
 
@@ -184,7 +184,7 @@ def _occludes(options: Options) -> bool:
 def surfaces(
     bundle: Bundle, folder: Path, objects: Sequence[Object]
 ) -> dict[str, tuple[Mesh, str]]:
-    """For each class with viewpoints, its CAD model in `folder` or else the bundle's own mesh."""
+    """Return each posed class's CAD model in `folder`, or else the bundle's mesh, and a source."""
     found = {}
     for atlas in bundle.atlas:
         if any(item.camera and item.label == atlas.name for item in objects):

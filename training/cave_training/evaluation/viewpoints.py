@@ -1,4 +1,4 @@
-"""How often the model's own viewpoint, as `pose` gives it, is near the labelled one."""
+"""Measure how often the viewpoint that `pose` estimates is near the labelled one."""
 
 from dataclasses import replace
 
@@ -31,7 +31,7 @@ def measure_pose(trial: Trial, engine: Engine, results: Results, bundle: Bundle)
 
 
 def pose_error(label: str, truth: Pose, found: Pose) -> float:
-    """The angle of the rotation between them. A bottle has no azimuth, and a table has two."""
+    """Return the angle between two poses. A bottle has no azimuth, and a table has two."""
     alike = {"bottle": [found.azimuth], "diningtable": [truth.azimuth, truth.azimuth + 180]}
     options = [replace(truth, azimuth=azimuth) for azimuth in alike.get(label, [truth.azimuth])]
     trace = max((option.rotation() * found.rotation()).sum() for option in options)

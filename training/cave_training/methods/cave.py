@@ -23,7 +23,7 @@ class Cave:
     baseline: Weights | None = None
     variants: Mapping[str, Head] = field(default_factory=dict)  # scored on the same features
     attribute: Attribute | None = None  # in place of the tracer
-    top: int | None = None  # trace only each class's first concepts
+    top: int | None = None  # Only this many of each class's first concepts are traced.
     masked: Masked | None = None
 
     @property

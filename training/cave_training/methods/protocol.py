@@ -38,10 +38,10 @@ class Look(Protocol):
     def verdict(self) -> Verdict: ...
 
     def concepts(self, name: str) -> dict[int, Found]:
-        """The concepts of the class `name` that the photo shows."""
+        """Return the concepts of the class `name` that the photo shows."""
 
     def masked(self, kept: Bools, masking: Masking) -> Floats:
-        """Logits (n, classes), when only the pixels in each of `kept` (n, H, W) are shown."""
+        """Return logits (n, classes) when only the pixels in each of `kept` (n, H, W) are shown."""
 
 
 class Method(Protocol):
@@ -62,6 +62,6 @@ class OtherMethod:
     name: str
     classes: tuple[str, ...]  # those that it has concepts of
     masking: tuple[Masking, ...]  # its own way to hide pixels, if it has one
-    setting: dict[str, Any]  # tells this fit from another by the same method
+    setting: dict[str, Any]  # This tells one fit from another by the same method.
     note: str
-    classifies: bool = False  # by itself, where a post-hoc method explains another model
+    classifies: bool = False  # A post-hoc method does not, since it explains another model.

@@ -1,1 +1,1 @@
-"""From a fitted network to a bundle: rank, calibrate, paint, measure and write."""
+"""Turn a fitted network into a bundle: rank, calibrate, paint, measure and write."""

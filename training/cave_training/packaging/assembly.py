@@ -37,7 +37,10 @@ def assemble(
     seen: TrainingPhotos | None = None,
     earlier: Bundle | None = None,
 ) -> None:
-    """`earlier` is the bundle that the network comes from, if it does, and `seen` is its."""
+    """Calibrate and describe a fitted model, and write it as a bundle.
+
+    If the network comes from a bundle, `earlier` is that bundle and `seen` is its training photos.
+    """
     dataset, recipe, network = data.dataset, learner.recipe, fitted.network
     # From here on the model is the one that will be served, rounded weights and all.
     engine = network.start(recipe.framing, fitted.head, threads=torch.get_num_threads())
@@ -48,7 +51,7 @@ def assemble(
         head, basis = calibrate_on_folds(head, found, recipe.doubt)
         folds["figures"] = {name: f.model_dump() for name, f in fold_figures(found).items()}
         folds["facts"] = {FOLDS: found.settings | {"weaknesses": weaknesses(found, head.classes)}}
-    elif earlier and learner.validates:  # its concepts only divide the logits
+    elif earlier and learner.validates:  # New concepts only divide the same logits.
         old = earlier.manifest
         head, folds = replace(head, calibration=old.calibration), _folds_of(old)
         basis = {"threshold_basis": old.threshold_basis, "usual": old.usual}
@@ -85,7 +88,7 @@ def repaint(
     force: bool,
     names_file: bytes | None,
 ) -> None:
-    """A new atlas and card. All that decides an answer is copied, so the version stays."""
+    """Write a bundle with a new atlas and card. No answer changes, so the version stays."""
     engine = bundle.start(threads=torch.get_num_threads())
     named = replace(engine, head=by_part(bundle))
     atlas = build_atlas(named, data, learner, rank=False, taught=_taught(bundle))
@@ -100,13 +103,13 @@ def repaint(
 
 
 def by_part(bundle: Bundle) -> Head:
-    """Its head, with each concept called by its part, as a learner gives it."""
+    """Return the bundle's head with each concept named after its part, as a learner gives it."""
     names = [[facts.group for facts in page.as_trained.concepts] for page in bundle.atlas]
     return replace(bundle.head, names=names)
 
 
 def _taught(bundle: Bundle) -> Taught:
-    """The marks are not in the bundle, so the parts that they taught are kept."""
+    """Return the parts that marks taught. They are kept, since the bundle lacks the marks."""
     pages = (page.as_trained for page in bundle.atlas if bundle.manifest.recipe.get("marks"))
     return {p.name: [c.group for c in p.concepts] for p in pages if all(c.part for c in p.concepts)}
 
@@ -125,7 +128,7 @@ def _describe(
     figures: dict[str, Any] | None = None,
     facts: dict[str, Any] | None = None,
 ) -> tuple[dict[str, bytes], dict[str, Any]]:
-    """The atlas's files, and the manifest's fields that decide no answer."""
+    """Return the atlas's files, and the manifest's fields that affect no answer."""
     dataset, facts, files = data.dataset, data.facts | (facts or {}), known_files(cave.engine)
     poses, measured = facts.pop("poses", recipe.poses), card_figures(cave, dataset, atlas)
     figures = (figures or {}) | {name: figure.model_dump() for name, figure in measured.items()}

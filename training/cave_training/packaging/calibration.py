@@ -26,12 +26,12 @@ LEAST_SIDE = 32  # pixels; it is less for a model that has learnt from objects n
 
 
 def calibrate(engine: Engine, dataset: Dataset, alpha: float) -> tuple[Head, dict[str, Any]]:
-    """The calibrated head, and the manifest's fields that describe it."""
-    split = HELD_OUT if dataset.objects_in(HELD_OUT) else TRAIN  # too few photos to spare any
+    """Calibrate the head, and return it with the manifest's fields that describe it."""
+    split = HELD_OUT if dataset.objects_in(HELD_OUT) else TRAIN  # Small data sets hold none out.
     boxed, whole = dataset.objects_in(split), dataset.dominant_in(split)
     cases = [(o.photo, o.box) for o in boxed] + [(o.photo, o.photo.whole) for o in whole]
     cases += [(photo, photo.whole) for photo in dataset.backgrounds_in(split)]
-    read = {  # without boxes, the first two kinds of case are the same
+    read = {  # Without boxes, the boxed and whole cases are the same, and are read once.
         (photo, box): engine.read(Photo(photo.path), box, traceable=False).match
         for photo, box in track(list(dict.fromkeys(cases)), "Calibrating")
     }
@@ -58,7 +58,7 @@ def calibrate_on_folds(head: Head, found: Validation, alpha: float) -> tuple[Hea
 
 
 def with_least_area(head: Head, dataset: Dataset) -> Head:
-    """An inspection must judge any box, however small."""
+    """Set the least box area that gets a label. It is 0 for inspection, which judges any box."""
     small = np.quantile([item.box.area for item in dataset.objects_in(TRAIN)], 0.01) ** 0.5
     area = int(min(LEAST_SIDE, small / 2)) ** 2 if head.normal is None else 0
     return replace(head, calibration=head.calibration.model_copy(update={"least_area": area}))
@@ -102,7 +102,7 @@ def _fitted(
 
 
 def fit_probabilities(logits: Floats, truth: Ints) -> tuple[float, float]:
-    """The power and floor of highest likelihood."""
+    """Return the calibration's power and floor that have the highest likelihood."""
     # Platt's correction: on a few photos, all right, the best fit would otherwise be certainty.
     alpha = 1 / (len(truth) + 2)
     targets = np.eye(logits.shape[1])[truth] * (1 - alpha) + alpha / logits.shape[1]
@@ -117,8 +117,8 @@ def fit_probabilities(logits: Floats, truth: Ints) -> tuple[float, float]:
 
 
 def fit_threshold(known: Floats, outliers: Floats, alpha: float = ALPHA) -> float:
-    """As high as is safe for `known`; lower, to the middle, if `strangers` leave a gap."""
-    rank = int(binom.ppf(alpha, len(known), 1 - KEPT))  # a tolerance bound, by order statistics
+    """Return the highest threshold safe for `known`, or the middle of any gap above `outliers`."""
+    rank = int(binom.ppf(alpha, len(known), 1 - KEPT))  # Order statistics give a tolerance bound.
     # With rank 0 there are so few that the next photo may well score under them all.
     highest = float(np.sort(known)[rank - 1] if rank else 0.75 * known.min())
     return min(highest, (highest + float(outliers.max())) / 2) if len(outliers) else highest

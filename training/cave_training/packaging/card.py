@@ -26,7 +26,7 @@ _LEAD = (
     "\nEach cell of the photo pays its class by how far it leads every other class and the\n"
     "background, so a concept's contribution is its evidence, and not only its area."
 )
-_PART_GATE = (
+_PURITY = (
     "\nA cell counts only as far as it shows one part and no other, and heatmaps give less weight\n"
     "to places that do not pay for the same part."
 )
@@ -40,7 +40,7 @@ together, set its probabilities, its recognition threshold and these settings:
 
 
 def write_card(manifest: Manifest, method: str) -> str:
-    """`method` is the learner's description of itself."""
+    """Return the model card as Markdown. `method` is the learner's description of itself."""
     data, recipe, framing = manifest.data, manifest.recipe, manifest.framing
     counts = [[_plain(name), *map(str, row.values())] for name, row in data["objects"].items()]
     counts.append(["(no class)", *map(str, data["backgrounds"].values())])
@@ -50,7 +50,7 @@ def write_card(manifest: Manifest, method: str) -> str:
         figures.append([meaning(name), figure.text(), figure.interval(), str(figure.n)])
     network = family_of(manifest.architecture).title
     lead = _LEAD if manifest.payment == "lead" else ""
-    lead += _PART_GATE if recipe.get("part_gate") else ""
+    lead += _PURITY if recipe.get("part_gate") else ""
     imported = (
         f"Its weights were imported from {_plain(data['imported_from'])}, which may have been\n"
         "fitted to any of the `train` and `held-out` photos.\n"

@@ -1,4 +1,4 @@
-"""How good a model was on its folds, and the ways in which it is poor."""
+"""A model's cross-validated figures, and warnings about its weaknesses."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,9 +6,9 @@ from typing import Any
 from cave_training.evaluation.figures import FOLDS, Figure, proportion
 from cave_training.learners.base import Validation
 
-BEHIND = 0.02  # in accuracy; a smaller gap is often chance
-ON_BORDER = 0.5  # the border is 44% of a photo
-LEAST_THINGS = 10  # of a class; with fewer, its accuracy is known to no better than 30 points
+BEHIND = 0.02  # A smaller gap in accuracy is often chance.
+ON_BORDER = 0.5  # More of the score than this on the border, which is 44% of a photo, is suspect.
+LEAST_GROUPS = 10  # With fewer groups, a class's accuracy is known to no better than 30 points.
 MOST_NAMED = 5
 
 
@@ -21,7 +21,7 @@ def fold_figures(found: Validation) -> dict[str, Figure]:
 
 
 def behind_linear(figures: Mapping[str, Any]) -> list[str]:
-    """On `val` if there is one, and on the folds."""
+    """Warn if a linear classifier beats the model, on any `val` split or in cross-validation."""
     found = []
     for condition, where in ("boxed", "on `val`"), (FOLDS, "in cross-validation"):
         ours, linear = (figures.get(f"{name}.{condition}") for name in ("accuracy", "baseline"))
@@ -47,11 +47,11 @@ def weaknesses(found: Validation, classes: list[str]) -> list[str]:
     if few := [
         f"{c} ({n})"
         for c, n in zip(classes, found.group_counts, strict=True)
-        if 0 < n < LEAST_THINGS
+        if 0 < n < LEAST_GROUPS
     ]:
         more = f", and {len(few) - MOST_NAMED} more" if len(few) > MOST_NAMED else ""
         lines.append(
-            f"These classes are too small to measure, with photos of under {LEAST_THINGS} "
+            f"These classes are too small to measure, with photos of under {LEAST_GROUPS} "
             f"different things: {', '.join(few[:MOST_NAMED])}{more}. Add photos of more."
         )
     return lines

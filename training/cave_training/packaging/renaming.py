@@ -11,12 +11,12 @@ from cave.errors import OptionError, quoted
 from cave.head.base import Head
 from cave.progress import say
 
-SAME = 0.7  # by cosine: a new part that is so near to an old one takes its name
+SAME = 0.7  # A new part takes the name of an old one if their cosine is above this.
 MOST_LISTED = 20
 
 
 def with_name(renames: Renames, pages: Sequence[ClassAtlas], key: str, text: str) -> Renames:
-    """`key` is a concept's id, a part's id, or a part as it is called now or was by training."""
+    """Add a name for `key`: a concept's id, a part's id, or a part's current or trained name."""
     if not (name := tidied(text)):
         raise OptionError(f"{quoted(key)} needs a name of 1 to {LONGEST} characters")
     if not (found := referred_to(renames, pages, key)):
@@ -32,7 +32,7 @@ def with_name(renames: Renames, pages: Sequence[ClassAtlas], key: str, text: str
 
 
 def referred_to(renames: Renames, pages: Sequence[ClassAtlas], key: str) -> Renames:
-    """The entries that `key` stands for, with no names."""
+    """Return the entries that `key` stands for, with empty names."""
     key, now, before = " ".join(key.split()).casefold(), Renames(), Renames()
     for page in pages:
         pairs = zip(page.as_trained.concepts, renames.applied(page).concepts, strict=True)
@@ -49,7 +49,7 @@ def referred_to(renames: Renames, pages: Sequence[ClassAtlas], key: str) -> Rena
 
 
 def split(renames: Renames, pages: Sequence[ClassAtlas], entry: str) -> tuple[str, str]:
-    """Of `PART=TEXT`. A class's name may hold an equals sign too."""
+    """Split `PART=TEXT` in two, allowing for a class name that contains an equals sign."""
     pairs = [(entry[:n], entry[n + 1 :]) for n, letter in enumerate(entry) if letter == "="]
     if not pairs:
         raise OptionError(f"--name takes PART=TEXT, such as 'part 3=wing', not {quoted(entry)}")
@@ -57,7 +57,7 @@ def split(renames: Renames, pages: Sequence[ClassAtlas], entry: str) -> tuple[st
 
 
 def carried(old: Bundle, head: Head, pages: Sequence[ClassAtlas]) -> Renames:
-    """Each of `head`'s concepts is called what the owner called the old one that it is like."""
+    """Carry the owner's names over to the concepts of `head` that resemble the old ones."""
     own, found = old.atlas.renames, Renames()
     for label, (before, page) in enumerate(zip(old.atlas, pages, strict=True)):
         cosines = head.concepts(label) @ old.head.concepts(label).T

@@ -1,4 +1,4 @@
-"""What the decisions so far amount to, before anything is fitted."""
+"""The combined effect of the edits so far, before anything is fitted."""
 
 from collections import Counter
 from dataclasses import dataclass, field, replace
@@ -15,7 +15,7 @@ from cave_training.edits.log import Edit
 from cave_training.errors import DataError
 from cave_training.studio.pointing import Pointer
 
-AVOIDED = 0.7  # by cosine: a part that is so like what must be avoided is switched off with it
+AVOIDED = 0.7  # A part is switched off too if its cosine to an avoided vector is above this.
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Plan:
 
     @property
     def parts(self) -> dict[str, list[tuple[int, int]]]:
-        """Each one's concepts that are not off, as a class and an index."""
+        """Each part's concepts that are not switched off, as a class and an index."""
         found: dict[str, list[tuple[int, int]]] = {}
         for label, page in enumerate(self.pages):
             for index, facts in enumerate(page.concepts):
@@ -65,7 +65,7 @@ class Plan:
         return replace(self, inbox=tuple(shelf.take_in(edit.folder)))
 
     def translated(self, edit: Edit, pointer: Pointer) -> Edit:
-        """A decision about another model's part, as one about the part that is in its places."""
+        """Turn an edit of another model's part into an edit of the part at the same places."""
         if not isinstance(edit, log.Name | log.Off) or not edit.seen:
             return edit
         rows = {self.head.rows[c][n]: part for part, own in self.parts.items() for c, n in own}
@@ -103,7 +103,7 @@ class Plan:
         return replace(plan, head=replace(plan.head, vectors=vectors, owners=owners))
 
     def _with_part(self, name: str, vector: np.ndarray) -> "Plan":
-        """Pointing at a part again draws it towards the new place."""
+        """Add a part to every class, or draw an existing part of that name towards `vector`."""
         head, count = self.head, len(self.pages)
         for part, own in self.parts.items():
             if own and self.called(part).casefold() == name.casefold():

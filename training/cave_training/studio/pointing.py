@@ -1,4 +1,4 @@
-"""From a click on one photo to a vector that finds the same thing in the others."""
+"""Turn a click on one photo into a vector that finds the same content in the others."""
 
 import contextlib
 from collections.abc import Sequence
@@ -16,8 +16,8 @@ from cave_training.features.views import read_object
 from cave_training.studio.shelf import Shelf
 
 MOST_SEARCHED = 1500  # photos
-ALIKE = 0.75  # by cosine: another photo's segment that is so near shows the same thing
-FOUND_IN = 0.3  # of each class's photos: those whose best segment is taken to show a part
+ALIKE = 0.75  # A segment whose cosine to the clicked cell is above this shows the same content.
+FOUND_IN = 0.3  # In this share of each class's photos, the best segment is taken to show the part.
 
 
 class Pointer:
@@ -29,7 +29,7 @@ class Pointer:
         return read_object(self.engine, item, recall=self.shelf.recall)
 
     def cells_at(self, places: Sequence[Place]) -> Floats:
-        """Of those whose photos are still there."""
+        """Return the feature of the cell at each place, skipping those whose photos are gone."""
         found = []
         for place in places:
             with contextlib.suppress(DataError):
@@ -37,13 +37,13 @@ class Pointer:
         return self._widened(np.reshape(found, (-1, self._shape.stop - self._shape.start)))
 
     def likeness_at(self, place: Place) -> Floats:
-        """The thing itself, as it looks wherever it is seen."""
+        """Return the mean look of what is at a place, over all the segments that resemble it."""
         cell, (cells, *_) = self._cell(place), self._searched()
         alike = cells[cells @ cell > ALIKE]
         return self._widened(unit(cell + alike.sum(axis=0)))
 
     def part_at(self, place: Place) -> Floats:
-        """What the thing has in common in every class, as training's own parts do."""
+        """Return a vector for the part at a place that, like a trained part, suits every class."""
         reading = self.read(self.shelf.number_of(place.photo))
         near = np.linalg.norm(reading.grid.centres - (place.x, place.y), axis=2)
         near = widened(near == near.min(), 2)

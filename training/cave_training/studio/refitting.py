@@ -22,7 +22,7 @@ class Refit:
     head: GatedHead
     by_fold: list[Weights]
     seen: Gated
-    labels: Ints  # of the shelf's objects: a class, then one for strangers, or UNUSED
+    labels: Ints  # for each of the shelf's objects: a class, one more for outliers, or UNUSED
     logits: Floats
     scored: Bools  # the training objects that have a class
 
@@ -49,7 +49,7 @@ class Refitter:
             found = Moments.of(
                 seen.pooled[rows], labels[shelf.owners[rows]], len(head.weights["bias"])
             )
-            # Strangers whose photos are not here keep their place.
+            # Outliers whose photos are not here keep their stored mean.
             gone = (np.arange(len(found.means)) >= classes) & ~found.means.any(axis=1)
             old = head.weights["means"] * gone[:, None]
             found = replace(found, means=found.means + old, scatter=found.scatter + old.T @ old)
@@ -79,7 +79,7 @@ class Refitter:
         return labels
 
     def _lesson(self, head: GatedHead, number: int) -> Lesson:
-        """From its own cells, since its segments only come near to them."""
+        """Return an object's lesson from its own cells, which its segments only approximate."""
         if (concepts := head.vectors.tobytes()) != self._concepts:
             self._concepts, self._lessons = concepts, {}
         if number not in self._lessons:

@@ -29,9 +29,9 @@ class Review:
         plan, inbox = session.plan, np.array(session.plan.inbox, int)
         waiting = inbox[~np.isin(inbox, [*plan.labels, *plan.excluded])]
         chances = refit.head.calibration.probabilities(refit.logits[waiting])
-        doubts, undone = chances.max(axis=1), session.undone
-        if isinstance(undone, Label | Exclude):  # it comes first, to be labelled again
-            doubts[waiting == session.shelf.number_of(undone.photo)] = 0
+        confidences, undone = chances.max(axis=1), session.undone
+        if isinstance(undone, Label | Exclude):  # That photo comes first, to be labelled again.
+            confidences[waiting == session.shelf.number_of(undone.photo)] = 0
         return {
             "undone": undone and in_words(undone),
             "model": manifest.name,
@@ -52,7 +52,7 @@ class Review:
                     "file": session.shelf.objects[waiting[n]].photo.path.name,
                     "chances": chances[n].round(4).tolist(),
                 }
-                for n in np.argsort(doubts, kind="stable")[:OFFERED]
+                for n in np.argsort(confidences, kind="stable")[:OFFERED]
             ],
             "steps": list(map(in_words, session.steps)),
         }
@@ -85,7 +85,7 @@ class Review:
     def _spots(
         self, part: str, only: str | None = None
     ) -> tuple[float, list[tuple[int, int, int]]]:
-        """The part's share of the gate, and its strongest places, from each class in turn."""
+        """Return the part's share of the gate, and its strongest places from each class in turn."""
         shelf, refit, head = self.session.shelf, self.session.refit, self.session.refit.head
         if not (concepts := self.session.plan.parts.get(part)):
             return 0, []

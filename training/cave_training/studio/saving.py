@@ -58,7 +58,7 @@ def save(session: Session, out: Path, force: bool = False) -> None:
 
 
 def _fitted(session: Session) -> Dataset:
-    """The objects that the readout was solved from, with the owner's labels."""
+    """Return the objects that the readout was solved from, with the owner's labels."""
     classes, pairs = (
         session.plan.head.classes,
         zip(session.shelf.objects, session.refit.labels, strict=False),

@@ -1,4 +1,4 @@
-"""A view as a few segments of alike cells, so that thousands of them fit in memory.
+"""A view as a few segments of similar cells, so that thousands of them fit in memory.
 
 Each segment keeps enough of its cells' gate that the head can be worked out from it, whichever
 parts are switched off.
@@ -17,16 +17,16 @@ from cave.head.match import BACKGROUND
 from cave.head.pooled import FAINT
 
 ROUNDS = 2
-FLATTENED = 0.15  # the power of the gate by which seeds are drawn; what it skips may come to count
+FLATTENED = 0.15  # Seeds follow this power of the gate, since cells that it skips may count later.
 AT_ONCE = 256  # views
 
 
 class Segments(NamedTuple):
-    """Each may also have a first axis, of views."""
+    """The segments of one view. Each field may also have a first axis, of views."""
 
     cells: Tensor  # K, C: the gated mean of its unit cells, in half precision
     masses: Tensor  # K: its share of the gate's softmax
-    peaks: Tensor  # K: that of a usual one of its cells
+    peaks: Tensor  # K: the share of a typical one of its cells
     places: Tensor  # K, 2: of its most typical cell, in the photo
 
     @classmethod
@@ -37,7 +37,7 @@ class Segments(NamedTuple):
         shares = logits.softmax(0).clamp(min=1e-12)
         cosines, nearest, seeds = values @ values.T, torch.full_like(shares, -1), []
         worth = shares**FLATTENED
-        for _ in range(count):  # each is the cell that the others stand for worst
+        for _ in range(count):  # Each seed is the cell that the earlier ones represent worst.
             seeds.append(int(((1 - nearest) * worth).argmax()))
             nearest = torch.maximum(nearest, cosines[seeds[-1]])
         likeness = cosines[:, seeds]
@@ -55,7 +55,7 @@ class Segments(NamedTuple):
 
 
 class Gated(NamedTuple):
-    """Of views, under one head's concepts."""
+    """The segments of many views, gated under one head's concepts."""
 
     gates: Tensor  # views, K
     pooled: Floats  # views, C

@@ -1,4 +1,4 @@
-"""A model, its data and the decisions about them, of which each is on disk before it counts."""
+"""A model, its data and the edits to them. Each edit is on disk before it takes effect."""
 
 import copy
 import threading
@@ -24,7 +24,7 @@ from cave_training.studio.pointing import Pointer
 from cave_training.studio.refitting import Refit, Refitter
 from cave_training.studio.shelf import Shelf
 
-OF_PHOTOS = log.Label, log.Exclude, log.Inbox, log.Dismiss  # no head keeps these
+OF_PHOTOS = log.Label, log.Exclude, log.Inbox, log.Dismiss  # No head stores these edits.
 REFITTING = log.Off, log.Point, log.Avoid, log.Label, log.Exclude
 
 
@@ -40,14 +40,14 @@ class Session:
         assert isinstance(head, GatedHead)
         self.steps: list[Edit] = []
         self._plans = [Plan(head, pages, bundle.atlas.renames)]
-        self.earlier: tuple[Edit, ...] = ()  # those that made this model
+        self.earlier: tuple[Edit, ...] = ()  # the edits that made this model
         if DECISIONS in bundle.manifest.files:
             self.earlier = EditLog.read(bundle.folder / DECISIONS).decisions
             self._replay(each for each in self.earlier if isinstance(each, OF_PHOTOS))
             self.steps, self._plans = [], [self.plan]
         self.refit = self.first = self._refitter.fit(self.plan)
-        self.before: Refit | None = None  # the last change
-        self.undone: Edit | None = None  # if that was an undo
+        self.before: Refit | None = None  # the fit before the last change
+        self.undone: Edit | None = None  # the edit that was undone, if the last change was an undo
         self._writing, self._stale = threading.Lock(), False
 
     @property
@@ -55,7 +55,7 @@ class Session:
         return self._plans[-1]
 
     def keep_in(self, journal: Path) -> None:
-        """Go on from the decisions in that file, and add each new one to it."""
+        """Resume from the edits in the journal, and add each new one to it."""
         check_writable(journal)
         if journal.exists():
             self.replay(found := EditLog.read(journal))
@@ -79,7 +79,7 @@ class Session:
             self._become([*self.steps, edit], [*self._plans, plan], edit)
 
     def note(self, edit: log.Label | log.Exclude) -> None:
-        """Keep a decision about a new photo at once, even during a fit. `settle` then fits it."""
+        """Record an edit of a new photo at once, even during a fit. `settle` then fits it."""
         with self._writing:
             if self.shelf.number_of(edit.photo) not in self.plan.inbox:
                 raise OptionError("that is not one of the new photos")
@@ -102,7 +102,7 @@ class Session:
             self.undone = last
 
     def avoided(self, number: int) -> list[Box]:
-        """The places in a photo that the model does not look at."""
+        """Return the places in a photo that the model does not look at."""
         if not (self.refit.head.owners == BACKGROUND).any():
             return []
         head, reading = self.refit.head, self.pointer.read(number)
@@ -111,7 +111,7 @@ class Session:
         return reading.grid.runs(cells.reshape(reading.grid.counted.shape) & reading.grid.counted)
 
     def explain(self, number: int) -> Explanation:
-        """A training photo is explained by the fit that left it out, as it was scored."""
+        """Explain an object. A training one uses the fit that left it out, as its score did."""
         head, shelf = self.refit.head, self.shelf
         if number < shelf.trained:
             head = replace(head, weights=self.refit.by_fold[shelf.folds[number]])

@@ -37,12 +37,13 @@ from cave_training.learners.evidence.views import Viewer
 from cave_training.learners.stored import learner_of
 from cave_training.studio.segments import Segments
 
-MOST_VALUES, MOST_SEGMENTS, LEAST_SEGMENTS = 600e6, 96, 16  # in memory, and of a view
-MOST_ALTERED = 4000  # objects; with more, each has only its plain view, as in training
+MOST_VALUES = 600e6  # The segments in memory hold about this many feature values at most.
+MOST_SEGMENTS, LEAST_SEGMENTS = 96, 16  # in one view
+MOST_ALTERED = 4000  # With more objects than this, each has only its plain view, as in training.
 
 
 class Shelf:
-    """`objects` are the training objects, then those of other splits, and then any new ones."""
+    """The studio's `objects` and their views: training ones, then other splits', then new ones."""
 
     def __init__(self, bundle: Bundle, dataset: Dataset, work: Path | None) -> None:
         head, learner = bundle.head, learner_of(bundle.manifest)
@@ -84,7 +85,7 @@ class Shelf:
 
     @property
     def plain(self) -> np.ndarray:
-        """Each object's first view."""
+        """The row of each object's first view, which is the unaltered one."""
         return np.flatnonzero(np.diff(self.owners, prepend=-1))
 
     def recall(self, image: Floats) -> Floats:
@@ -101,7 +102,7 @@ class Shelf:
         return self._numbers[key]
 
     def take_in(self, folder: str) -> list[int]:
-        """The folder's photos that are not in the data. They have no labels."""
+        """Add the folder's photos that the data lacks, unlabelled, and return their numbers."""
         if folder not in self._folders:
             if not Path(folder).is_dir():
                 raise DataError(f"{folder} is not a folder")
@@ -129,7 +130,7 @@ class Shelf:
         self._numbers |= {(o.photo.sha256, o.box): n for n, o in zip(numbers, objects, strict=True)}
 
     def _read(self, wanted: Sequence[tuple[int, int]]) -> tuple[Segments, Floats]:
-        """Those views of those objects, and the summaries of the plain ones."""
+        """Return the segments of each (object, view) pair, and the summaries of the plain views."""
         shape, summaries = (len(wanted), self._count), []
         cells = torch.empty(*shape, self.decoder.channels.context.stop, dtype=torch.float16)
         views = Segments(cells, torch.empty(shape), torch.empty(shape), torch.empty(*shape, 2))
@@ -142,7 +143,7 @@ class Shelf:
         return views, np.array(summaries)
 
     def _view(self, item: Object, view: int) -> tuple[torch.Tensor, ...]:
-        """As the cache keeps it, where half precision would lose a small share but not its log."""
+        """Return a view as cached, with logs of its shares, as half precision loses small ones."""
         key = f"{self._source} {self._count} {item.photo.sha256} {view}"
         path = self._cache.path(key, torch.tensor(item.box))
         if not (found := self._cache.get(path)):

@@ -1,4 +1,4 @@
-"""What an audit would doubt, for the owner to accept or dismiss."""
+"""Suggestions from an audit, for the owner to accept or dismiss."""
 
 from typing import Any
 
@@ -15,7 +15,7 @@ from cave_training.studio.pointing import Pointer
 from cave_training.studio.refitting import Refit
 
 STUDIED, LEAST_EACH = 300, 12  # objects in all, and of each class
-MOST_PHOTOS = 60  # of each kind
+MOST_PHOTOS = 60  # for wrong labels, and again for duplicates
 Suggestion = dict[str, Any]
 
 

@@ -24,12 +24,13 @@ from cave_training.studio.review import Review
 from cave_training.studio.saving import save
 
 HOST, PAGE = "127.0.0.1", Path(__file__).parent / "page"
-PATCH, REACH = 128, 0.16  # its side in pixels; and of the object's, on each side of its spot
+PATCH = 128  # a patch's side, in pixels
+REACH = 0.16  # A patch reaches this share of the object's long side on each side of its spot.
 HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'",
     "Cross-Origin-Resource-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
-    "Cache-Control": "no-store",  # a number is another photo in another studio
+    "Cache-Control": "no-store",  # The same number means another photo in another studio.
 }
 Json = Annotated[dict[str, Any], Body()]
 
@@ -48,13 +49,13 @@ def serve(app: FastAPI, listener: socket.socket) -> None:
 
 
 def new_app(review: Review, suggest: Callable[[], Path]) -> FastAPI:
-    """`suggest` gives a free name for the new bundle."""
+    """Build the studio's web app. `suggest` gives a free name for the new bundle."""
     app, session, turn = FastAPI(openapi_url=None), review.session, threading.Lock()
     app.middleware("http")(_only_own_page)
     app.exception_handler(CaveError)(lambda _, error: _problem(422, str(error)))
     app.exception_handler(OSError)(lambda _, error: _problem(422, str(error)))
     app.exception_handler(ValidationError)(lambda _, error: _problem(422, describe(error)))
-    # What its own folder lacks comes from the Explain page.
+    # A file that the studio's folder lacks comes from the Explain page.
     app.mount("/page", StaticFiles(directory=PAGE, packages=[("cave_service", "page")]))
     app.get("/")(lambda: FileResponse(PAGE / "index.html"))
 
@@ -86,7 +87,7 @@ def new_app(review: Review, suggest: Callable[[], Path]) -> FastAPI:
 
     @app.post("/labels", status_code=204)
     def label(photo: Annotated[int, Body()], label: Annotated[str | None, Body()] = None) -> None:
-        """Of a new photo, or none to skip it. It does not wait for a fit."""
+        """Label a new photo, or skip it if there is no label. This does not wait for a fit."""
         item_of(photo)
         shot = session.shelf.shot(photo)
         session.note(
@@ -116,7 +117,7 @@ def new_app(review: Review, suggest: Callable[[], Path]) -> FastAPI:
 
     @app.get("/photos/{number}")
     def photo(number: int, side: int = 1024, x: float | None = None, y: float = 0) -> Response:
-        """Drawn anew, so that only pixels leave. With `x` and `y`, it is the patch around there."""
+        """Send a photo, or its patch around `x` and `y`, encoded anew so that only pixels leave."""
         item, content = item_of(number), io.BytesIO()
         region = item.photo.whole if x is None else _around(item, x, y)
         scale = (min(max(side, 16), 1024) if x is None else PATCH) / max(region.size)
@@ -142,7 +143,7 @@ def new_app(review: Review, suggest: Callable[[], Path]) -> FastAPI:
 async def _only_own_page(
     request: Request, call: Callable[[Request], Awaitable[Response]]
 ) -> Response:
-    """Another site's page can reach loopback, and so can a name that it points there."""
+    """Refuse other sites, whose pages can reach loopback directly or by a name pointed there."""
     headers, host = request.headers, request.headers.get("host", "")
     foreign = (
         host.rsplit(":", 1)[0] not in (HOST, "localhost")

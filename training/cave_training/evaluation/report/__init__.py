@@ -1,1 +1,1 @@
-"""Writing what an evaluation found."""
+"""Write an evaluation's results as a report."""

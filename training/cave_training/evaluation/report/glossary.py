@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from cave_training.evaluation.figures import Figure
 
-# Each section's measures, in the order that they are shown.
+# These are each section's measures, in the order that they are shown.
 _MEASURES = {
     "Accuracy": {
         "accuracy": "Accuracy",
@@ -76,7 +76,7 @@ _MEASURES = {
         "davies_bouldin_activations": "Davies-Bouldin index in the activations' space",
     },
 }
-# What each measure is, and which way is better. Its variants, such as `deletion_gain`, share it.
+# These define each measure and say which way is better. Variants such as `deletion_gain` share one.
 _DEFINITIONS = {
     "accuracy": "Accuracy is the share of objects whose own class has the highest score. Higher is "
     "better, except with the object greyed out, when a right answer comes from its surroundings.",

@@ -21,7 +21,7 @@ GALLERY = 12
 
 
 def predictions(trial: Trial, scores: Scores, dataset: Dataset) -> list[dict[str, Any]]:
-    """`predicted` has the highest logit; `label` is what the service says, and may be empty."""
+    """Return a row per object. `predicted` is the top class, `label` the served one or empty."""
     classes, logits, right = trial.method.classes, scores.logits[OWN], scores.right()
     rows = []
     for i, item in enumerate(trial.objects):
@@ -43,7 +43,7 @@ def predictions(trial: Trial, scores: Scores, dataset: Dataset) -> list[dict[str
 def confident_errors(
     trial: Trial, engine: Engine, scores: Scores, dataset: Dataset
 ) -> list[tuple[str, Shown]]:
-    """Each is explained for the class that wrongly won."""
+    """Draw the most confident errors, each explained for the class that wrongly won."""
     classes, right, confidence = trial.method.classes, scores.right(), scores.confidence
     mistakes = []
     for i in [i for i in np.argsort(-confidence) if not right[i]][:GALLERY]:

@@ -21,9 +21,9 @@ Figures = Mapping[str, Figure]
 Details = Mapping[str, Any]
 Plots = dict[str, tuple[str, Callable[[Axes, Figures, Details], None]]]  # by title, with a section
 BLUE, ORANGE, GREEN, PINK = "#0072b2", "#e69f00", "#009e73", "#cc79a7"
-MOST_LETTERED = 30  # classes in a confusion matrix, beyond which its cells are too small for text
+MOST_LETTERED = 30  # A confusion matrix of more classes has no room for text in its squares.
 _STYLE: dict[Any, Any] = {
-    "text.parse_math": False,  # a class's name may have a dollar sign
+    "text.parse_math": False,  # A class's name may contain a dollar sign.
     "svg.fonttype": "none",
     "svg.hashsalt": "cave",
     "axes.spines.top": False,
@@ -32,7 +32,7 @@ _STYLE: dict[Any, Any] = {
 
 
 def draw_plots(figures: Figures, details: Details, more: Plots) -> dict[str, dict[str, str]]:
-    """Draw them by section and title, as SVG data: URIs, whose text may be in any script."""
+    """Draw the plots by section and title, as SVG data: URIs, whose text may be in any script."""
     pictures: dict[str, dict[str, str]] = defaultdict(dict)
     plots: Plots = {
         "Accuracy by condition, with 95% intervals": ("Accuracy", _conditions),

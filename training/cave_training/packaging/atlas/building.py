@@ -26,7 +26,7 @@ from cave_training.packaging.atlas.sightings import Sightings
 from cave_training.packaging.atlas.survey import ConceptSurvey, survey
 
 LEAST_OBJECTS = 10  # Each class gets this many, however many classes there are.
-MOST_TRACED = 30  # This many held-out objects of a class must bear its names out.
+MOST_TRACED = 30  # A class's names are checked on at most this many held-out objects.
 AGREEING = 0.75  # A part is named for a colour that this share of its class's photos show,
 RARE = 0.25  # if no more than this share of the other classes show it there too.
 
@@ -97,7 +97,7 @@ def _add_page(
     names: Sequence[Name],
     anatomy: Anatomy | None,
 ) -> None:
-    """A solid mesh is painted by the `val` objects' maps, and a flat one by the survey's cells."""
+    """Add a class's page. `val` heatmaps paint a solid mesh, and the survey's cells a flat one."""
     name = engine.head.classes[label]
     mesh, source = data.meshes[name]
     traced, flat = None, source == FLAT
@@ -149,7 +149,7 @@ def _held_out(engine: Engine, dataset: Dataset, label: int, anatomy: Anatomy) ->
 
 
 def _part_names(head: Head, label: int, surveys: Surveys, with_colours: bool) -> list[Name]:
-    """Call each concept after the part that the learner gave it, and any colour that tells."""
+    """Name each concept after the part that the learner gave it, and any distinctive colour."""
     names = []
     for part, own in zip(head.names[label], surveys[label], strict=True):
         others = [
@@ -167,5 +167,5 @@ def _part_names(head: Head, label: int, surveys: Surveys, with_colours: bool) ->
 
 
 def _telling(objects: list[Object], most: int) -> list[Object]:
-    """Prefer the objects with a camera or with labelled parts."""
+    """Pick up to `most` objects, preferring those with a camera or with labelled parts."""
     return evenly([o for o in objects if o.camera or o.parts or o.keypoints] or objects, most)

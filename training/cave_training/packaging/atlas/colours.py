@@ -10,7 +10,7 @@ from cave.arrays import Floats
 
 LEVELS = 32
 MOSTLY = 0.6  # This share of a concept's score must come from cells of one colour.
-_TINTS = np.array([(1, 1, 1), (1.06, 0.94, 1), (0.94, 1.06, 1)])  # as other light would give
+_TINTS = np.array([(1, 1, 1), (1.06, 0.94, 1), (0.94, 1.06, 1)])  # These mimic other lighting.
 _HUES = {
     15: "red",
     42: "orange",
@@ -33,7 +33,7 @@ def main_colour(colours: Floats, shares: Floats) -> str | None:
 
 @cache
 def _name(*levels: float) -> str | None:
-    """Give no name near a border between two words, where people would not agree."""
+    """Name a colour, unless it is near a border between two words, where people would disagree."""
     colour = np.array(levels) / LEVELS
     words = {colour_word(*(colour * tint)) for tint in _TINTS}
     return words.pop() if len(words) == 1 else None

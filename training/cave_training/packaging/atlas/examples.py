@@ -19,7 +19,7 @@ RING = 13  # px, the radius of the mark on that cell
 
 @dataclass
 class Examples:
-    """For one concept: its best place in each photo."""
+    """One concept's best place in each photo."""
 
     places: dict[PhotoFile, tuple[float, Box, tuple[float, float]]] = field(default_factory=dict)
     features: dict[PhotoFile, Floats] = field(default_factory=dict)  # at those places
@@ -29,7 +29,7 @@ class Examples:
         return float(np.mean([place[0] for place in self.places.values()])) if self.places else None
 
     def vectors(self, most: int) -> list[Floats]:
-        """In the order of the strip."""
+        """Return the features of the best examples, in the order of the strip."""
         return [self.features[photo] for photo in self.best(most)]
 
     def offer(self, item: Object, reading: Reading, label: int, concept: int) -> None:
@@ -48,12 +48,12 @@ class Examples:
             self.places[item.photo], self.features[item.photo] = place, unit(cell)
 
     def spot(self, photo: PhotoFile) -> list[float]:
-        """Its best place, in the photo's pixels."""
+        """Return the concept's best place in a photo, in that photo's pixels."""
         _, box, spot = self.places[photo]
         return list((box[:2] + np.multiply(spot, box.width / EXAMPLE_SIDE)).tolist())
 
     def strip(self, most: int) -> tuple[int, bytes]:
-        """How many there are, and a JPEG of them side by side, the best first."""
+        """Return the number of examples, and a JPEG of them side by side, the best first."""
         if not (best := self.best(most)):
             return 0, b""
         strip, encoded = Image.new("RGB", (EXAMPLE_SIDE * len(best), EXAMPLE_SIDE)), io.BytesIO()

@@ -16,10 +16,10 @@ from cave.bundle.atlas import NamedBy
 from cave_training.packaging.atlas import phrases
 from cave_training.packaging.atlas.sightings import Sightings
 
-ON_PART = 0.5  # of a concept's sightings must be on the part that it is named after
-MOSTLY = 0.72  # and of those, where a word of position says
-FRONTAL = 0.7  # of a part's sightings; beyond it, "front" tells nothing of a concept
-PRIOR = 3  # the training photos count as this many held-out ones
+ON_PART = 0.5  # This share of a concept's sightings must be on the part that it is named after.
+MOSTLY = 0.72  # This share of those must lie where a word of position says.
+FRONTAL = 0.7  # If more of a part's sightings are at its front, "front" says nothing of a concept.
+PRIOR = 3  # The training photos count as this many held-out ones.
 WORD_COST, REPEAT_COST = 0.25, 2.0
 
 
@@ -29,11 +29,11 @@ class Name:
     by: NamedBy
     part: str | None = None
     plural: str | None = None
-    faces: Bools | None = None  # those that it speaks of, if the mesh has its part
+    faces: Bools | None = None  # the faces that it describes, if the mesh has its part
 
 
 def find_parts(fitted: Sightings, held: Sightings) -> dict[int, int]:
-    """The part of each concept that has one."""
+    """Return the part of each concept that has one."""
     rates = fitted.on / np.maximum(fitted.judged, 1e-9)
     true = np.minimum(rates, _blend(rates, held.on, held.judged)) >= ON_PART
     votes = fitted.votes * true
@@ -51,7 +51,7 @@ def name_concepts(fitted: Sightings, held: Sightings) -> list[Name]:
 def name_taught(
     fitted: Sightings, held: Sightings, parts: Sequence[str], by: NamedBy
 ) -> list[Name]:
-    """Each concept keeps the part that it was taught.
+    """Name each concept after the part that it was taught.
 
     Marks are for classes that the mesh fits badly, so it cannot tell a place within a part. It
     may still pick one of several labelled ones, such as the front wheel.
@@ -76,7 +76,7 @@ def _chosen(offers: Sequence[Mapping[str, tuple[float, Name]]]) -> list[Name]:
     ]
     chosen = linear_sum_assignment(scores, maximize=True)[1]
     names = [own[texts[column][0]][1] for own, column in zip(offers, chosen, strict=True)]
-    # Twins on a part are both that part. A mere position needs a number to tell them apart.
+    # Two concepts on one part share its name. A mere position needs a number to tell them apart.
     seen = Counter[str]()
     for index, name in enumerate(names):
         seen[name.text] += 1

@@ -53,7 +53,7 @@ class Tracing:
 
 
 def on_named_faces(relevance: Floats, faces: Bools | None, mesh: Mesh) -> Floats:
-    """No object has quite the mesh's shape, so a wheel's relevance also lands beside the wheel."""
+    """Keep only the relevance on the named faces. It spills, as no object quite fits the mesh."""
     if faces is None:
         return relevance
     kept = relevance * faces

@@ -27,7 +27,7 @@ _PAIRED = {
 
 
 def places(mesh: Mesh, faces: Bools) -> Iterator[tuple[list[str], Bools]]:
-    """Each set of words, the empty one too, that picks out some of `faces`."""
+    """Yield each set of words that picks out some of `faces`, the empty set too, with its faces."""
     axes = [[("", faces), *words.items()] for words in _words(mesh, faces)]
     for choice in itertools.product(*axes):
         words = [word for word, _ in choice if word]
@@ -42,7 +42,7 @@ def position(words: list[str]) -> str:
 
 
 def on_part(words: list[str], part: str) -> str:
-    """Such as "front wheel", "top of front wheel" or "lower rear of hull"."""
+    """Phrase a place on a part, as in "front wheel", "top of front wheel" or "rear of hull"."""
     picking = {"left", "right"} if part in IN_A_ROW | _PAIRED else set()
     picking |= {"front", "rear", "side"} if part in IN_A_ROW else set()
     if part == "wing":
@@ -58,16 +58,19 @@ def on_part(words: list[str], part: str) -> str:
 
 
 def is_plain(words: list[str], part: str, frontal: bool) -> bool:
-    """Nobody says "front sides of hull", or "front of label" if no other side is ever seen."""
+    """Return whether people would describe a place on the part with these words.
+
+    Nobody says "front sides of hull", or "front of label" if no other side is ever seen.
+    """
     if part in IN_A_ROW:
-        return not {"middle", "centre"} & set(words)  # of the row, or of one of them?
+        return not {"middle", "centre"} & set(words)  # These could mean the row or one part.
     if frontal and "front" in words:
         return False
     return len(words) < 2 or words[0] in ("lower", "upper")
 
 
 def plural(part: str, mesh: Mesh, faces: Bools) -> str | None:
-    """For a part that the object has several of. A motorbike's engine is in its middle."""
+    """Return a part's plural if the object has several. A motorbike's central engine has none."""
     if part not in IN_A_ROW | _PAIRED:
         return None
     x = (
@@ -79,19 +82,19 @@ def plural(part: str, mesh: Mesh, faces: Bools) -> str | None:
 
 
 def _words(mesh: Mesh, faces: Bools) -> list[dict[str, Bools]]:
-    """For each axis, in the order that they are spoken. Left and right are the object's own."""
+    """Map each axis's words to faces, in spoken order. Left and right are the object's own."""
     corners, whole = mesh.vertices[mesh.faces[faces]].reshape(-1, 3), np.ptp(mesh.vertices, axis=0)
     span = np.ptp(corners, axis=0)
     x, y, z = ((mesh.centres - corners.min(axis=0)) / np.maximum(span, 1e-12)).T
     heights = {"lower": z < 0.5, "upper": z > 0.5}
     lengths = {"front": y < 0.42, "rear": y > 0.58, "middle": np.abs(y - 0.5) < 0.25}
-    if not whole[1]:  # a flat layout's left is the picture's
+    if not whole[1]:  # A flat layout's left is the picture's left.
         x = 1 - x
     widths = {"right": x < 0.42, "left": x > 0.58, "centre": np.abs(x - 0.5) < 0.25}
-    if np.abs(x[faces] - 0.5).min() < 0.2:  # "side door" says nothing
+    if np.abs(x[faces] - 0.5).min() < 0.2:  # If all faces are at the sides, "side" adds nothing.
         widths["side"] = np.abs(x - 0.5) > 0.27
     return [
         {word: at & faces for word, at in words.items()}
         for axis, words in ((2, heights), (1, lengths), (0, widths))
-        if span[axis] >= 0.12 * whole.max()  # a roof has no top and bottom
+        if span[axis] >= 0.12 * whole.max()  # A thin part, such as a roof, has no top and bottom.
     ]

@@ -7,20 +7,20 @@ from cave.engine import Reading
 from cave_training.data.dataset import Object
 from cave_training.geometry.anatomy import Anatomy
 
-LEAST_SHARE = 0.01  # of the logit; nobody reads a smaller concept's map
+LEAST_SHARE = 0.01  # Nobody reads the map of a concept with a smaller share of the logit.
 
 
 class Sightings:
-    """Each array has a row for each concept. A photo adds at most 1 to a row."""
+    """Tallies of where concepts were seen, one row per concept. A photo adds at most 1 to a row."""
 
     def __init__(self, anatomy: Anatomy, count: int) -> None:
         self.anatomy = anatomy
         self.votes, self.on, self.judged = np.zeros((3, count, len(anatomy.names)))
-        # The nearest face of each part, and the nearest of all.
+        # These count the nearest face of each part, and the nearest face of the whole mesh.
         self.on_parts, self.anywhere = np.zeros((2, count, len(anatomy.mesh.faces)))
 
     def add_cells(self, item: Object, reading: Reading, label: int) -> None:
-        """Cheap, since nothing is traced."""
+        """Count where the concepts' cells lie. This is cheap, since nothing is traced."""
         match, some = reading.match, np.s_[::2, ::2]
         won = match.won_by(label)[some]
         concepts, paid = match.concepts[some][won], match.payments[some][won]
@@ -30,7 +30,7 @@ class Sightings:
     def add_peaks(
         self, item: Object, reading: Reading, label: int, maps: dict[int, Floats]
     ) -> None:
-        """Where each of the concepts' `maps` is hottest, which is where a reader looks."""
+        """Count where each of the concepts' `maps` peaks, since that is where a reader looks."""
         (x0, y0, x1, y1), paid = reading.frame.placed, reading.match.contributions[label]
         read = [index for index in maps if paid[index] >= LEAST_SHARE * paid.sum()]
         peaks = [divmod(maps[index][y0:y1, x0:x1].argmax(), x1 - x0)[::-1] for index in read]

@@ -18,7 +18,7 @@ from cave_training.packaging.atlas.examples import Examples
 from cave_training.packaging.atlas.sightings import Sightings
 
 IMPORTANCE_QUANTILE = 0.9  # C.3 takes this quantile of a concept's contributions.
-LEAST_PHOTOS = 4  # Fewer that show a concept cannot agree on its colour.
+LEAST_PHOTOS = 4  # Fewer photos of a concept than this cannot establish its colour.
 
 
 @dataclass
@@ -35,7 +35,7 @@ class ConceptSurvey:
         return float(np.quantile(self.contributions or [0], IMPORTANCE_QUANTILE))
 
     def commonest_colour(self) -> tuple[str | None, float]:
-        """Return that colour's name, and the share of the photos that show it."""
+        """Return the name of the concept's commonest colour, and the share of photos with it."""
         ((name, count),) = Counter(filter(None, self.colours)).most_common(1) or [("", 0)]
         return name or None, count / max(len(self.colours), LEAST_PHOTOS)
 
