@@ -1,4 +1,4 @@
-"""Where torch runs."""
+"""The choice of the device and the precision in which torch runs."""
 
 import os
 
@@ -6,7 +6,7 @@ import torch
 
 
 def best_device() -> torch.device:
-    """Of several processes on one machine, each has a GPU of its own."""
+    """Return this process's own GPU, or the CPU if the machine has none."""
     gpu = torch.cuda.is_available()
     return torch.device(f"cuda:{os.environ.get('LOCAL_RANK', 0)}" if gpu else "cpu")
 
@@ -18,10 +18,10 @@ def has_fast_bfloat16(device: torch.device) -> bool:
 
 
 def has_fast_int8() -> bool:
-    """On a CPU without VNNI, int8 is no faster than float32."""
+    """Tell whether the CPU has VNNI, without which int8 is no faster than float32."""
     return torch.cpu._is_vnni_supported()
 
 
 def in_bfloat16(device: torch.device, wanted: bool = True) -> torch.autocast:
-    """Only where it is the faster."""
+    """Return a context that computes in bfloat16, if that is `wanted` and is the faster."""
     return torch.autocast(device.type, torch.bfloat16, wanted and has_fast_bfloat16(device))

@@ -43,7 +43,7 @@ def is_first() -> bool:
 
 
 def from_first(work: Callable[[], T]) -> T:
-    """Only the first process does the work. All get its result, or its error."""
+    """Do the work in the first process only, and give every process its result or its error."""
     if count() == 1:
         return work()
     carried: list[Any] = [None]
@@ -68,7 +68,7 @@ def copy_first(tensors: Iterable[Tensor]) -> None:
 
 @torch.no_grad()
 def add_up(tensors: list[Tensor]) -> None:
-    """Replace each with its sum over the processes."""
+    """Replace each tensor with its sum over the processes."""
     if count() > 1:
         flat = torch.cat([tensor.flatten() for tensor in tensors])
         distributed.all_reduce(flat)
@@ -77,7 +77,7 @@ def add_up(tensors: list[Tensor]) -> None:
 
 
 def average_gradients(parameters: Iterable[Tensor]) -> None:
-    """The recipe alone decides which parameters have one, so every process lists the same."""
+    """Average gradients across processes. All have the same ones, as the recipe decides which."""
     if count() > 1:
         add_up([p.grad.div_(count()) for p in parameters if p.grad is not None])
 
@@ -89,7 +89,7 @@ def mean(values: Mapping[str, float]) -> dict[str, float]:
 
 
 def joined(rows: Tensor) -> Tensor:
-    """Every process's rows, in order of rank. Each may have a different number."""
+    """Return every process's rows, in order of rank. Each may have a different number."""
     if count() == 1:
         return rows
     lengths = torch.zeros(count(), device=rows.device)

@@ -31,7 +31,7 @@ CHECKSUM = 32  # bytes, at the start of a file
 
 
 class FeatureCache:
-    """A file is named by its source and its pixels, so any run that draws a view can use it.
+    """A cache of activations on disk, named by source and pixels so that any run can use them.
 
     Beyond `gigabytes`, the files that have gone longest unused are deleted.
     """
@@ -52,7 +52,7 @@ class FeatureCache:
         return self.folder / f"{digest.hexdigest()[:32]}{SUFFIX}"
 
     def get(self, path: Path) -> Taps | None:
-        """None if the file is missing, or is not what was written under its name."""
+        """Read a file's activations. Return None if it is missing, or fails its checksum."""
         try:
             stored = path.read_bytes()
             os.utime(path)
@@ -65,7 +65,7 @@ class FeatureCache:
         return tuple(tap for _, tap in sorted(load(content).items()))
 
     def put(self, path: Path, taps: Taps) -> Taps:
-        """Returns them rounded as they are stored, so that a first run learns as a second does."""
+        """Store the taps and return them as rounded, so that a first run learns like a second."""
         rounded, content = encode(taps)
         self._total += CHECKSUM + len(content) - self._sizes.pop(path, 0)
         self._prune()
@@ -81,7 +81,7 @@ class FeatureCache:
     def filled(
         self, source: str, images: Iterable[Tensor], compute: Callable[[Tensor], Iterable[Taps]]
     ) -> list[tuple[Path, Taps]]:
-        """Each image's file, and what it holds. `compute` is given a batch of the missing ones."""
+        """Return each image's file and taps. `compute` is given a batch of the missing images."""
         named = [(self.path(source, image), image) for image in images]
         found = {path: taps for path, _ in named if (taps := self.get(path))}
         if new := {path: image for path, image in named if path not in found}:
@@ -104,7 +104,7 @@ class FeatureReader:
         fast: bool = False,
         served: bool = False,
     ) -> None:
-        """Products are in bfloat16 where that is the faster. If `fast`, so is everything else.
+        """Prepare the backbone. Products, or everything if `fast`, use bfloat16 where faster.
 
         If `served`, a CPU runs the served graph instead, in int8 where that is the faster.
         """
@@ -121,14 +121,14 @@ class FeatureReader:
 
     @torch.no_grad()
     def __call__(self, images: Tensor) -> Taps:
-        """Of canvases (B, 3, H, W), on the device."""
+        """Return the activations of canvases (B, 3, H, W), on the device."""
         return (
             self.stacked([t for _, t in self.entries(images)]) if self.cache else self.run(images)
         )
 
     @torch.no_grad()
     def recall(self, decoder: nn.Module, image: Floats) -> Floats:
-        """A canvas's features as the served network gives them, but for rounding."""
+        """Return a canvas's features as the served network gives them, but for rounding."""
         return decoder(*(tap.cpu() for tap in self(torch.from_numpy(image)[None])))[0].numpy()
 
     def stored(self, image: Floats) -> Taps:
@@ -136,7 +136,7 @@ class FeatureReader:
         return self.entries([torch.from_numpy(image)])[0][1]
 
     def entries(self, images: Iterable[Tensor]) -> list[tuple[Path, Taps]]:
-        """Each canvas's file, and its activations as they are stored: with their channels last."""
+        """Return each canvas's file, and its activations as stored, with their channels last."""
         assert self.cache
         return self.cache.filled(
             self._source,
@@ -155,7 +155,7 @@ class FeatureReader:
 
 
 def encode(taps: Taps) -> tuple[Taps, bytes]:
-    """One view's activations in float16, and those as bytes."""
+    """Return one view's activations in float16, and the same as bytes."""
     rounded = tuple(tap.cpu().to(torch.float16).contiguous() for tap in taps)
     return rounded, save({str(number): tap for number, tap in enumerate(rounded)})
 

@@ -1,4 +1,4 @@
-"""From a labelled object to what a network reads, by the same steps as in serving."""
+"""Turn a labelled object into what a network reads, by the same steps as in serving."""
 
 from cave.arrays import Floats
 from cave.engine import Engine, Reading, Recall

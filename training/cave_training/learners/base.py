@@ -35,13 +35,13 @@ class Validation:
     baseline: Ints  # the linear classifier's answers, or -1
     border: float  # the mean share of an answer that comes from the photo's border
     group_counts: list[int]  # each class's number of groups
-    settings: dict[str, Any]  # that the run chose
-    groups: Ints | None = None  # of the objects, if some show one thing
+    settings: dict[str, Any]  # the settings that the run chose
+    groups: Ints | None = None  # each object's group, if some objects share one
 
 
 @dataclass(frozen=True)
 class Fitted:
-    """What a learner gives. Export calibrates and names it, and makes the bundle."""
+    """The result of a fit. Export calibrates and names it, and makes the bundle."""
 
     network: StoredNetwork
     head: Head
@@ -53,7 +53,7 @@ class Fitted:
 
 
 class Learner(ABC, Generic[Own]):
-    """Only `fit` must be written. `registry.register` makes the learner's name a recipe."""
+    """A way to learn a model. Only `fit` must be written; `registry.register` makes it a recipe."""
 
     Settings: ClassVar[type[Recipe]]  # the default of its `fit` is the learner's name
     names_parts = False  # whether its head has each concept's part; else the atlas finds names
@@ -73,7 +73,7 @@ class Learner(ABC, Generic[Own]):
         return "owner"
 
     def prepare(self, source: Source, model: Bundle | None = None) -> TrainingSet:
-        """Read and split the data: to fit, or to describe a `model` that was fitted to it."""
+        """Read and split the data, either for a fit or to describe an already fitted `model`."""
         recipe = self.recipe
         classes = model.manifest.classes if model else None
         dataset, facts = read_for_training(source, recipe.credit, classes)
@@ -84,25 +84,25 @@ class Learner(ABC, Generic[Own]):
 
     @abstractmethod
     def fit(self, data: TrainingSet) -> Fitted | None:
-        """Of several processes, all but the first return None."""
+        """Fit a model to the data. Of several processes, all but the first return None."""
 
     def add_class(self, model: Fitted, photos: Dataset) -> Fitted:
-        """With one more class at the end, learnt from its `photos` without the others'."""
+        """Return the model with a new last class, learnt from that class's `photos` alone."""
         raise OptionError(f"the {self.recipe.fit} learner cannot add a class: train a new model")
 
     def teach(self, model: Fitted, photos: Dataset, usual: int) -> Fitted:
-        """Corrected by `photos` of its classes. A class had a `usual` number to learn from."""
+        """Correct the model by `photos` of its classes. A class learnt from `usual` photos."""
         raise OptionError(
             f"the {self.recipe.fit} learner cannot be taught single photos, as the evidence "
             "learner can: add them to the data, and train again"
         )
 
     def extract_concepts(self, model: Bundle, data: TrainingSet) -> Head:
-        """Afresh, by this recipe, from what the model holds."""
+        """Return a head whose concepts are found afresh from the model, by this recipe."""
         raise OptionError(f"the {self.recipe.fit} learner fixes its concepts: train a new model")
 
     def describe(self) -> str:
-        """How it learns, in a sentence or two of Markdown for the card."""
+        """Say how the learner works, in a sentence or two of Markdown for the model card."""
         return f"It was made by the `{self.recipe.fit}` learner."
 
 

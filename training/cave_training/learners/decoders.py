@@ -17,11 +17,11 @@ YCBCR = np.array([[0.299, 0.587, 0.114], [-0.169, -0.331, 0.5], [0.5, -0.419, -0
 LIFT = 16.0  # keeps a linear unit above its ReLU's bend
 
 
-Layers = tuple[Layer, Layer]  # with a ReLU between them
+Layers = tuple[Layer, Layer]  # two layers, with a ReLU between them
 
 
 def side_by_side(*parts: Layers) -> Layers:
-    """One decoder, from one for each stretch of its inputs."""
+    """Join decoders that each read their own stretch of the inputs into one decoder."""
     hidden, output = (
         (
             block_diag(*(part[n][0] for part in parts)),
@@ -33,7 +33,10 @@ def side_by_side(*parts: Layers) -> Layers:
 
 
 def main_directions(tokens: Floats, count: int, whitening: float, length: float = 1) -> Layers:
-    """The strongest come last. Each is scaled by its variance to the power of -`whitening`."""
+    """Return layers that project tokens onto their `count` main directions, the strongest last.
+
+    Each direction is scaled by its variance to the power of -`whitening`.
+    """
     mean = tokens.mean(axis=0)
     variances, axes = np.linalg.eigh(np.cov(tokens, rowvar=False))
     variances = variances.clip(min=1e-6 * variances[-1] + 1e-12)
@@ -48,7 +51,7 @@ def linear(weight: Floats, mean: Floats) -> Layers:
 
 
 def colour_waves(tokens: Floats, colours: Floats, weight: float, seed: int) -> Layers:
-    """Random Fourier features of the colour that a linear reading of the token gives."""
+    """Return layers that give random Fourier features of a token's linearly estimated colour."""
     wanted, mean = (colours - 0.5) @ YCBCR.T, tokens.mean(axis=0)
     centred = (tokens - mean).astype(float)
     gram = centred.T @ centred / len(tokens)

@@ -10,13 +10,13 @@ from cave.arrays import Floats, Ints, Weights
 
 
 def fit_linear(pooled: Floats, labels: Ints, classes: int) -> Weights | None:
-    """`weight` and `bias`, which apply to `pooled` (n, C) as it is. None if a class has no row."""
+    """Fit a `weight` and `bias` for unscaled `pooled` (n, C). Give None if a class has no row."""
     if not 1 < classes == len(set(labels.tolist())):
         return None
     mean, scale = pooled.mean(axis=0), pooled.std(axis=0) + 1e-3
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         fitted = LogisticRegression(C=0.1, max_iter=500).fit((pooled - mean) / scale, labels)
     weight, bias = fitted.coef_ / scale, fitted.intercept_ - fitted.coef_ @ (mean / scale)
-    if len(weight) == 1:  # of two classes, it gives only the second's lead
+    if len(weight) == 1:  # For two classes, scikit-learn gives only the second one's log-odds.
         weight, bias = np.vstack([-weight, weight]), np.append(-bias, bias)
     return {"weight": weight.astype(np.float32), "bias": bias.astype(np.float32)}

@@ -24,7 +24,7 @@ Kind = TypeVar("Kind", bound=type[Learner[Any]])
 Overrides = Iterable[str] | Mapping[str, Any]
 
 DEFAULT = "dino"
-_LEARNERS: dict[str, str | type[Learner[Any]]] = {  # ours are slow to import
+_LEARNERS: dict[str, str | type[Learner[Any]]] = {  # These are named, as imports are slow.
     "volumes": "cave_training.learners.volumes.learner:Volumes",
     "evidence": "cave_training.learners.evidence.learner:Evidence",
     "inspection": "cave_training.learners.inspection.learner:Inspection",
@@ -41,7 +41,7 @@ class Choice(NamedTuple):
 
 
 def register(learner: Kind) -> Kind:
-    """Its name is then a recipe too, with its settings' defaults."""
+    """Register a learner. Its name is then a recipe too, with its settings' defaults."""
     _LEARNERS[learner.Settings.model_fields["fit"].default] = learner
     return learner
 
@@ -53,7 +53,7 @@ def learner_class(name: object) -> type[Learner[Any]]:
 
 
 def load_recipe(name: str | Path | None = None, overrides: Overrides = ()) -> Any:
-    """A built-in recipe, or a file that changes one, with `overrides` on top."""
+    """Load a built-in recipe, or a file that changes one, and apply the `overrides`."""
     return choose(name, parse_overrides(overrides)).recipe
 
 
@@ -84,7 +84,7 @@ def validated(values: Values, learner: type[Learner[Any]] | None = None) -> Reci
         unknown = [fault["loc"] for fault in error.errors() if fault["type"] == "extra_forbidden"]
         if not unknown:
             raise RecipeError(f"bad recipe: {describe(error)}") from None
-    # A key that may have one of several types has the type's name in its place.
+    # Pydantic puts a type's name into the path of a key that may have several types.
     key = [str(part) for part in unknown[0][:1] + unknown[0][1:][-1:]]
     others = [recipe for recipe in BUILT_IN if _has_key(recipe, key)]
     remedy = f"use --recipe {' or '.join(others)}" if others else "see docs/reference/recipes.md"

@@ -13,7 +13,7 @@ from cave_training.recipes import Recipe, Values, merged
 
 
 class Appearance(Learner[Recipe]):
-    """This learner trains no more, but the bundles that it made can still be edited."""
+    """A retired learner, which is kept so that the bundles that it made can still be edited."""
 
     Settings = Recipe
 

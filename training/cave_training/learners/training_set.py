@@ -33,7 +33,7 @@ class TrainingSet:
 def read_for_training(
     source: Source, credit: str, classes: list[str] | None = None
 ) -> tuple[Dataset, dict[str, Any]]:
-    """The data, which must have a model's `classes` if they are given, and the facts about it."""
+    """Return the dataset and the facts about it. It must have a model's `classes`, if given."""
     dataset = read_dataset(source)
     for note in dataset.notes:
         say(note)

@@ -35,11 +35,11 @@ class PatchBackbone(nn.Module, ABC):
 
     @abstractmethod
     def forward(self, image: Tensor, shown: Tensor | None = None) -> Taps:
-        """It reads only the patches that hold a pixel of `shown` (B, 1, H, W)."""
+        """Return the activations, reading only patches with a pixel of `shown` (B, 1, H, W)."""
 
 
 class TorchNetwork(nn.Module, ABC):
-    """Its features are not yet of unit length: matching and the losses normalise them."""
+    """A backbone and its decoder. Matching and the losses normalise the features that it gives."""
 
     backbone: nn.Module  # from canvases to `Taps`
     decoder: nn.Module  # from those to features (B, CHANNELS, h, w)
@@ -51,12 +51,12 @@ class TorchNetwork(nn.Module, ABC):
     @classmethod
     @abstractmethod
     def pretrained(cls, state: State, config: Config, decoder: str, dropout: float) -> Self:
-        """From the hub's two files, with a new decoder. A ValueError says why it cannot be."""
+        """Build a network from the hub's two files, with a new decoder, or raise a ValueError."""
 
     @classmethod
     @abstractmethod
     def rebuilt(cls, state: State, architecture: Config) -> Self:
-        """From a bundle's weights."""
+        """Rebuild the network from a bundle's weights."""
 
     @property
     def identity(self) -> str:
@@ -73,53 +73,53 @@ class TorchNetwork(nn.Module, ABC):
     @property
     @abstractmethod
     def last_relu(self) -> nn.Module:
-        """Its output is what the projection to the features reads."""
+        """The ReLU whose output is read by the projection to the features."""
 
     @abstractmethod
     def frozen_backbone(self) -> nn.Module:
-        """The backbone, or a faster copy of it, for inference."""
+        """Return the backbone, or a faster copy of it, for inference."""
 
     def served_backbone(self, precision: Precision) -> nn.Module | None:
-        """The same taps from the served graph, on a CPU, if the family can give them."""
+        """Return a module that gives the same taps from the served graph on a CPU, or None."""
         return None
 
     @abstractmethod
     def describe(self, height: int, width: int) -> tuple[StoredNetwork, Weights]:
-        """The network for that canvas without its weights, and those by their stored names."""
+        """Return the stored network for that canvas, and apart from it its weights by name."""
 
     def suited(self, framing: Framing) -> Framing:
-        """The framing to train with, if `framing` is asked for."""
+        """Return the framing to train with when `framing` is asked for."""
         if framing.height % self.stride or framing.width % self.stride:
             raise RecipeError(f"framing.height and .width must each be a multiple of {self.stride}")
         return framing
 
     def stored(self, height: int, width: int, frozen: bool, half: bool) -> StoredNetwork:
-        """As a bundle keeps it. A `frozen` backbone from the hub is named, and not held."""
+        """Return the network as a bundle keeps it. A `frozen` hub backbone is only named."""
         bare, weights = self.describe(height, width)
         hub = self.hub if frozen else None
         own = {name: w for name, w in weights.items() if not (hub and name.startswith(PREFIX))}
-        if half:  # kernels only: a norm's statistics are few, and can pass float16's range
+        if half:  # Only kernels are halved: a norm's statistics are few, and can overflow.
             kernels = {n for n, w in own.items() if n.endswith(".weight") and w.ndim > 1}
             own = {name: w.astype(np.float16) if name in kernels else w for name, w in own.items()}
         return StoredNetwork(bare.architecture, hub, bare.files | {WEIGHTS: tensor_file(own)})
 
 
 class PatchNetwork(TorchNetwork):
-    """Its decoder is a perceptron of each patch, so one can be computed, and not trained."""
+    """A network whose decoder is a perceptron of each patch, and so can be computed untrained."""
 
     backbone: PatchBackbone
 
     @abstractmethod
     def set_decoder(self, layers: Sequence[Layer]) -> None:
-        """There is a ReLU between each two. The first may read the class token, after the taps."""
+        """Set the layers, with ReLUs between. The first may read the taps, then the class token."""
 
     @abstractmethod
     def decoder_layers(self) -> list[Layer]:
-        """As `set_decoder` was given them."""
+        """Return the decoder's layers, as `set_decoder` was given them."""
 
     @abstractmethod
     def decode_patches(self, tokens: Floats) -> Floats:
-        """The features (n, C) of patches (n, channels), before cells are blended from them."""
+        """Return the features (n, C) of patches (n, channels), before cells are interpolated."""
 
 
 def under(state: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:

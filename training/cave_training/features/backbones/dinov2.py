@@ -41,7 +41,7 @@ from cave_training.features.backbones.served import ServedBackbone
 from cave_training.features.devices import best_device, has_fast_bfloat16
 
 DECODERS = {"quick": [384], "paper": [1024, 512]}  # the hidden layers' widths
-# All of a configuration that changes the network. A bundle keeps these.
+# These are all the configuration's keys that change the network. A bundle keeps them.
 SETTINGS = {
     *("hidden_size", "num_hidden_layers", "num_attention_heads", "mlp_ratio", "hidden_act"),
     *("layer_norm_eps", "image_size", "patch_size", "qkv_bias", "use_swiglu_ffn"),
@@ -85,7 +85,7 @@ class Backbone(PatchBackbone):
         return patches.mT.unflatten(2, grid), summary[..., None, None]
 
     def _read(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
-        """The tapped patches side by side, and the last class token beside the mean patch."""
+        """Return the tapped patches side by side, and the last class token and mean patch."""
         taps = []
         for depth, block in enumerate(self.model.encoder.layer[: max(self.taps)], 1):
             tokens = block(tokens)
@@ -124,7 +124,7 @@ class Dinov2Network(PatchNetwork):
         decoder: str,
         dropout: float = 0,
     ) -> None:
-        """`state` and `config` are the backbone's, as the hub's files have them."""
+        """Build the network from the backbone's `state` and `config`, as the hub has them."""
         super().__init__()
         self._settings = {key: config[key] for key in sorted(SETTINGS & set(config))}
         self.backbone, self._kind = Backbone(self.kind, state, self._settings), decoder
@@ -186,7 +186,7 @@ class Dinov2Network(PatchNetwork):
         return ServedBackbone(served, precision)
 
     def suited(self, framing: Framing) -> Framing:
-        """Rounded to whole patches, so that a size chosen for another backbone still works."""
+        """Round the framing to whole patches, so that another backbone's size still works."""
         patch, sides = self.backbone.patch, {"height": framing.height, "width": framing.width}
         whole = {name: max(round(side / patch), 3) * patch for name, side in sides.items()}
         return framing.model_copy(update=whole)
@@ -222,7 +222,7 @@ class RegistersNetwork(Dinov2Network):
 
 @contextmanager
 def _quiet() -> Iterator[None]:
-    """transformers would draw its progress bars through ours."""
+    """Hide the progress bars of transformers, which would be drawn through ours."""
     shown = logging.is_progress_bar_enabled()
     logging.disable_progress_bar()
     try:

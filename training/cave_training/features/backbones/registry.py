@@ -21,7 +21,7 @@ from cave_training.features.backbones.base import PREFIX, Config, State, TorchNe
 from cave_training.features.devices import best_device
 
 FILE, CONFIG = "model.safetensors", "config.json"
-# By their names in `cave.families`. Each is imported when it is used, since that is slow.
+# The keys are the names in `cave.families`. A family is imported only on use, since that is slow.
 FAMILIES = {
     "dinov2": "cave_training.features.backbones.dinov2:Dinov2Network",
     "dinov2_with_registers": "cave_training.features.backbones.dinov2:RegistersNetwork",
@@ -34,7 +34,7 @@ SERVED = (
 
 
 def new_network(backbone: str, decoder: str = "quick", dropout: float = 0) -> TorchNetwork:
-    """With the pretrained backbone, and a decoder that has yet to learn."""
+    """Return a network with the pretrained backbone, and a decoder that has yet to learn."""
     path = _fetch(backbone, FILE)
     try:
         family, config = _recognise(backbone, state := load_file(path))
@@ -53,7 +53,7 @@ def new_network(backbone: str, decoder: str = "quick", dropout: float = 0) -> To
 
 
 def servable(backbone: str, framing: Framing) -> Framing:
-    """A canvas that suits the backbone, unless the service could not run that."""
+    """Return a framing that suits the backbone, or refuse a backbone that cannot be served."""
     network = new_network(backbone).eval()
     framing = network.suited(framing)
     if not network.exported:
@@ -75,7 +75,7 @@ def can_rebuild(architecture: Config) -> bool:
 
 
 def rebuilt_network(stored: StoredNetwork) -> TorchNetwork:
-    """The served network in torch, for methods that need its gradients or its layers."""
+    """Rebuild the served network in torch, for methods that need its gradients or its layers."""
     if not can_rebuild(architecture := stored.architecture):
         raise OptionError("this needs the network in torch, and the bundle does not describe it")
     state = {name: torch.tensor(values).float() for name, values in stored.weights().items()}
@@ -88,7 +88,7 @@ def local_files(backbone: str) -> list[Path]:
 
 
 def hub_revision(backbone: str) -> str:
-    """The commit of its weights. The hub's cache keeps a folder for each."""
+    """Return the commit of the backbone's weights, which names their folder in the hub's cache."""
     return _fetch(backbone, FILE).parent.name
 
 
@@ -102,7 +102,7 @@ def _recognise(backbone: str, state: State) -> tuple[str, Config]:
 
 
 def _fetch(backbone: str, file: str) -> Path:
-    """From a folder, or from the hub's NAME or NAME@REVISION."""
+    """Return the path of a backbone's file, from a folder or the hub's NAME or NAME@REVISION."""
     if Path(backbone).is_dir():
         return Path(backbone) / file
     repository, _, revision = backbone.partition("@")

@@ -44,7 +44,7 @@ DECODERS = {
 
 
 def layout(state: Mapping[str, Tensor]) -> tuple[Any, list[int]]:
-    """The kind of block, and the number in each stage, of the ResNet that has these weights."""
+    """Return the block type, and each stage's number of blocks, of a ResNet with these weights."""
     blocks = {m.groups() for key in state if (m := re.match(r"layer(\d)\.(\d+)\.", key))}
     depths = [sum(stage == str(n) for stage, _ in blocks) for n in (1, 2, 3, 4)]
     return Bottleneck if "layer1.0.conv3.weight" in state else BasicBlock, depths
@@ -83,7 +83,7 @@ class Decoder(nn.Module):
             assert isinstance(block, nn.Sequential)
             first = block[0]
             if self.training and isinstance(first, nn.Conv2d) and first.kernel_size == (1, 1):
-                # The same sum in two halves, so that a frozen skip costs no gradient.
+                # The convolution is summed in two halves, so that a frozen skip costs no gradient.
                 near, far = first.weight.split([skip.shape[1], x.shape[1]], dim=1)
                 raised = _raised(functional.conv2d(x, far), skip)
                 x = block[1:](functional.conv2d(skip, near, first.bias) + raised)
@@ -98,7 +98,7 @@ class ResNetNetwork(TorchNetwork):
     stride, exported = 8, True
 
     def __init__(self, state: Mapping[str, Tensor], decoder: str, dropout: float = 0) -> None:
-        """`state` is the backbone's, with torchvision's keys. Any classifier in it is left out."""
+        """Build the network from a backbone's `state` (torchvision's keys), less its classifier."""
         super().__init__()
         self.backbone, self._kind = Backbone(*layout(state)), decoder
         own = self.backbone.state_dict()
@@ -135,7 +135,7 @@ class ResNetNetwork(TorchNetwork):
 
 
 def fold_batch_norms(network: AnyModule) -> AnyModule:
-    """In place, for inference."""
+    """Fold each batch norm into the convolution before it, in place, for inference."""
     for parent in list(network.eval().modules()):
         for (first, conv), (second, norm) in pairwise(list(parent.named_children())):
             if isinstance(conv, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
@@ -158,7 +158,7 @@ def _raised(coarse: Tensor, skip: Tensor) -> Tensor:
 
 
 def export(network: nn.Module, height: int, width: int) -> tuple[bytes, dict[str, NDArray[Any]]]:
-    """The graph takes each weight as an input, under its name in the state dict."""
+    """Return an ONNX graph and its weights, which it takes as inputs by their state dict names."""
     network = network.cpu().eval()
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore", category=FutureWarning):
@@ -183,7 +183,7 @@ def export(network: nn.Module, height: int, width: int) -> tuple[bytes, dict[str
         if node.op_type == "Constant":
             constants[node.output[0]] = _value(node)
             continue
-        # Built afresh: the exporter's nodes carry stack traces, with this machine's paths.
+        # Each node is built afresh, as the exporter's carry stack traces with local paths.
         nodes.append(helper.make_node(node.op_type, node.input, node.output))
         nodes[-1].attribute.extend(node.attribute)
 

@@ -22,7 +22,7 @@ Reader = Callable[[Tensor], Taps]
 
 
 class ServedBackbone(nn.Module):
-    """`served` gives the network for a canvas's height and width. There is no gradient."""
+    """A backbone without gradients, run by the graph that `served` gives for a height and width."""
 
     def __init__(
         self, served: Callable[[int, int], TransformerNetwork], precision: Precision
@@ -34,7 +34,7 @@ class ServedBackbone(nn.Module):
     def forward(self, images: Tensor) -> Taps:
         if (canvas := tuple(images.shape[2:])) not in self._readers:
             self._readers[canvas] = self._checked(self._served(*canvas))
-        # One at a time, or in int8 a canvas's scales would depend on its neighbours.
+        # Canvases run one at a time, or in int8 each one's scales would depend on the others.
         return tuple(map(torch.cat, zip(*map(self._readers[canvas], images.split(1)), strict=True)))
 
     def _checked(self, network: TransformerNetwork) -> Reader:
@@ -67,6 +67,6 @@ def _reader(network: TransformerNetwork, precision: Precision) -> Reader:
 
 
 def _test_image(height: int, width: int) -> Tensor:
-    """A photo that is installed with scikit-image."""
+    """Return a photo that is installed with scikit-image, as a batch of one canvas."""
     with Image.open(Path(data.__file__).with_name("chelsea.png")) as photo:
         return torch.from_numpy(network_input(photo.resize((width, height))))[None]

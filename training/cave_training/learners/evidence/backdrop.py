@@ -1,11 +1,11 @@
-"""Tell the backdrop without labels: kinds of cell that keep to the rim, whatever the class."""
+"""Find the backdrop without labels, as clusters of cells that keep to the rim in every class."""
 
 import numpy as np
 
 from cave.arrays import Bools, Floats, Ints
 
 RIM = 0.125  # of each side: a photo's border
-LEAN = 0.1, 0.3  # how much more of a kind than of all cells is on the rim: a start, and in full
+LEAN = 0.1, 0.3  # A cluster's excess share on the rim: where backdrop starts, and is certain.
 
 
 def rim(counted: Bools) -> Bools:
@@ -17,9 +17,9 @@ def rim(counted: Bools) -> Bools:
 
 
 def backdrop_of(kinds: Ints, on_rim: Bools, labels: Ints, count: int) -> Floats:
-    """From 0 to 1 for each of `count` kinds, given some cells' kinds, places and classes.
+    """Score `count` clusters from 0 to 1 as backdrop, by some cells' clusters, places and classes.
 
-    A kind that is mostly one class's may be evidence, or a mark that an audit should show.
+    A cluster that is mostly one class's may be evidence, or a mark that an audit should show.
     """
     classes = np.unique(labels)
     usage = np.array([np.bincount(kinds[labels == c], minlength=count) for c in classes], float)

@@ -49,7 +49,7 @@ class TokenReader:
 
 
 class Channels(NamedTuple):
-    """Where each of the four lies in a feature."""
+    """The slices of a feature that hold its colour, texture, shape and context."""
 
     colour: slice
     texture: slice
@@ -57,13 +57,13 @@ class Channels(NamedTuple):
     context: slice
 
     def strongest(self, count: int) -> slice:
-        """The last block's main directions."""
+        """Return the channels of the last block's `count` strongest directions."""
         return slice(max(self.shape.start, self.shape.stop - count), self.shape.stop)
 
 
 @dataclass(frozen=True)
 class Decoder:
-    """It gives what the served decoder does, without multiplying by that one's zeros."""
+    """A decoder in four parts, which equals the served one but does not multiply by its zeros."""
 
     parts: tuple[Layers, ...]
 
@@ -83,7 +83,7 @@ class Decoder:
         return cls(
             (
                 colour_waves(first, rgb, COLOUR, seed),
-                # A norm leaves two directions with next to no variance.
+                # Layer norm leaves two directions with next to no variance.
                 main_directions(early, early.shape[1] - 2, TEXTURE_WHITENING, TEXTURE),
                 main_directions(last, last.shape[1] - 2, WHITENING),
                 linear(np.eye(len(mean)) * CONTEXT / spread, mean),
@@ -92,7 +92,7 @@ class Decoder:
 
     @classmethod
     def of(cls, layers: Sequence[Layer]) -> "Decoder":
-        """From the served one, in which the four lie side by side."""
+        """Split the served decoder's layers into the four parts that lie side by side in them."""
         (hidden, lift), (output, bias) = layers
         width = hidden.shape[1] // 4
         straight = [width - 2, width - 2, width]
@@ -110,7 +110,7 @@ class Decoder:
         return Channels(*map(slice, ends, ends[1:]))
 
     def features(self, patches: Tensor, summary: Tensor) -> Tensor:
-        """(C, h, w), as the service gives them."""
+        """Return a canvas's features (C, h, w), as the service gives them."""
         decoded = self._decoded(patches, summary).permute(2, 0, 1)[None]
         return functional.interpolate(decoded, scale_factor=RAISED, mode="bilinear")[0]
 
@@ -119,7 +119,7 @@ class Decoder:
         return self.features(*reader.stored(image)).numpy()
 
     def cells(self, tokens: Tokens) -> Floats:
-        """(n, C): one of each patch's four cells, which are blends, at unit length."""
+        """Return unit features (n, C) for one of each patch's four interpolated cells."""
         cells = self._decoded(tokens.patches, tokens.summary)
         cells[1:] = torch.lerp(cells[1:], cells[:-1], 0.25)
         cells[:, 1:] = torch.lerp(cells[:, 1:], cells[:, :-1], 0.25)

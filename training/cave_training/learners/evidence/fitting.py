@@ -33,7 +33,7 @@ from cave_training.learners.evidence.parts import (
 from cave_training.learners.evidence.readout import Moments
 from cave_training.learners.evidence.sample import Sample
 from cave_training.learners.evidence.selection import (
-    LEAST_FOR_SCENE,
+    LEAST_FOR_CONTEXT,
     Settings,
     Trial,
     best_settings,
@@ -41,13 +41,14 @@ from cave_training.learners.evidence.selection import (
 from cave_training.learners.evidence.validation import validate
 from cave_training.learners.linear import fit_linear
 
-ENOUGH_VIEWS = 1200  # a smaller set gets four of each object, and not two
+ENOUGH_VIEWS = 1200  # An object gets four views if the total stays within this, and else two.
 SURVEYED, MOST_LABELLED = 160, 200  # objects, for the decoder and for named parts
 DRAWN = 24  # cells of each object, for its parts
-KNOWN, KNOWN_FROM = 128, 5000  # kinds of cell by which a photo is recognised
+KNOWN, KNOWN_FROM = 128, 5000  # centroids that recognise a photo, and the cells to find them in
 # Favouring cells that are typical of a part moves its map's peak from its edge to its middle.
 FOCUS, EASED = 14, 0.6  # that pull, and what is left of the gate beside it
-MOST_FOR_FOCUS = 0.02, 0.05  # that it may cost if all parts are shared; and if they have names
+# The focus may cost this much quality if all parts are shared; the second is for labelled parts.
+MOST_FOR_FOCUS = 0.02, 0.05
 
 
 class Found(NamedTuple):
@@ -59,9 +60,9 @@ class Found(NamedTuple):
 
 
 class Fitting:
-    """Photos of no class are learnt as one more, after the others.
+    """One fit of the evidence head. Photos of no class are learnt as one more, last class.
 
-    Gates come as one for each fold, which has not seen it, and then their mean, which is served.
+    Each fold has a gate that has not seen it. After those comes their mean, which is served.
     """
 
     def __init__(self, reader: TokenReader, dataset: Dataset, views: int, seed: int) -> None:
@@ -125,7 +126,7 @@ class Fitting:
         return sampling.read(tokens, self.decoder, *rest)
 
     def _gates(self, sample: Sample) -> tuple[str, Weights, Trial]:
-        """Those of the better aim. It also draws the sampled objects' cells."""
+        """Return the better aim, its gates and its trial. Also draw the sample's cells."""
         wanted = aims(len(np.unique(sample.groups)))
         trials = [(aim, all_but(sample.folds, n)) for aim in wanted for n in range(FOLDS)]
         gates = fit_gates(sample, self.decoder.channels, self.grid, trials, self.seed)
@@ -135,7 +136,7 @@ class Fitting:
         gates["parts"] = 0 * gates["usual"][:1]
         shares, pooled = _pooled_views(gates, sample)
         first, second = (self._trial(sample, pooled[:, n]) for n in range(len(wanted)))
-        best = int(len(self.classes) < 2 or second.plainly > first.plainly + LEAST_FOR_SCENE)
+        best = int(len(self.classes) < 2 or second.plainly > first.plainly + LEAST_FOR_CONTEXT)
         for view in np.flatnonzero(sample.plain):
             self._draw(sample.owners[view], sample.cells[view], shares[view, best, FOLDS])
         gates |= {name: gates[name][best] for name in ("gate", "pull")}
@@ -147,7 +148,7 @@ class Fitting:
     def _with_the_rest(
         self, sample: Sample, gates: Weights, pooled: Floats
     ) -> tuple[Ints, Floats, Floats]:
-        """Each view's object and its gated means, and each object's summary."""
+        """Read the other photos. Return each view's object and gated means, and the summaries."""
         summaries = np.zeros((len(self.objects), sample.summaries.shape[1]), np.float32)
         summaries[sample.owners] = sample.summaries
         rest = np.setdiff1d(np.arange(len(self.objects)), sample.owners)
@@ -171,14 +172,14 @@ class Fitting:
         fitted: Bools,
         settings: Settings,
     ) -> Weights:
-        """A head's, from the `fitted` objects and the gate of that `number`."""
+        """Return a head's weights, from the `fitted` objects and the gate of that `number`."""
         channels, rows = self.decoder.channels, fitted[owners]
         moments = Moments.of(pooled[rows], self.labels[owners[rows]], self.labels.max() + 1)
         own = [cells for n, cells in self.cells.items() if self.known[n] and fitted[n]]
         cells = self.random.permutation(np.concatenate(own or list(self.cells.values())))
         cells = cells[:KNOWN_FROM, : channels.context.start]
-        kinds = centroids_of(cells, min(KNOWN, len(cells) // 8), self.seed)
-        known = np.pad(kinds, ((0, 0), (0, channels.context.stop - kinds.shape[1])))
+        centroids = centroids_of(cells, min(KNOWN, len(cells) // 8), self.seed)
+        known = np.pad(centroids, ((0, 0), (0, channels.context.stop - centroids.shape[1])))
         own_gate = {"gate": gates["gate"][number], "pull": gates["pull"][number, None]}
         return moments.solved(settings.penalties(channels)) | gates | own_gate | {"known": known}
 
@@ -201,14 +202,14 @@ class Fitting:
         return found
 
     def _for_parts(self, cells: Floats) -> Floats:
-        """Colour and texture tell the class, and so would split a part by class."""
+        """Keep only the shape channels, since colour and texture would split a part by class."""
         kept, shape = np.zeros(cells.shape, np.float32), self.decoder.channels.shape
         kept[:, shape] = unit(cells[:, shape].astype(np.float32))
         return kept
 
 
 def _pooled(gates: Weights, cells: Floats, counted: Bools) -> tuple[Floats, Floats]:
-    """As `gate_of`, for several: their shares (..., patches), and the means under them (..., C)."""
+    """Return several gates' shares (..., patches), as `gate_of` would, and their means (..., C)."""
     values = torch.from_numpy(cells).float()
     usual, typical = (
         (values @ torch.from_numpy(gates[name]).T).amax(dim=1).numpy()

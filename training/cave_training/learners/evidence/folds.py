@@ -8,7 +8,7 @@ FOLDS = 5
 
 
 def folds_of(labels: Ints, groups: Ints, seed: int) -> Ints:
-    """The largest groups first, each to the fold that has least of its classes."""
+    """Assign the folds. Each group, largest first, goes to the fold with least of its classes."""
     counts, folds = np.zeros((FOLDS, labels.max() + 1)), np.zeros(len(labels), int)
     sizes = np.bincount(groups)
     shuffled = np.random.default_rng(seed).permutation(len(sizes))
@@ -21,5 +21,5 @@ def folds_of(labels: Ints, groups: Ints, seed: int) -> Ints:
 
 
 def all_but(folds: Ints, fold: int) -> Bools:
-    """If that fold is all that there is, nothing can be left out."""
+    """Select the objects outside `fold`, or all of them if it is the only fold."""
     return (folds != fold) | (folds == fold).all()

@@ -1,6 +1,6 @@
 """Fit the gate, by how well ridge regression then labels photos that it has not seen.
 
-Its loss on the photos that it has seen is near zero whatever the gate, so it could teach nothing.
+The regression's loss on its own photos is near zero whatever the gate, so it could teach nothing.
 """
 
 from collections.abc import Sequence
@@ -20,10 +20,10 @@ from cave_training.learners.evidence.features import Channels
 from cave_training.learners.evidence.sample import Sample
 
 INPUTS, POOLED = 64, 192  # of the last block's main directions: the gate's, and the regression's
-USUAL, SAMPLED = 64, 6000  # kinds of cell, and the cells that they are found in
+USUAL, SAMPLED = 64, 6000  # centroids, and the cells that they are found in
 STEPS, RATE, DECAY, RIDGE = 36, 0.1, 0.003, 0.3
 COVERED = 0.4  # the loss for a gate that lies on the rectangles; off a labelled object it is 1
-BACKDROP = 2  # and on the backdrop, which may well tell the class, but only in these photos
+BACKDROP = 2  # the loss for a gate on the backdrop, which may tell the class only in these photos
 SUMMARY = 64  # of the class token's main directions
 
 
@@ -38,7 +38,7 @@ class Aim(NamedTuple):
 
 
 def aims(photos: int) -> list[Aim]:
-    """The fewer the photos, the more a narrow gate can learn them by heart."""
+    """Return the aims to try. With fewer photos they favour even gates, as narrow ones overfit."""
     return [
         Aim("labels", 1, 0, max(45 / photos, 0.06), max(600 / photos - 4, 0)),
         Aim("summary", 0.5, 5, 0.06 * max(300 / photos, 1) ** 0.5),
@@ -52,18 +52,18 @@ def fit_gates(
     trials: Sequence[tuple[Aim, Bools]],
     seed: int,
 ) -> Weights:
-    """A `gate` (trials, C) and a `pull` for each aim, from the views that it marks."""
+    """Fit a `gate` (trials, C) and a `pull` for each trial, from its aim and its chosen views."""
     random, device = np.random.default_rng(seed), best_device()
     local = slice(channels.context.start)
     bare = np.argwhere(views.counted & (views.covered == 0))
     usual = centroids_of(views.cells[*random.permutation(bare)[:SAMPLED].T, local], USUAL, seed)
     some = np.flatnonzero(_chequered(views.cells.shape[1]))
     inputs, pooled = channels.strongest(INPUTS), channels.strongest(POOLED)
-    values, given, kinds = [], [], []
+    values, given, clusters = [], [], []
     for own in views.cells:
         cells = torch.from_numpy(own[some, local]).float()
-        nearest, kind = (cells @ torch.from_numpy(usual).T).max(dim=1, keepdim=True)
-        kinds.append(kind.ravel().numpy())
+        nearest, cluster = (cells @ torch.from_numpy(usual).T).max(dim=1, keepdim=True)
+        clusters.append(cluster.ravel().numpy())
         given.append(torch.cat([cells[:, inputs], nearest], dim=1))
         values.append(torch.cat([cells[:, channels.colour], cells[:, pooled]], dim=1))
     given_, values_ = torch.stack(given).to(device), torch.stack(values).to(device)
@@ -71,7 +71,7 @@ def fit_gates(
     spread = given_[::3].std(dim=(0, 1)).clamp(min=1e-4)
     given_ /= spread
 
-    backdrop = _backdrop(views, np.array(kinds), some, grid)
+    backdrop = _backdrop(views, np.array(clusters), some, grid)
     losses = [_Loss(views, some, backdrop, aim, rows, device) for aim, rows in trials]
     barred = torch.from_numpy(~views.counted[:, None, some]).to(device) * -1e4
     weights = torch.zeros(len(trials), len(spread), device=device, requires_grad=True)
@@ -94,7 +94,7 @@ def fit_gates(
 
 
 def held_out_predictions(pooled: Tensor, targets: Tensor, blocks: Sequence[Tensor]) -> Tensor:
-    """Ridge regression's, for each group of rows from all the others, in closed form.
+    """Predict each group of rows by ridge regression on all the others, in closed form.
 
     Each of `blocks` lists groups of one size, as (groups, size) rows.
     """
@@ -160,14 +160,14 @@ class _Loss:
         )
 
 
-def _backdrop(views: Sample, kinds: Ints, some: Ints, grid: tuple[int, int]) -> Floats:
-    """For each view's `some` patches. Where labels outline the object, they know better."""
+def _backdrop(views: Sample, clusters: Ints, some: Ints, grid: tuple[int, int]) -> Floats:
+    """Score each view's `some` patches as backdrop, unless labels outline the object instead."""
     seen = views.counted[:, some] & views.plain[:, None]
     on_rim = np.array([rim(each.reshape(grid)).ravel()[some] for each in views.counted])
-    by_kind = backdrop_of(kinds[seen], on_rim[seen], views.labels[seen.nonzero()[0]], USUAL)
-    return by_kind[kinds] * np.isnan(views.outside[:, some])
+    by_cluster = backdrop_of(clusters[seen], on_rim[seen], views.labels[seen.nonzero()[0]], USUAL)
+    return by_cluster[clusters] * np.isnan(views.outside[:, some])
 
 
 def _chequered(patches: int) -> Bools:
-    """Half of them are enough, since neighbours are alike."""
+    """Select a chequered half of the patches, which is enough since neighbours are alike."""
     return np.add(*divmod(np.arange(patches), round(patches**0.5))) % 2 == 0

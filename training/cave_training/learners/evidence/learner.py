@@ -42,7 +42,7 @@ from cave_training.learners.evidence.views import Viewer
 from cave_training.learners.training_set import TrainingSet
 from cave_training.recipes import Count, Recipe, Settings
 
-NEW_KINDS = 12  # of cell, by which the gate and recognition know an added class
+NEW_CENTROIDS = 12  # The gate and recognition know an added class by this many centroids.
 MOST_READ = 400  # objects, for new parts
 
 
@@ -54,20 +54,20 @@ class EvidenceRecipe(Recipe):
     fit: str = "evidence"
     poses: Literal["none"] = "none"
     epochs: int = Field(0, ge=0, le=16)
-    """Views of each object; 0 suits them to the data."""
+    """The number of views of each object; 0 suits it to the data."""
     concepts: Count = 20
-    """The most that a class has."""
+    """The most concepts that a class may have."""
     views: Mirroring = Mirroring()
 
 
 class Evidence(Learner[EvidenceRecipe]):
-    """It needs no checkpoint: the feature cache holds the slow part."""
+    """The gated head's learner. It needs no checkpoint: the feature cache holds the slow part."""
 
     Settings = EvidenceRecipe
     validates = names_parts = names_colours = True
     surveyed = 30, 200
 
-    @one_blas_thread  # or its threads would spin while torch's work
+    @one_blas_thread  # Otherwise BLAS's threads would spin while torch's threads work.
     def fit(self, data: TrainingSet) -> Fitted:
         dataset, recipe, framing = data.dataset, self.recipe, self.recipe.framing
         network = new_network(recipe.backbone)
@@ -92,7 +92,7 @@ class Evidence(Learner[EvidenceRecipe]):
         )
 
     def add_class(self, model: Fitted, photos: Dataset) -> Fitted:
-        """The gate's direction stays. The readout is solved again, exactly, from its moments."""
+        """Add a class. The gate's direction stays; the readout is solved exactly from moments."""
         head, seed = model.head, self.recipe.seed
         assert isinstance(head, GatedHead)
         engine, weights = model.network.start(self.recipe.framing, head), dict(head.weights)
@@ -101,15 +101,15 @@ class Evidence(Learner[EvidenceRecipe]):
         )
         every = [unit(each.features[:, each.grid.counted].T)[::3] for each in readings]
         local, random = weights["known"].any(axis=0), np.random.default_rng(seed)
-        usual = centroids_of(np.concatenate(every) * local, NEW_KINDS, seed)
+        usual = centroids_of(np.concatenate(every) * local, NEW_CENTROIDS, seed)
         weights["usual"] = np.vstack([weights["usual"], usual])
-        # With none of its own parts yet, a concept that is switched off must bar none of its cells.
+        # The class has no parts yet, so a switched-off concept must not bar any of its cells.
         gates = [gate_of(weights, cells, np.ones(len(cells), bool)) for cells in every]
         pooled = np.array([gate @ cells for gate, cells in zip(gates, every, strict=True)], "f")
         drawn = np.concatenate(
             [random.choice(cells, DRAWN, p=gate) for gate, cells in zip(gates, every, strict=True)]
         )
-        known = centroids_of(drawn * local, NEW_KINDS, seed)
+        known = centroids_of(drawn * local, NEW_CENTROIDS, seed)
         moments = Moments.kept_in(weights).with_class(len(head.rows), pooled)
         weights |= moments.solved(weights["penalties"])
         weights["known"] = np.vstack([weights["known"], known])
@@ -135,7 +135,7 @@ class Evidence(Learner[EvidenceRecipe]):
         return replace(model, head=taught(head, lessons, usual))
 
     def extract_concepts(self, model: Bundle, data: TrainingSet) -> Head:
-        """The parts only divide a logit, so no answer changes."""
+        """Find the parts again. They only divide a logit, so no answer changes."""
         head, engine, objects = model.head, model.start(), data.dataset.objects_in(TRAIN)
         assert isinstance(head, GatedHead)
         each = max(2, MOST_READ // len(head.classes))

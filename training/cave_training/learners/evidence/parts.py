@@ -1,4 +1,4 @@
-"""Find the parts: kinds of gated cell that the classes share, and more where one has its own."""
+"""Find the parts: clusters of gated cells that the classes share, and any that one class adds."""
 
 import re
 from collections import defaultdict
@@ -17,10 +17,10 @@ FAR = 0.2  # a cell whose cosine to every part is less is none of them
 LEAST_OWN, PER_OWN = 0.08, 0.2  # of a class's cells: far ones that earn a part, and one more
 LEAST_USE = 0.02  # of a class's cells, for a part to be one of its concepts
 REACH = 0.08  # of the keypoints' span: a cell further from them all has no label
-LEAST_PHOTOS, TRUE = 3, 0.8  # with a label; and the share of them in which its name must hold
+LEAST_PHOTOS, TRUE = 3, 0.8  # photos that a label needs; and the share where its name must hold
 TYPICAL = 0.8  # the quantile of a part's cosines to its own cells
-FOUND_AGAIN = 0.8  # by cosine
-FEW = 5 * SHARED  # photos
+FOUND_AGAIN = 0.8  # A part with this cosine to a named part is that part, found again.
+FEW = 5 * SHARED  # With fewer photos, cells are centred by photo and not by class.
 MOST_CELLS = 12_000
 
 
@@ -49,16 +49,16 @@ def is_numbered(name: str) -> bool:
 
 
 def shared_parts(seen: Sequence[Drawn], labelled: Sequence[Drawn], seed: int) -> Parts:
-    """`labelled` has all the cells of the objects with keypoints or parts."""
+    """Find the parts that all classes share. `labelled` has every cell of the labelled objects."""
     if parts := _from_labels(labelled):
         return parts
-    # What tells a class apart is taken out, or each species would make a part of its own.
-    # Among a few photos, so would each photo.
+    # Each class's mean is taken out, or each species would make a part of its own.
+    # Among a few photos each photo would do the same, so its own mean is taken out.
     groups = by_class(seen).values() if len(seen) >= FEW else [each.cells for each in seen]
     cells = np.concatenate([unit(own - own.mean(axis=0)) for own in groups])
-    kinds = centroids_of(np.random.default_rng(seed).permutation(cells)[:MOST_CELLS], SHARED, seed)
-    sizes = np.bincount((cells @ kinds.T).argmax(axis=1), minlength=SHARED)
-    return Parts(kinds[:0], []).with_unnamed(kinds[np.argsort(-sizes)])
+    found = centroids_of(np.random.default_rng(seed).permutation(cells)[:MOST_CELLS], SHARED, seed)
+    sizes = np.bincount((cells @ found.T).argmax(axis=1), minlength=SHARED)
+    return Parts(found[:0], []).with_unnamed(found[np.argsort(-sizes)])
 
 
 def find_parts(seen: Sequence[Drawn], labelled: Sequence[Drawn], seed: int) -> Parts:
@@ -76,7 +76,7 @@ def by_class(seen: Sequence[Drawn]) -> dict[str, Floats]:
 
 
 def with_own(parts: Parts, cells: Floats, seed: int) -> Parts:
-    """With more for a class whose `cells` are often like no part, as a sticker's would be."""
+    """Add parts for a class whose `cells` are often like no part, as a sticker's would be."""
     far = cells[(cells @ parts.vectors.T).max(axis=1) < FAR]
     if (share := len(far) / len(cells)) < LEAST_OWN:
         return parts
@@ -84,7 +84,7 @@ def with_own(parts: Parts, cells: Floats, seed: int) -> Parts:
 
 
 def keeping(parts: Parts, named: Floats) -> Parts:
-    """With each part that an owner has `named`, if K-Means has not found it again."""
+    """Add each part that an owner has `named`, unless K-Means has found it again."""
     for vector in named[named.any(axis=1)]:
         if (parts.vectors @ vector).max() < FOUND_AGAIN:
             parts = parts.with_unnamed(vector[None])
@@ -92,9 +92,9 @@ def keeping(parts: Parts, named: Floats) -> Parts:
 
 
 def evened(parts: Parts, seen: Sequence[Drawn]) -> Floats:
-    """Scaled so that each one's typical cells match it equally well.
+    """Return the parts' vectors, scaled so that each one's typical cells match it equally well.
 
-    Or a gate that favours typical cells would favour a regular part, such as a vein, over a lesion.
+    Otherwise a gate that favours typical cells would favour a regular vein over a lesion.
     """
     cosines = np.concatenate([each.cells for each in seen]) @ parts.vectors.T
     won = cosines.argmax(axis=1)
@@ -105,13 +105,13 @@ def evened(parts: Parts, seen: Sequence[Drawn]) -> Floats:
 
 
 def shared_share(parts: Parts, seen: Sequence[Drawn]) -> float:
-    """Of the cells, those on a part that every class has."""
+    """Return the share of the cells that lie on a part that every class has."""
     won = (np.concatenate([each.cells for each in seen]) @ parts.vectors.T).argmax(axis=1)
     return float(np.mean(won < (parts.common or SHARED)))
 
 
 def used_by(parts: Parts, cells: Floats, most: int) -> Ints:
-    """A class's concepts, in the order of the parts, so that classes number them alike.
+    """Return the parts that are a class's concepts, in order, so that classes number them alike.
 
     Every class has the shared ones, so that "part 3" is always concept 3.
     """
@@ -122,7 +122,7 @@ def used_by(parts: Parts, cells: Floats, most: int) -> Ints:
 
 
 def _from_labels(labelled: Sequence[Drawn]) -> Parts | None:
-    """Each label's mean cell. It keeps its name if that holds in photos that were left out."""
+    """Make a part of each label's mean cell. It keeps the name if that holds in held-out photos."""
     means: dict[str, dict[int, Floats]] = defaultdict(dict)
     truths = []
     for number, (item, cells, places) in enumerate(labelled):

@@ -22,7 +22,7 @@ class Moments:
 
     @classmethod
     def of(cls, pooled: Floats, labels: Ints, classes: int) -> "Moments":
-        """A class with no row has a mean of zeros."""
+        """Compute the moments of `pooled` by class. A class with no row has a mean of zeros."""
         members = labels == np.arange(classes)[:, None]
         weights = (members / members.sum(axis=1, keepdims=True).clip(min=1)).astype(np.float32)
         rooted = pooled * weights.sum(axis=0)[:, None] ** 0.5
@@ -39,7 +39,7 @@ class Moments:
         return Moments(means, self.scatter + new.scatter, np.insert(self.masses, place, 1))
 
     def with_photos(self, pooled: Floats, labels: Ints, weights: Floats) -> "Moments":
-        """Each counts for its weight, where all of a class's training photos count for 1."""
+        """Add photos with these `weights`, where a class's training photos together weigh 1."""
         members = ((labels == np.arange(len(self.means))[:, None]) * weights).astype(np.float32)
         masses, rooted = (
             self.masses + members.sum(axis=1),
@@ -49,10 +49,10 @@ class Moments:
         return Moments(means, self.scatter + rooted.T @ rooted, masses)
 
     def solved(self, penalties: Floats) -> Weights:
-        """A channel whose penalty is 0 is not read. Each is a share of the mean variance."""
+        """Solve for the readout. A penalty is a share of the mean variance; 0 skips a channel."""
         weight, bias = np.zeros_like(self.means), np.zeros(len(self.means), np.float32)
         seen, read = self.means.any(axis=1), penalties > 0
-        if seen.sum() < 2:  # nothing to tell apart, so it scores likeness
+        if seen.sum() < 2:  # With no classes to tell apart, the readout scores likeness.
             weight = self.means * read
         else:
             means = self.means[np.ix_(seen, read)]

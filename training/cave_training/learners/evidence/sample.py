@@ -15,13 +15,13 @@ from cave_training.data.groups import group_numbers
 from cave_training.learners.evidence.features import Decoder, Tokens
 from cave_training.learners.evidence.folds import folds_of
 
-MOST, LEAST_EACH = 800, 8  # objects; and of a class, or it cannot teach the gate
+MOST, LEAST_EACH = 800, 8  # objects in all; and the fewest with which a class can teach the gate
 MOST_VALUES = 600e6  # in its cells, so that a larger canvas or backbone takes fewer objects
 
 
 @dataclass(frozen=True)
 class Sample:
-    """Each array has a row for each view, and an object's views follow its plain one."""
+    """The sampled views, with a row for each in every array. An object's plain view comes first."""
 
     owners: Ints  # the number of its object
     plain: Bools
@@ -39,7 +39,7 @@ class Sample:
 
 
 def choose(objects: Sequence[Object], labels: Ints, values: int, seed: int) -> Ints:
-    """About as many of each class, for `values` each. Those that can steer the gate come first."""
+    """Pick objects of `values` numbers each, evenly by class, first those that steer the gate."""
     size, random = int(min(MOST, MOST_VALUES // values)), np.random.default_rng(seed)
     bare = np.array([not (item.outlined or item.keypoints) for item in objects])
     order = np.lexsort((random.random(len(bare)), bare))
@@ -58,7 +58,7 @@ def read(
     patches: int,
     seed: int,
 ) -> Sample:
-    """There are `tokens` for each of `owners`, which number the `objects` and their `labels`."""
+    """Build the sample from the `tokens` of `owners`, which index the `objects` and `labels`."""
     shape, plain = (len(owners), patches), np.diff(owners, prepend=-1) > 0
     cells = np.empty((*shape, decoder.channels.context.stop), np.float16)
     counted, (covered, outside) = np.empty(shape, bool), np.empty((2, *shape), np.float32)
@@ -75,6 +75,6 @@ def read(
 
 
 def places_of(tokens: Tokens) -> Floats:
-    """Where the cells that `Decoder.cells` takes lie in the photo: (patches, 2)."""
+    """Return where the cells that `Decoder.cells` takes lie in the photo, as (patches, 2)."""
     grid = tokens.view.grid
     return Grid(grid.frame, grid.stride // RAISED).centres[::RAISED, ::RAISED].reshape(-1, 2)

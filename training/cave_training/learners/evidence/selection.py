@@ -12,8 +12,8 @@ from cave_training.learners.evidence.features import Channels
 from cave_training.learners.evidence.readout import Moments
 
 LEAST_GAIN = 0.005  # in the mean probability of the right class; less may be chance
-# The class token takes in the scene, which folds from one place reward, so it must gain more.
-LEAST_FOR_SCENE = 0.015
+# The class token sees the surroundings, which folds from one place reward, so it must gain more.
+LEAST_FOR_CONTEXT = 0.015
 ALTERED = 0.3  # the weight of a view that is not the plain one
 
 
@@ -33,12 +33,12 @@ class Settings(NamedTuple):
         return values
 
 
-# They are tried in this order.
+# These alternatives to the default settings are tried in this order.
 OTHERS = {"context": (1, 2), "ridge": (0.15, 1), "texture": (0.4, 2), "colour": (0.4, 2.5)}
 
 
 class Trial:
-    """One kind of gate. `pooled` is (views, gates, C), with a gate that did not see each fold."""
+    """A cross-validation of gates. `pooled` is (views, gates, C), and gate n did not see fold n."""
 
     def __init__(
         self, pooled: Floats, labels: Ints, folds: Ints, plain: Bools, channels: Channels
@@ -55,7 +55,7 @@ class Trial:
         return self.quality(Settings())
 
     def quality(self, settings: Settings) -> float:
-        """The mean probability of the right class, by class. It is steadier than the accuracy."""
+        """Return the class-balanced mean probability of the right class, a steadier accuracy."""
         labels, scores = self._labels, np.zeros((len(self._labels), self._labels.max() + 1))
         for moments, (rows, pooled) in zip(self._moments, self._tests, strict=True):
             weights = moments.solved(settings.penalties(self._channels))
@@ -70,11 +70,11 @@ class Trial:
 
 
 def best_settings(trial: Trial) -> Settings:
-    """A plainer choice stands until another beats it by more than chance might."""
+    """Choose the settings one by one. A default stands unless it is beaten by more than chance."""
     settings, best = Settings(), trial.plainly
     for name, values in OTHERS.items():
         others = [settings._replace(**{name: value}) for value in values]
         found, other = max((trial.quality(other), other) for other in others)
-        if found > best + (LEAST_FOR_SCENE if name == "context" else LEAST_GAIN):
+        if found > best + (LEAST_FOR_CONTEXT if name == "context" else LEAST_GAIN):
             settings, best = other, found
     return settings

@@ -12,9 +12,9 @@ from cave.head.match import Match
 from cave_training.learners.centroids import centroids_of
 from cave_training.learners.evidence.readout import Moments
 
-ROUNDS, GROWTH = 24, 1.5  # in each, a photo that is still wrong counts for so much more
+ROUNDS, GROWTH = 24, 1.5  # In each round, a photo that is still wrong gains weight by this factor.
 LEAD = 1.05  # over the next class, so that a photo stays right when it is saved anew
-NEW_KINDS = 8  # of cell, by which a photo that had no label is recognised
+NEW_CENTROIDS = 8  # A photo that got no label is then recognised by this many centroids.
 
 
 class Lesson(NamedTuple):
@@ -38,15 +38,15 @@ class Lesson(NamedTuple):
 
 
 def taught(head: GatedHead, lessons: Sequence[Lesson], usual: int) -> GatedHead:
-    """A photo starts as one more of the `usual` number, and weighs no more than it must."""
+    """Correct the head. A photo first weighs as one of `usual`, and gains only what it needs."""
     if not (lessons := [each for each in lessons if len(each.gate)]):
         return head
     weights = head.weights | readout_with(head.weights, lessons, usual)
     for cells, gate, _ in lessons:
         if gate @ (cells @ weights["known"].T).max(axis=1) < LEAD * head.calibration.threshold:
-            drawn = np.random.default_rng(0).choice(cells, 8 * NEW_KINDS, p=gate / gate.sum())
-            kinds = centroids_of(drawn * weights["known"].any(axis=0), NEW_KINDS, seed=0)
-            weights["known"] = np.vstack([weights["known"], kinds])
+            drawn = np.random.default_rng(0).choice(cells, 8 * NEW_CENTROIDS, p=gate / gate.sum())
+            centroids = centroids_of(drawn * weights["known"].any(axis=0), NEW_CENTROIDS, seed=0)
+            weights["known"] = np.vstack([weights["known"], centroids])
     return replace(head, weights=weights)
 
 

@@ -20,7 +20,7 @@ def validate(
     grid: tuple[int, int],
     every: tuple[Ints, Ints, Ints, Floats],
 ) -> Validation:
-    """`every` has all objects' labels, groups, folds and summaries. `weights` are by fold."""
+    """Test each fold's `weights`. `every` has all objects' labels, groups, folds and summaries."""
     (labels, groups, folds, summaries), count = every, len(classes)
     anywhere = np.ones((count, sample.cells.shape[2]), np.float32)  # concepts change no logit
     heads = [GatedHead(classes, anywhere, np.arange(count), weights=own) for own in weights]
@@ -47,7 +47,7 @@ def validate(
 
 
 def linear_by_fold(summaries: Floats, labels: Ints, folds: Ints, classes: int) -> Ints:
-    """The linear classifier's answers, each from a fit to the other folds, or -1."""
+    """Return the linear classifier's answers, each from a fit to the other folds, or else -1."""
     answers = np.full(len(labels), -1)
     for fold in np.unique(folds):
         fitted = (labels < classes) & (folds != fold)

@@ -29,7 +29,7 @@ _PHOTOS = (
 
 
 class View(NamedTuple):
-    """Each array but the image has a value for each patch, row by row."""
+    """One view of an object. Each array but the image has a value for each patch, row by row."""
 
     image: torch.Tensor
     counted: Bools
@@ -47,7 +47,7 @@ class Viewer:
     crowded: frozenset[str] = frozenset()  # the hashes of photos with several objects
 
     def draw(self, item: Object, number: int) -> View:
-        """View 0 is what the service would read. Every odd one is partly covered."""
+        """Draw a view. View 0 is what the service would read, and odd ones are partly covered."""
         random = np.random.default_rng([self.seed, int(item.photo.sha256[:8], 16), number])
         box = item.box
         if number > 1:
@@ -96,12 +96,12 @@ def _scrap(random: np.random.Generator, size: tuple[int, int]) -> Floats:
 
 @cache
 def _everyday() -> list[Image.Image]:
-    """They are installed with scikit-image, so nothing is downloaded."""
+    """Load everyday photos that are installed with scikit-image, so that nothing is downloaded."""
     return [Image.open(Path(Path(data.__file__).parent, name)).convert("RGB") for name in _PHOTOS]
 
 
 def _outside(item: Object, frame: Frame) -> Bools | None:
-    """On the canvas."""
+    """Return the canvas's pixels that are off the object, or None if no label tells."""
     if item.outlined:
         mask = Image.fromarray(read_masks(item).whole)
     elif len(item.keypoints) > 2:

@@ -18,11 +18,11 @@ from cave_training.features.backbones.base import PatchNetwork
 from cave_training.features.reader import FeatureReader
 from cave_training.features.views import plain_view
 
-CLEAR = 3  # cells from a mask, beyond which one is surely not on the defect
+CLEAR = 3  # A cell more than this many cells from a mask is surely not on the defect.
 
 
 class Marks(NamedTuple):
-    """For each counted cell."""
+    """Whether each counted cell is on the defect's mask, and whether it is well clear of it."""
 
     on: Bools
     off: Bools
@@ -35,7 +35,7 @@ class CellReader:
     framing: TiledFraming
 
     def tokens(self, item: Object) -> tuple[Floats, Floats]:
-        """The photo's patches (n, the taps side by side), and the mean of its tiles' summaries."""
+        """Return the photo's patches (n, the taps side by side) and its tiles' mean summary."""
         patch, tiles = self.network.backbone.patch, list(self._taps(item, mirrored=False))
         grid = Grid(self.framing.frame(item.photo.size, item.box), patch)
         parts = (patches.permute(2, 0, 1).numpy() for patches, _ in tiles)
@@ -44,7 +44,7 @@ class CellReader:
 
     @torch.no_grad()
     def cells(self, item: Object, mirrored: bool = False) -> Floats:
-        """(n, C), of unit length: those that count, row by row of the photo as it is."""
+        """Return the counted cells' unit features (n, C), row by row of the unmirrored photo."""
         grid, step = self._grid(item), -1 if mirrored else 1
         parts = (
             self.network.decoder(*(tap.float().permute(2, 0, 1)[None] for tap in taps))[0].numpy()
@@ -55,7 +55,7 @@ class CellReader:
         return unit(whole[:, :, ::step][:, grid.counted].T)
 
     def marks(self, item: Object) -> Marks | None:
-        """None, if the photo has no mask."""
+        """Return which cells are on and off the defect, or None if the photo has no mask."""
         if not (item.outlined and (masks := read_masks(item)).source != "box"):
             return None
         grid = self._grid(item)

@@ -24,9 +24,9 @@ from cave_training.learners.inspection.cells import CellReader
 from cave_training.learners.inspection.perceptron import Bag
 
 CHANNELS, WHITENING = 128, 0.25  # for each block that is read
-SURVEYED, NORMAL_CELLS, USUAL = 24_000, 20_000, 512  # patches; those of normal photos; their kinds
-LEAST_SPREAD = 0.015  # of normal photos' novelty, so that very alike ones do not make all else odd
-KEPT = 128  # of a photo's most doubtful cells, and as many of its most novel, to calibrate on
+SURVEYED, NORMAL_CELLS, USUAL = 24_000, 20_000, 512  # patches; normal cells; centroids
+LEAST_SPREAD = 0.015  # A floor, or very alike normal photos would make all others anomalous.
+KEPT = 128  # of a photo's most anomalous cells, and as many of its most novel, to calibrate on
 SHARPNESSES = 0.25, 0.35, 0.5, 0.7, 1.0
 
 
@@ -104,7 +104,7 @@ class Fitting:
         return Fit(decoder, self._head(served, bags), found, summaries, area)
 
     def _survey(self, seed: int) -> tuple[Layers, list[Floats], Floats]:
-        """It sets the network's decoder, and gives some cells of each normal photo."""
+        """Set the decoder, and return it with some cells and the summary of each photo."""
         random, tokens, summaries = np.random.default_rng(seed), [], []
         each = -(-SURVEYED // len(self.objects))
         more = max(each, -(-NORMAL_CELLS // int((~self.bad).sum())))
@@ -136,7 +136,7 @@ class Fitting:
         return bags
 
     def _tested(self, weights: Sequence[Weights]) -> tuple[list[Floats], Floats]:
-        """The cells that decide each photo's answer from its fold, and its recognition score."""
+        """Return each photo's deciding cells and recognition score, by its fold's weights."""
         kept, familiarity = [], []
         for item, own in zip(track(self.objects, "Calibrating"), weights, strict=True):
             signs = signs_of(own, cells := self.reader.cells(item))
@@ -146,7 +146,10 @@ class Fitting:
         return kept, np.array(familiarity)
 
     def _calibration(self, tested: Sequence[Floats], weights: Sequence[Weights]) -> Weights:
-        """Every class counts as equally common. Otherwise normal would outvote each kind alone."""
+        """Fit the slope and offset of the log-odds, and the sharpness among the defect classes.
+
+        Every class counts as equally common. Otherwise normal would outvote each defect class.
+        """
         if not self.bad.any():
             return {"odds": np.array([1.0, 0]), "sharpness": np.ones(1)}
         signs = [signs_of(own, c.astype("f")) for own, c in zip(weights, tested, strict=True)]
@@ -172,7 +175,7 @@ class Fitting:
         }
 
     def _head(self, weights: Weights, bags: Sequence[Bag]) -> InspectionHead:
-        """A concept's vector only picks its example patches."""
+        """Build the head from the weights. A concept's vector only picks its example patches."""
         novel = [bag.cells[bag.nearness.argmin()].astype(np.float32) for bag in bags]
         labels: Ints = self.labels[[bag.owner for bag in bags]]
         vectors, names = [], []

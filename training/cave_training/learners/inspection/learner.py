@@ -31,11 +31,8 @@ from cave_training.recipes import Recipe
 LEAST_NORMAL = 5  # photos
 TILES = 1, 2, 5, 9  # along a photo's long side, in the order that they are tried
 FINE = 0.45  # canvas pixels to a photo's, at which a defect of 20 px fills most of a patch
-GOOD, POOR, GAIN = (
-    0.98,
-    0.9,
-    0.01,
-)  # of the folds' AUROC: enough; worth the finest; more than chance
+# The folds' AUROC is enough at GOOD, or at POOR once the resolution is FINE. GAIN may be chance.
+GOOD, POOR, GAIN = 0.98, 0.9, 0.01
 MOST_MIRRORED = 600  # passes; a larger set has no need of mirrored views
 
 
@@ -44,16 +41,16 @@ class InspectionRecipe(Recipe):
     framing: TiledFraming | Framing
     poses: Literal["none"] = "none"
     normal: str = Field("", coerce_numbers_to_str=True)
-    """As `--normal`."""
+    """The class that has no defect, as `--normal` gives it."""
     resolution: int = Field(0, ge=0, le=4000)
-    """Pixels along a photo's long side; 0 chooses."""
+    """The number of pixels along a photo's long side. With 0, the learner chooses it."""
     epochs: int = Field(0, ge=0, le=16)
-    """Views of each photo; 0 suits them to the data. With 1, none is mirrored."""
+    """The number of views of each photo; 0 suits it to the data. With 1, none is mirrored."""
     views: Mirroring = Mirroring()
 
 
 class Inspection(Learner[InspectionRecipe]):
-    """It needs no checkpoint: the feature cache holds the slow part."""
+    """The learner of defects. It needs no checkpoint, as the feature cache holds the slow part."""
 
     Settings = InspectionRecipe
     validates = names_parts = True
@@ -86,7 +83,7 @@ class Inspection(Learner[InspectionRecipe]):
         network = new_network(recipe.backbone)
         if not isinstance(network, PatchNetwork):
             raise RecipeError("--normal needs a DINOv2 backbone")
-        # The last blocks know what a thing is, and have forgotten its blemishes.
+        # The last blocks encode what an object is, and have lost its blemishes.
         depth = max(network.backbone.taps)
         network.backbone.taps = sorted({max(1, depth * n // 4) for n in (1, 2, 3)})
         features = FeatureReader(network, FeatureCache(self.work, recipe.cache_gb))
@@ -124,13 +121,14 @@ class Inspection(Learner[InspectionRecipe]):
         )
 
     def _framings(self, objects: list[Object], patch: int, usual: float) -> list[TiledFraming]:
-        """The coarsest first."""
+        """Return the framings to try, the coarsest first."""
         recipe = self.recipe
         tile = min(recipe.framing.width, recipe.framing.height)
         overlap = 2 * patch * min(2, tile // (6 * patch))
         sides = [tile + (n - 1) * (tile - overlap) for n in TILES]
         sides = [side for side in sides if side == tile or side <= 1.1 * usual]
-        if all(item.label == recipe.normal for item in objects):  # nothing tells how small one is
+        # With no defect to show how small one can be, the first fine resolution is taken.
+        if all(item.label == recipe.normal for item in objects):
             sides = [next((side for side in sides if side >= FINE * usual), sides[-1])]
         longest = max(max(item.photo.size) for item in objects)
         values = recipe.framing.model_dump() | {"longest": longest, "overlap": overlap}

@@ -1,4 +1,4 @@
-"""Learn the kinds of defect from cells that are labelled by masks, or else by their novelty."""
+"""Learn the defect classes from cells that are labelled by masks, or else by their novelty."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -14,7 +14,7 @@ from cave_training.learners.inspection.cells import Marks
 
 NOVEL, ANY, MARKED = 96, 64, 48  # cells that a view offers: its most novel, any, and on its mask
 FEWEST, MOST = 8, 48  # of a photo's cells that are taken as its defect, without a mask
-HARD = 32  # of a normal photo's, which are the most doubtful
+HARD = 32  # This many of a normal photo's most anomalous cells are its hard negatives.
 HIDDEN, STEPS, BATCH, RATE, NOISE = 96, 250, 256, 3e-3, 0.5
 
 
@@ -24,7 +24,7 @@ class Bag(NamedTuple):
     owner: int
     kind: int  # 0 for normal
     cells: Floats  # in half precision
-    nearness: Floats  # to normal kinds of cell that its fold did not give
+    nearness: Floats  # the cosine to the nearest normal centroid, fitted without its fold
     marks: Marks | None
 
     @classmethod
@@ -45,20 +45,20 @@ def untaught(channels: int) -> Weights:
 
 
 def fit_perceptron(bags: Sequence[Bag], kinds: int, novelty: Floats, seed: int) -> Weights:
-    """The second round labels the cells by what the first has learnt."""
+    """Fit the perceptron in two rounds. The second labels cells by what the first has learnt."""
     usual, spread = novelty
-    strange = np.quantile(np.concatenate([b.nearness for b in bags if not b.kind]), 0.03)
+    novel_below = np.quantile(np.concatenate([b.nearness for b in bags if not b.kind]), 0.03)
     weights: Weights = {}
     for _ in range(2):
         taken = []
         for bag in bags:
-            doubts = MIXED * (usual - bag.nearness) / spread
+            scores = MIXED * (usual - bag.nearness) / spread
             if weights:
                 margins = _margins(weights, bag.cells.astype(np.float32))
-                doubts += (
-                    margins[:, bag.kind - 1] if bag.kind else Signs(doubts, doubts, margins).margin
+                scores += (
+                    margins[:, bag.kind - 1] if bag.kind else Signs(scores, scores, margins).margin
                 )
-            order, count = np.argsort(-doubts), (bag.nearness < strange).sum()
+            order, count = np.argsort(-scores), (bag.nearness < novel_below).sum()
             if not bag.kind:
                 taken += [(bag.cells[order[:HARD]], 0, 0.6), (bag.cells, 0, 0.4)]
             elif bag.marks:
@@ -74,7 +74,7 @@ def fit_perceptron(bags: Sequence[Bag], kinds: int, novelty: Floats, seed: int) 
 
 
 def averaged(members: Sequence[Weights]) -> Weights:
-    """One perceptron whose margins are the mean of theirs."""
+    """Return one perceptron whose margins are the mean of the members' margins."""
     return {
         "hidden": np.vstack([each["hidden"] for each in members]),
         "lift": np.concatenate([each["lift"] for each in members]),
@@ -89,7 +89,7 @@ def _margins(weights: Weights, cells: Floats) -> Floats:
 
 
 def _fitted(cells: Floats, labels: Ints, shares: Floats, kinds: int, seed: int) -> Weights:
-    """Normal cells weigh as much as all the others, and each kind of defect the same."""
+    """Train a perceptron. Normal cells have half the weight, and defect classes share the rest."""
     torch.manual_seed(seed)
     chances = shares / np.bincount(labels, shares)[labels]
     chances[labels == 0] *= max(len(np.unique(labels)) - 1, 1)

@@ -24,7 +24,7 @@ class Banks(nn.Module):
 
     def __init__(self, classes: int, gaussians: int, queue: int, channels: int) -> None:
         super().__init__()
-        # So faint that the first sighting replaces it. A rarely seen Gaussian would otherwise
+        # The start is so faint that the first sighting replaces it. A rare Gaussian would otherwise
         # stay half random, and K-Means would spend a concept on it alone.
         self.register_buffer("averages", 1e-6 * torch.randn(classes, gaussians, channels))
         self.register_buffer("queue", normalize(torch.randn(queue, channels), dim=1))
@@ -50,7 +50,7 @@ class Banks(nn.Module):
 
 
 class LearntBanks(Banks):
-    """The Gaussians are a smooth field over each volume, and follow the gradient.
+    """Banks whose Gaussians are a smooth field over each volume, and follow the gradient.
 
     Averages can only keep differences that the features already have, and so lose the faint ones.
     """
@@ -59,7 +59,7 @@ class LearntBanks(Banks):
     belongs: Tensor  # classes, K, parts: 1 at each Gaussian's part
 
     def __init__(self, places: Tensor, queue: int, channels: int, parts: int = 0) -> None:
-        """Gaussians whose `places` (classes, K, 3) are close get like features.
+        """Start a field in which Gaussians at close `places` (classes, K, 3) get like features.
 
         With `parts`, so do those of one part, which may differ sharply from the next.
         """
@@ -70,7 +70,7 @@ class LearntBanks(Banks):
         self.offsets = nn.Parameter(torch.randn(classes, parts, channels) / 10) if parts else None
         if parts:
             self.register_buffer("belongs", torch.zeros(classes, gaussians, parts))
-        # Cut off, because the tail would be denormal numbers, which a CPU multiplies slowly.
+        # The kernel is cut off, as its tail would be denormals, which a CPU multiplies slowly.
         gaps = torch.cdist(places, places) / SMOOTHING
         kernel = normalize((-(gaps**2) / 2).exp() * (gaps < 5), dim=2)
         self.register_buffer("smoothing", kernel, persistent=False)

@@ -20,7 +20,7 @@ from cave_training.learners.volumes.model import VolumeModel
 from cave_training.learners.volumes.recipe import VolumesRecipe
 
 CHECKPOINT_VERSION = 3  # It is part of a checkpoint's name, so no other version is ever opened.
-# These change no weight, or count by their contents.
+# These keys are left out of that name: they change no weight, or count by their files' contents.
 _LEFT_OUT = {
     "credit",
     "terms",
@@ -38,14 +38,14 @@ _LEFT_OUT = {
 
 
 def checkpoint_path(work: Path | None, data: TrainingSet, recipe: VolumesRecipe) -> Path:
-    """Named by the contents of all that decides the fit, so that only the same run is resumed."""
+    """Return a path named by all that decides the fit, so that only the same run is resumed."""
     dataset, files = data.dataset, local_files(recipe.backbone)
     facts: list[object] = [CHECKPOINT_VERSION, recipe.model_dump(exclude=_LEFT_OUT)]
     facts += [dataset.fingerprint(), [item.outlined for item in dataset.objects]]
     facts += [list(map(sha256, files)) or hub_revision(recipe.backbone)]
     facts += [(item.key, item.marks) for item in dataset.objects if item.marks]
     arrays = [shape.positions for shape in data.shapes.values()]
-    if recipe.part_weight or recipe.views.renders:  # else a change to parts must not restart it
+    if recipe.part_weight or recipe.views.renders:  # Unused parts must not restart a run.
         masks = {p.mask: "" for item in dataset.objects for p in item.parts if p.mask}
         masks = {path: sha256(path) for path in masks}
         for item in dataset.objects:
@@ -54,7 +54,7 @@ def checkpoint_path(work: Path | None, data: TrainingSet, recipe: VolumesRecipe)
         for mesh, _ in data.meshes.values():
             facts += [mesh.part_names]
             arrays += [mesh.vertices, mesh.faces, mesh.parts]  # type: ignore[list-item]
-    # Rounded, since another processor may compute a volume's last digit differently.
+    # They are rounded, since another processor may compute a volume's last digit differently.
     facts += [(np.round(values.astype(float), 4) + 0).tolist() for values in arrays]
     return work_file(work, json.dumps(facts, sort_keys=True), ".pt")
 

@@ -1,4 +1,4 @@
-"""From a volume to its concepts: the visibility filter and K-Means (4.1), then splitting."""
+"""Find a volume's concepts by the visibility filter and K-Means (4.1), and then by splitting."""
 
 from collections.abc import Collection
 
@@ -19,32 +19,32 @@ STEP = 0.03  # so small that the halves win the same cells from other classes as
 
 
 def often_seen(visibility: Floats, least: float, count: int) -> Bools:
-    """The Gaussians seen often enough to have learnt a feature, and never fewer than `count`."""
+    """Select the Gaussians seen often enough to have learnt a feature, and at least `count`."""
     return visibility >= min(least, np.sort(visibility)[-count])
 
 
 def cluster(features: Floats, kept: Bools, count: int, seed: int) -> Ints:
-    """The concept of each of `features` (K, C), or -1 for those not `kept`."""
+    """Return the concept of each of `features` (K, C) by K-Means, or -1 for those not `kept`."""
     members = np.full(len(features), -1)
     members[kept] = KMeans(count, n_init=4, random_state=seed).fit_predict(features[kept])
     return members
 
 
 def concept_vectors(features: Floats, members: Ints, count: int) -> Floats:
-    """(..., D, C) unit means of `features` (..., K, C) by `members` (..., K)."""
+    """Return the unit means (..., D, C) of `features` (..., K, C), by their `members` (..., K)."""
     belongs = (members[..., None, :] == np.arange(count)[:, None]).astype(np.float32)
     return unit(belongs @ features)
 
 
 def extract(volumes: Collection[NeuralVolume], recipe: VolumesRecipe) -> list[Floats]:
-    """Every class's concepts (D, C)."""
+    """Return each class's concepts (D, C), clustered from the Gaussians of its volume."""
     gaussians, visibility = (np.array([volume[n] for volume in volumes]) for n in (1, 2))
     members = assign(gaussians, visibility, recipe)
     return list(concept_vectors(gaussians, members, recipe.concepts))
 
 
 def assign(values: Floats, visibility: Floats, recipe: VolumesRecipe) -> Ints:
-    """Each Gaussian's concept (classes, K), by clustering its `values`."""
+    """Return each Gaussian's concept (classes, K), by clustering the Gaussians' `values`."""
     count, least = recipe.concepts, recipe.min_visibility
     pairs = zip(values, visibility, strict=True)
     return np.array(
@@ -55,7 +55,7 @@ def assign(values: Floats, visibility: Floats, recipe: VolumesRecipe) -> Ints:
 def assign_within(
     values: Floats, visibility: Floats, recipe: VolumesRecipe, of_gaussians: Ints, of_concepts: Ints
 ) -> Ints:
-    """As `assign`, but a Gaussian joins only a concept of its own part."""
+    """Return each Gaussian's concept as `assign` does, but only among its own part's concepts."""
     members = np.full(of_gaussians.shape, -1)
     for label, seen in enumerate(visibility):
         kept = often_seen(seen, recipe.min_visibility, recipe.concepts)
@@ -88,7 +88,7 @@ def split_busiest(engine: Engine, dataset: Dataset, kept: Bools | None = None) -
 
 
 def replace_idle(concepts: Floats, cells: Floats, kept: Bools | bool = False) -> Floats:
-    """Each of `concepts` (D, C) that wins next to none of `cells` takes half of the busiest's."""
+    """Replace each of `concepts` (D, C) that wins next to no `cells` with half of the busiest."""
     concepts, size = concepts.copy(), len(concepts)
     wins = np.bincount((cells @ concepts.T).argmax(axis=1), minlength=size)
     spare = (wins < IDLE * len(cells) / size) & ~np.array(kept)
@@ -96,7 +96,7 @@ def replace_idle(concepts: Floats, cells: Floats, kept: Bools | bool = False) ->
         winners = (cells @ concepts.T).argmax(axis=1)
         busiest = np.bincount(winners).argmax()
         own, whole = cells[winners == busiest], concepts[busiest].copy()
-        # Part them where the cells vary most. Square to their mean, that goes through their middle.
+        # Split along the cells' main direction. Being square to their mean, it cuts their middle.
         fixed = np.linalg.qr(np.stack([whole, own.mean(axis=0)], axis=1))[0]
         across = np.linalg.svd(own - own @ fixed @ fixed.T, full_matrices=False)[2][0]
         concepts[[busiest, idle]] = unit(whole + np.outer([STEP, -STEP], across))

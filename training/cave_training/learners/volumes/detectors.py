@@ -30,29 +30,29 @@ from cave_training.learners.centroids import centroids_of
 
 MOST_PATCHES = 8000
 OUTSKIRTS = 0.6  # the greatest share of patches that are left out as surroundings
-ONSET = 0.72  # of the usual likeness to a concept, at which its unit starts to speak
+ONSET = 0.72  # of the usual likeness to a concept, at which its unit starts to respond
 LEAST_ONSET = 0.5  # as a cosine; unrelated patches stay under it
 LOUDNESS = 4.0  # of the new channels on a usual patch, in lengths of the old feature
 OWN = 0.4  # the weight of a concept's own channel, beside 1 for the channel of its class
 
 
 def with_detectors(model: Fitted, photos: Dataset, framing: Framing) -> Fitted:
-    """The wider model, with the new class."""
+    """Return the model with the new class, and a decoder that is widened to detect its concepts."""
     count = model.head.most_concepts
     tokens, central, length = _tokens(model.network, photos.objects, framing)
     directions, size = unit(tokens), np.linalg.norm(tokens, axis=1).mean()
-    # A thing is in the middle of its photos more often than its surroundings are.
+    # An object is in the middle of its photos more often than its surroundings are.
     affinity = np.exp(20 * (directions[::2] @ directions.T - 1))
     inward = central[::2] @ affinity / affinity.sum(axis=0)
     directions = directions[inward >= min(np.quantile(inward, OUTSKIRTS), central.mean())]
-    kinds = centroids_of(directions, count, seed=0)
-    cosines = directions @ kinds.T
+    centres = centroids_of(directions, count, seed=0)
+    cosines = directions @ centres.T
     usual = np.array([np.median(np.sort(c)[-max(1, len(c) // count) :]) for c in cosines.T])
     onsets = np.maximum(ONSET * usual, LEAST_ONSET)
     gain = LOUDNESS * length / max(np.median((cosines - onsets).clip(min=0).sum(axis=1)), 0.05)
 
     channels = unit(np.column_stack([np.ones(count), OWN * np.eye(count)]))
-    weights = _wider(load(model.network.files[WEIGHTS]), kinds / size, -onsets, gain * channels.T)
+    weights = _wider(load(model.network.files[WEIGHTS]), centres / size, -onsets, gain * channels.T)
     network = replace(model.network, files=model.network.files | {WEIGHTS: tensor_file(weights)})
     old = model.head.vectors.shape[1]
     vectors = np.pad(channels, ((0, 0), (old, 0))).astype(np.float32)
@@ -64,7 +64,7 @@ def with_detectors(model: Fitted, photos: Dataset, framing: Framing) -> Fitted:
 def _tokens(
     stored: StoredNetwork, objects: Sequence[Object], framing: Framing
 ) -> tuple[Floats, Floats, float]:
-    """Each patch's last token, whether it is central, and the usual length of a feature."""
+    """Return each patch's last token, whether it is central, and the usual length of a feature."""
     network = rebuilt_network(stored)
     features = FeatureReader(network, None)
     tokens, central, lengths = [], [], []
@@ -85,7 +85,7 @@ def _tokens(
 
 
 def _wider(weights: Weights, units: Floats, biases: Floats, outputs: Floats) -> Weights:
-    """The new `units` read the last tap, and pass unchanged through any later hidden layer."""
+    """Add `units` that read the last tap, and pass unchanged through any later hidden layer."""
     weights = dict(weights)
     layers = sorted(n.removesuffix(".bias") for n in weights if re.fullmatch(r"decoder.*bias", n))
     for layer in layers:
@@ -103,7 +103,7 @@ def _wider(weights: Weights, units: Floats, biases: Floats, outputs: Floats) -> 
 
 
 def _padded(head: EditableHead, more: int) -> EditableHead:
-    """With zeros for the new channels."""
+    """Return the head with zeros for `more` new channels."""
     if boxes := head.boxes:  # its last two inputs are the cell's place
         first = np.insert(boxes.weights["0.weight"], [-2] * more, 0, axis=1)
         boxes = Boxes(boxes.weights | {"0.weight": first})

@@ -29,7 +29,7 @@ Batch = tuple[View, Taps | None]
 
 
 class Feed:
-    """Every view is new."""
+    """A source of training batches in which every view is new."""
 
     def __init__(self, views: ViewSampler, model: VolumeModel) -> None:
         self.views, self.model, self.recipe = views, model, model.recipe
@@ -39,7 +39,7 @@ class Feed:
         self.frozen = None if trained else FeatureReader(model.network, None, fast=True)
 
     def epoch(self, epoch: int) -> Iterator[Batch]:
-        """Each batch `echoes` times. A frozen backbone is most of a step, and runs only once."""
+        """Yield each batch `echoes` times. A frozen backbone, most of a step, runs only once."""
         size, echoes = self.recipe.batch_size, self.recipe.echoes
         starts = range(epoch * self.steps * size, (epoch + 1) * self.steps * size, size)
         own = [list(range(start + ranks.rank(), start + size, ranks.count())) for start in starts]
@@ -49,7 +49,7 @@ class Feed:
             del held
 
     def sample(self, with_taps: bool) -> Iterator[tuple[View, Tensor]]:
-        """The first views, and the backbone's first activations if they are wanted."""
+        """Yield the first views, with the backbone's first activations if they are wanted."""
         count = min(SAMPLED * len(self.views.dataset.classes), self.steps * self.recipe.batch_size)
         for numbers in np.array_split(np.arange(count), math.ceil(count / self.recipe.batch_size)):
             batch = default_collate(self.views.__getitems__(numbers.tolist()))
@@ -59,7 +59,7 @@ class Feed:
         return self.frozen(images) if self.frozen else self.model.taps(images.to(self.model.device))
 
     def pooled(self) -> tuple[Floats, Ints]:
-        """A frozen backbone's summaries of the first views that show a class, and their labels."""
+        """Return a frozen backbone's summaries, and the labels, of the first views of objects."""
         found, labels = [], []
         for batch, taps in self.first("Fitting the linear classifier"):
             shown = batch.votes.any(dim=(1, 2))
@@ -68,7 +68,7 @@ class Feed:
         return torch.cat(found).cpu().numpy(), torch.cat(labels).cpu().numpy()
 
     def first(self, task: str) -> Iterator[tuple[View, Taps]]:
-        """An epoch's views, or all that are cached, up to a bound."""
+        """Yield an epoch's views, or all that are cached, up to `MOST_POOLED`, with their taps."""
         count = min(self.count, MOST_POOLED)
         parts = np.array_split(np.arange(count), math.ceil(count / self.recipe.batch_size))
         for batch, taps in track(self._batches([p.tolist() for p in parts]), task, len(parts)):
@@ -93,7 +93,7 @@ class CachedFeed(Feed):
     def __init__(
         self, views: ViewSampler, model: VolumeModel, work: Path | None, spare: int
     ) -> None:
-        """The cache leaves room for `spare` other canvases, which `taps` may be asked for."""
+        """Size the set of views, leaving room in the cache for `spare` canvases for `taps`."""
         super().__init__(views, model)
         recipe, self.cache = self.recipe, FeatureCache(work, self.recipe.cache_gb)
         assert self.frozen
@@ -122,7 +122,7 @@ class CachedFeed(Feed):
         return int(_order(self.recipe.seed, lap, self.count)[place])
 
     def _fetch(self, numbers: list[int]) -> list[Taps]:
-        """A view is drawn once a run, for its labels, unless its file goes missing."""
+        """Return the views' taps. Each is drawn once a run, for labels, or if its file is lost."""
         stored = {n: self.cache.get(self._known[n][1]) for n in numbers if n in self._known}
         found = {number: taps for number, taps in stored.items() if taps}
         wanted = [number for number in dict.fromkeys(numbers) if number not in found]
@@ -135,7 +135,7 @@ class CachedFeed(Feed):
 
 
 def workers(device: torch.device) -> int:
-    """The processes that draw views. On a CPU they would only take the backbone's cores."""
+    """Return how many processes draw views. On a CPU they would only take the backbone's cores."""
     return min(8, max(1, (os.cpu_count() or 1) // ranks.count())) if device.type == "cuda" else 0
 
 

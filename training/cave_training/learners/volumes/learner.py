@@ -56,7 +56,7 @@ class Volumes(Learner[VolumesRecipe]):
     def on_shapes(
         self, source: Source, classes: list[str] | None, shapes: dict[str, Volume]
     ) -> TrainingSet:
-        """As `prepare`. Given a model's `classes`, those with none of the `shapes` are flat."""
+        """Prepare the data. Given a model's `classes`, those with none of `shapes` are flat."""
         recipe = self.recipe
         dataset, facts = read_for_training(source, recipe.credit, classes)
         if recipe.marks and not classes:  # a model has learnt them already
@@ -80,7 +80,7 @@ class Volumes(Learner[VolumesRecipe]):
         return TrainingSet(place_cameras(dataset, shapes), facts, meshes, shapes)
 
     def train(self, data: TrainingSet) -> Feed:
-        """Fit, or finish fitting."""
+        """Train the model, or finish an interrupted run, and return the feed that holds it."""
         path = ranks.from_first(lambda: checkpoint_path(self.work, data, self.recipe))
         check_writable(path)
         say(f"The checkpoint is {path}")
@@ -114,7 +114,7 @@ class Volumes(Learner[VolumesRecipe]):
         return Fitted(network, head, baseline, by_class, taught=taught)
 
     def _part_names(self, data: TrainingSet) -> dict[str, list[str]]:
-        """Of each class with marks."""
+        """Return the part names of each class with marks, after the recipe's `part_names`."""
         if not self.recipe.marks:
             return {}
         pairs = zip(data.dataset.classes, class_anatomies(data.dataset, data.meshes), strict=True)

@@ -104,7 +104,7 @@ def fit(dataset: Dataset, volumes: list[Volume], recipe: VolumesRecipe, checkpoi
 
 @contextmanager
 def _repeatable(device: torch.device) -> Iterator[None]:
-    """A CPU's threads would add up an indexed tensor's gradient in whatever order they finish."""
+    """Make a CPU deterministic, or its threads would sum an indexed gradient in any order."""
     before = torch.get_deterministic_debug_mode()
     torch.set_deterministic_debug_mode(max(before, int(device.type == "cpu")))
     try:
@@ -114,7 +114,7 @@ def _repeatable(device: torch.device) -> Iterator[None]:
 
 
 def _keep_freed_memory() -> None:
-    """glibc unmaps each large tensor when it is freed, and mapping the next takes 30% of a step."""
+    """Stop glibc from unmapping freed tensors, since mapping the next ones takes 30% of a step."""
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_threshold = -1, -3
         for option in (trim_threshold, mmap_threshold):
@@ -129,19 +129,19 @@ def learning_rate(recipe: VolumesRecipe, epochs_done: float) -> float:
 
 
 def watched(dataset: Dataset) -> dict[str, Sequence[Object]]:
-    """The objects that are classified after each epoch, by split."""
+    """Return the objects that are classified after each epoch, by split."""
     found = {split: dataset.objects_in(split) for split in (HELD_OUT, VAL)}
     return {split: evenly(objects, MOST_OBJECTS) for split, objects in found.items() if objects}
 
 
 def open_log(folder: Path, first_epoch: int) -> SummaryWriter:
-    """One file for the run, since TensorBoard misorders files that start in the same second."""
+    """Open one log file for the run, as TensorBoard misorders files begun in the same second."""
     # An epoch that is run again, after a kill, replaces what it logged before.
     return SummaryWriter(folder, purge_step=first_epoch)
 
 
 def log_epoch(writer: SummaryWriter, epoch: int, losses: Mapping[str, float], feed: Feed) -> str:
-    """Returns the same in a line."""
+    """Log the epoch's losses and accuracies, and return them as one line of text."""
     scores = {s: _accuracy(feed, objects) for s, objects in watched(feed.views.dataset).items()}
     for group, values in (("loss", losses), ("accuracy", scores)):
         for name, value in values.items():

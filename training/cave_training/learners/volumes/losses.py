@@ -24,12 +24,12 @@ CONCENTRATION = 30  # spreads the target about 10° around the label
 
 
 def sample_features(features: Tensor, points: Tensor, size: tuple[int, int]) -> Tensor:
-    """Unit features (B, K, C) at `points` (B, K, 2) on a canvas of `size` (width, height)."""
+    """Sample unit features (B, K, C) at `points` (B, K, 2) on a canvas `size` (width, height)."""
     return functional.normalize(sample_cells(features, points, size), dim=2)
 
 
 def sample_cells(features: Tensor, points: Tensor, size: tuple[int, int]) -> Tensor:
-    """The same, at their own lengths."""
+    """Sample the features (B, K, C) at `points` (B, K, 2), without normalising them."""
     grid = 2 * points[:, None] / points.new_tensor(size) - 1
     sampled = functional.grid_sample(features, grid, padding_mode="border", align_corners=False)
     return sampled[:, :, 0].transpose(1, 2)
@@ -44,7 +44,7 @@ def contrastive(
     temperature: float,
     queue_weight: float,
 ) -> Tensor:
-    """Eq. F.1: a cell must pick its Gaussian from all but its neighbours, and from background."""
+    """Return loss F.1: a cell must pick its Gaussian over background and all but its neighbours."""
     count = banks.gaussians.shape[1]
     keys = torch.cat([banks.gaussians.flatten(0, 1), banks.queue])
     queued = len(banks.queue)
@@ -68,7 +68,7 @@ def contrastive(
 
 
 def repulsion(cells: Tensor, banks: Banks | Keys) -> Tensor:
-    """The mean cosine of background `cells` (n, C) to the Gaussians."""
+    """Return the mean cosine of background `cells` (n, C) to the Gaussians."""
     return (cells @ banks.gaussians.mean(dim=(0, 1))).sum() / max(len(cells), 1)
 
 
@@ -79,9 +79,9 @@ def concept_loss(
     temperature: float,
     parts: Tensor | None = None,
 ) -> Tensor:
-    """Each Gaussian's cell (n, C) should pick the Gaussian's concept from its class's (n, D, C).
+    """Return the loss for each Gaussian's cell (n, C) to pick its concept among (n, D, C).
 
-    The next two losses are content with any concept of the right class. Without this one, a
+    The cell and vote losses accept any concept of the right class. Without this one, a
     single concept comes to win the whole object. With the concepts' `parts` (n, D), the choice is
     only among those of one part, since labels know the part better than the volume does.
     """
@@ -93,7 +93,7 @@ def concept_loss(
 
 
 def winner_odds(cells: Tensor, concepts: Tensor, background: Tensor, temperature: float) -> Tensor:
-    """Matching made smooth: the log probability that each class, or background, wins a cell."""
+    """Return the log probability that each class, or background, wins a cell in a soft match."""
     best = (cells @ concepts.flatten(0, 1).T).unflatten(-1, concepts.shape[:2]).max(dim=-1).values
     if len(background):
         rest = (cells @ functional.normalize(background, dim=1).T).max(dim=-1, keepdim=True).values
@@ -103,14 +103,14 @@ def winner_odds(cells: Tensor, concepts: Tensor, background: Tensor, temperature
 
 
 def cell_loss(odds: Tensor, allowed: Tensor) -> Tensor:
-    """Each cell should go to one of the winners that its labels allow."""
+    """Return the loss for each cell to go to one of the winners that its labels allow."""
     return -odds.masked_fill(~allowed, -1e4).logsumexp(dim=-1).mean()
 
 
 def vote_loss(odds: Tensor, votes: Tensor, labels: Tensor) -> Tensor:
-    """The counted cells should elect the object's class, judged as `Calibration` judges logits."""
+    """Return the loss for the counted cells to elect the class, as `Calibration` judges logits."""
     counts = votes.sum(dim=(1, 2))
-    # Sharper than the cell loss, or many near misses could pass for a win.
+    # The vote is sharper than the cell loss, or many near misses could pass for a win.
     wins = (2 * odds).softmax(dim=-1)[..., :-1]
     shares = (wins * votes[..., None]).sum(dim=(1, 2)) / counts.clamp(min=1)[:, None]
     losses = functional.cross_entropy(
@@ -120,7 +120,7 @@ def vote_loss(odds: Tensor, votes: Tensor, labels: Tensor) -> Tensor:
 
 
 class BoxLoss(nn.Module):
-    """Learns `cave.head.boxes`, which tells an object from its neighbour of the same class."""
+    """The loss that trains `cave.head.boxes` to tell an object from a neighbour of its class."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -129,7 +129,7 @@ class BoxLoss(nn.Module):
         self.layers = nn.Sequential(nn.Linear(CHANNELS + 2, HIDDEN), nn.ReLU(), last)
 
     def forward(self, cells: Tensor, places: Tensor, winners: Tensor, boxes: Tensor) -> Tensor:
-        """The negative log of the overlap, for `cells` (B, n, C) at `places` (n, 2).
+        """Return the negative log of the boxes' overlap, for `cells` (B, n, C) at `places` (n, 2).
 
         A cell answers for the object of its winning class whose centre is nearest. `boxes`
         (B, M, 5) are corners as shares of the canvas, and a class.
@@ -148,7 +148,7 @@ class BoxLoss(nn.Module):
         given = self.layers(inputs[used]).clamp(max=FARTHEST).exp()
         shared = _area(torch.minimum(given, wanted))
         overlaps = shared / (_area(given) + _area(wanted) - shared)
-        # Or a large object, with its many cells, would drown the small ones.
+        # Without these weights, a large object's many cells would drown the small objects.
         weights = _area(wanted).clamp(min=0.01).rsqrt()
         return -(weights * overlaps.clamp(min=1e-3).log()).sum() / weights.sum().clamp(min=1)
 
@@ -161,7 +161,7 @@ def _area(sides: Tensor) -> Tensor:
 
 
 class ViewpointLoss(nn.Module):
-    """The losses on single cells are content with features that tell only the height."""
+    """A loss on the viewpoint, as the losses on cells accept features that tell only the height."""
 
     entries: Tensor  # classes, T × K: each Gaussian's place in a (spots, K) table
     weights: Tensor  # classes, T, K

@@ -1,4 +1,4 @@
-"""All that training changes, and one step of it."""
+"""The state that training changes, and one step of training."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
@@ -65,7 +65,7 @@ class VolumeModel(nn.Module):
 
     @torch.no_grad()
     def find_parts(self, sample: Callable[[bool], Iterable[tuple[View, Tensor]]]) -> None:
-        """`sample` gives views, with the backbone's first activations if it is asked for them."""
+        """Assign the parts from `sample`, which gives views and, if asked, their first taps."""
         assert self.parts
         if needed := bool(self.parts.is_kind.any()):
             self.parts.find_kinds(sample(True))
@@ -75,12 +75,12 @@ class VolumeModel(nn.Module):
         self._cluster(self._places)
 
     def taps(self, images: Tensor) -> Taps:
-        """Of a backbone that is trained."""
+        """Return the activations of a backbone that is being trained."""
         with in_bfloat16(self.device):
             return self.network.backbone(images.contiguous(memory_format=torch.channels_last))
 
     def step(self, batch: View, settling: bool, taps: Taps | None = None) -> dict[str, Tensor]:
-        """The weighted losses on a batch. Also updates averaged Gaussians, unless `settling`."""
+        """Return a batch's weighted losses, and update averaged Gaussians unless `settling`."""
         recipe, banks = self.recipe, Keys(self.banks.gaussians, self.banks.queue)
         taps = taps or self.taps(batch.image)
         features, stride = self.decode(taps), recipe.cell_stride
@@ -101,7 +101,7 @@ class VolumeModel(nn.Module):
         view, gaussian = _choose(usable, recipe.gaussians_per_view)
         gaps = (batch.points[view] - batch.points[view, gaussian][:, None]).norm(dim=2)  # n, K
         near = gaps < batch.radius[view, None]
-        if recipe.learn_gaussians:  # those behind the object are the ones to tell apart
+        if recipe.learn_gaussians:  # Hidden Gaussians stay negatives, to be told apart.
             near &= batch.facing[view] > 0
         empty = only_background(allowed)
         clutter = cells.flatten(1, 2)[_choose(empty.flatten(1), recipe.queue_cells)]
@@ -135,14 +135,14 @@ class VolumeModel(nn.Module):
             known = parts[some].flatten(1), weights
             terms["part"] = recipe.part_weight * self.parts.loss(logits, batch.label, *known)
         if voting:
-            odds = losses.winner_odds(cells, concepts, self.background, recipe.temperature)
+            log_wins = losses.winner_odds(cells, concepts, self.background, recipe.temperature)
             if recipe.background_concepts:
-                terms["cell"] = recipe.cell_weight * losses.cell_loss(odds, allowed)
-            terms["vote"] = recipe.vote_weight * losses.vote_loss(odds, votes, batch.label)
+                terms["cell"] = recipe.cell_weight * losses.cell_loss(log_wins, allowed)
+            terms["vote"] = recipe.vote_weight * losses.vote_loss(log_wins, votes, batch.label)
         if self.box_loss:
             places = torch.from_numpy(cell_places(*features.shape[2:]))[some[1:]].to(self.device)
             boxes = batch.boxes / batch.boxes.new_tensor([*size, *size, 1])
-            winners = odds.argmax(dim=3).flatten(1)
+            winners = log_wins.argmax(dim=3).flatten(1)
             loss = self.box_loss(cells.flatten(1, 2), places.flatten(0, 1), winners, boxes)
             terms["box"] = recipe.box_weight * loss
         if self.viewpoint_loss:
@@ -188,27 +188,27 @@ class VolumeModel(nn.Module):
 
 @torch.no_grad()
 def _channels(network: TorchNetwork, recipe: VolumesRecipe) -> int:
-    """Of the backbone's first activations."""
+    """Return the number of channels in the backbone's first activations."""
     blank = torch.zeros(1, 3, recipe.framing.height, recipe.framing.width)
     return int(network.backbone.eval()(blank)[0].shape[1])
 
 
 def _at(cells: Tensor, places: Tensor) -> Tensor:
-    """`cells` (B, h, w) at `places` (B, K, 2), which are shares of the canvas's sides."""
+    """Read `cells` (B, h, w) at `places` (B, K, 2), which are shares of the canvas's sides."""
     rows, columns = cells.shape[1:]
     x, y = (places.clamp(0, 0.9999) * places.new_tensor([columns, rows])).long().unbind(dim=2)
     return cells.flatten(1).gather(1, y * columns + x)
 
 
 def _places(volume: Volume, symmetric: bool) -> Floats:
-    """Centred, and of unit diagonal. If `symmetric`, a Gaussian shares its mirror image's place."""
+    """Return centred positions of unit diagonal. If `symmetric`, mirror images share a place."""
     low, high = volume.positions.min(axis=0), volume.positions.max(axis=0)
     places = (volume.positions - (low + high) / 2) / np.linalg.norm(high - low)
     return np.where([symmetric, False, False], np.abs(places), places).astype(np.float32)
 
 
 def _choose(candidates: Tensor, most: int) -> tuple[Tensor, Tensor]:
-    """The rows and columns of up to `most` random true entries from each row."""
+    """Return the rows and columns of up to `most` random true entries from each row."""
     draws = (1 + torch.rand(candidates.shape, device=candidates.device)) * candidates
     values, columns = draws.topk(min(most, draws.shape[1]), dim=1)
     rows, picks = values.nonzero(as_tuple=True)

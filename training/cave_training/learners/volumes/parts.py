@@ -1,6 +1,6 @@
 """Give each concept and each Gaussian a part, and teach cells to pick a concept of theirs.
 
-Where marks, labels and the mesh name no part, kinds of appearance stand in.
+Where marks, labels and the mesh name no part, clusters of appearance stand in.
 """
 
 import math
@@ -21,28 +21,28 @@ from cave_training.learners.volumes.recipe import VolumesRecipe
 from cave_training.learners.volumes.teacher import Teacher
 from cave_training.learners.volumes.views import View
 
-KINDS = 0.7  # of a class's concepts: how many parts it has, if appearance must supply them
-PATCHES = 32  # of each view, to find those kinds in
+PARTS_PER_CONCEPT = 0.7  # for a class whose parts must come from clusters of appearance
+PATCHES = 32  # of each view, to find those clusters in
 LEAST_AREA = 0.002  # of a class's labelled cells; a smaller part gets no concept
 SPREAD = 0.6  # a part's number of concepts goes as its area to this power
-BALANCE = 0.3  # and the weight of each of its cells as its area to minus this one
+BALANCE = 0.3  # the weight of a part's cells goes as its area to minus this power
 GUESSED = 0.3  # the weight of the teacher's word on an unlabelled object, where others have labels
 LEAST_GAUSSIANS = 3  # for each concept
 
 
 class Parts(nn.Module):
-    """Tensors are by class first. P is the most parts that a class has."""
+    """The classes' parts. Tensors are by class first; P is the most parts that a class has."""
 
     of_gaussians: Tensor  # K
     of_concepts: Tensor  # D
     weights: Tensor  # P: of a cell in the loss
     thorough: Tensor  # P: whether a cell with the label REST cannot be of it
-    kinds: Tensor  # P, channels: the centre of each kind of appearance
+    kinds: Tensor  # P, channels: the centroid of each cluster of appearance
     is_kind: Tensor  # P
 
     def __init__(self, anatomies: Sequence[Anatomy], recipe: VolumesRecipe, channels: int) -> None:
         super().__init__()
-        wanted, count = math.ceil(KINDS * recipe.concepts), len(anatomies)
+        wanted, count = math.ceil(PARTS_PER_CONCEPT * recipe.concepts), len(anatomies)
         named = np.array([len(anatomy.names) for anatomy in anatomies])[:, None]
         extra = np.array([not (each.complete or each.taught) for each in anatomies])[:, None]
         total = named + extra * np.maximum(wanted - named, 1)
@@ -62,13 +62,13 @@ class Parts(nn.Module):
 
     @property
     def fixed(self) -> Bools:
-        """(classes, D): the concepts that are their part's only one, or have its name by marks."""
+        """The concepts (classes, D) that are their part's only one, or are named by marks."""
         parts = self.of_concepts
         alone = (parts[:, :, None] == parts[:, None]).sum(dim=2) == 1
         return (alone | self.teacher.taught[:, None] if self.teacher else alone).cpu().numpy()
 
     def find_kinds(self, batches: Iterable[tuple[View, Tensor]]) -> None:
-        """From views, each with the backbone's patches (B, channels, rows, columns)."""
+        """Cluster the unlabelled parts of views, by their patches (B, channels, rows, columns)."""
         found = defaultdict(list)
         for batch, patches in batches:
             free = (batch.parts == REST) & (batch.sureness > 0) & _solid(batch)
@@ -112,12 +112,12 @@ class Parts(nn.Module):
             self.weights[label] = torch.from_numpy(weights / max(weights @ shares, 1e-6))
 
     def labels(self, batch: View, patches: Tensor) -> tuple[Tensor, Tensor]:
-        """The views' labels (B, h, w) with the kinds filled in, and how sure each is."""
+        """Return the views' labels (B, h, w) with the clusters filled in, and how sure each is."""
         labels, sureness, is_kind = batch.parts.long(), batch.sureness, self.is_kind[batch.label]
         if is_kind.any():
-            kinds = self.kinds[batch.label]
-            scores = torch.einsum("bpc,bchw->bphw", kinds, patches.float())
-            scores -= (kinds.square().sum(dim=2) / 2 + 1e9 * ~is_kind)[..., None, None]
+            centroids = self.kinds[batch.label]
+            scores = torch.einsum("bpc,bchw->bphw", centroids, patches.float())
+            scores -= (centroids.square().sum(dim=2) / 2 + 1e9 * ~is_kind)[..., None, None]
             nearest = functional.interpolate(scores, labels.shape[1:], mode="bilinear").argmax(
                 dim=1
             )
@@ -130,18 +130,18 @@ class Parts(nn.Module):
         return labels, sureness.float() * (labels != UNKNOWN)
 
     def trust(self, batch: View) -> Tensor:
-        """(B): how much each view's labels count."""
+        """Return how much each view's labels count, as (B,)."""
         guessed = ~batch.labelled & self.thorough[batch.label].any(dim=1)
         taught = self.teacher.taught[batch.label] if self.teacher else False
         return torch.where(guessed & taught, GUESSED, 1)
 
     def may_be(self, classes: Tensor, labels: Tensor, parts: Tensor) -> Tensor:
-        """Whether `labels` (B, …) allow `parts`, which broadcast with them."""
+        """Tell whether `labels` (B, …) allow `parts`, which broadcast with them."""
         thorough = self.thorough[classes].gather(1, parts.flatten(1)).view_as(parts)
         return (labels == parts) | (labels == UNKNOWN) | ((labels == REST) & ~thorough)
 
     def loss(self, logits: Tensor, classes: Tensor, labels: Tensor, sureness: Tensor) -> Tensor:
-        """`logits` (B, n, D) are each cell's, for the concepts of its view's class."""
+        """Return the part loss, from each cell's `logits` (B, n, D) for its class's concepts."""
         allowed = self.may_be(classes, labels[..., None], self.of_concepts[classes, None])
         weights = torch.where(labels >= 0, self.weights[classes].gather(1, labels.clamp(min=0)), 1)
         weights = weights * sureness * allowed.any(dim=2)
@@ -150,7 +150,7 @@ class Parts(nn.Module):
 
 
 def share_out(areas: Floats, concepts: int) -> Ints:
-    """Each part's number of concepts: one each, from the largest, and the rest by area."""
+    """Return each part's number of concepts: one each, from the largest, and the rest by area."""
     quotas = np.zeros(len(areas), int)
     largest = np.argsort(-areas, kind="stable")[:concepts]
     quotas[largest[(areas[largest] >= LEAST_AREA) | (largest == largest[0])]] = 1
@@ -160,7 +160,7 @@ def share_out(areas: Floats, concepts: int) -> Ints:
 
 
 def nearest_parts(nearness: Floats, quotas: Ints, kept: Bools) -> Ints:
-    """Each Gaussian's part. A small part is first nowhere, so it takes those that suit it best."""
+    """Return each Gaussian's part. A small part leads nowhere, so takes those that suit it best."""
     shares = (nearness + 1e-9) / (nearness + 1e-9).sum(axis=1, keepdims=True)
     parts = np.where(quotas > 0, shares, -1).argmax(axis=1)
     slots = np.repeat(

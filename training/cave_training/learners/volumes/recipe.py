@@ -14,9 +14,9 @@ class Augmentation(Settings):
     """How training draws views from photos."""
 
     placement: Literal["box", "camera"]
-    """By the `box`, as in serving, or by the `camera`: scaled to distance 5 and centred."""
+    """A view is placed by the `box`, as in serving, or by the `camera`: centred, at distance 5."""
     balance: Share
-    """0 draws objects evenly, and 1 classes."""
+    """With 0, every object is drawn equally often, and with 1, every class is."""
     flip: bool
     """Mirror half of the views, which suits only left-right symmetric classes."""
     jitter: float = Field(ge=0, le=0.5)
@@ -24,19 +24,19 @@ class Augmentation(Settings):
     grey: Share
     """The share of views that are made grey."""
     scenes: Share
-    """The share that show much or all of the photo."""
+    """The share of views that show much or all of the photo."""
     backgrounds: float = Field(ge=0, le=0.5)
-    """The share that show a background photo, which gets the same looks as the others."""
+    """The share of views that show a background photo, which is styled as the others are."""
     occluded: Share
-    """The share with pasted ellipses and polygons."""
+    """The share of views that have ellipses and polygons pasted over them."""
     blanks: float = Field(0, ge=0, le=0.5)
-    """The share that are a plain colour or noise, and are learnt as background."""
+    """The share of views that are a plain colour or noise, and are learnt as background."""
     cutouts: float = Field(0, ge=0, le=0.5)
-    """The share that are cut out onto a plain ground."""
+    """The share of views that are cut out onto a plain ground."""
     renders: float = Field(0, ge=0, le=0.5)
-    """The share that are renders of the class's mesh, if it has named parts."""
+    """The share of views that are renders of the class's mesh, if it has named parts."""
     drawings: Share = 0
-    """The share that are turned into drawings."""
+    """The share of views that are turned into drawings."""
 
 
 class VolumesRecipe(Shapes, Recipe):
@@ -45,7 +45,7 @@ class VolumesRecipe(Shapes, Recipe):
     """Whether the backbone learns."""
     decoder: Literal["quick", "paper"]
     dropout: float = Field(ge=0, lt=1)
-    """Of the backbone's channels."""
+    """The share of the backbone's channels that are dropped in training."""
     half_weights: bool
     """Store kernels as float16."""
 
@@ -54,7 +54,7 @@ class VolumesRecipe(Shapes, Recipe):
     symmetric: bool = False
     """Tie each Gaussian to its mirror image, if `views.flip` is on."""
     concepts: Count
-    """For each class."""
+    """The number of concepts for each class."""
     background_concepts: int = Field(ge=0)
     min_visibility: Share = 0.1
     """A Gaussian seen in fewer of the training objects joins no concept."""
@@ -70,11 +70,11 @@ class VolumesRecipe(Shapes, Recipe):
     payment: Payment = "match"
     """What a cell pays. It needs no training, so `cave-train concepts` can change it."""
     part_gate: bool = False
-    """A cell pays only as far as it shows one part and no other, and a heatmap favours the cells
-    that pay for its part. It needs no training."""
+    """Weigh by purity: a cell pays only as far as it shows one part and no other, and a heatmap
+    favours the cells that pay for its part. It needs no training."""
     recognition: Literal["lead", "background"] = "lead"
     """A label needs cells that `lead` all other classes and the background, or only the
-    `background`, so that doubt between two classes is no cause to refuse. It needs no training."""
+    `background`, so that a near tie of two classes is no cause to refuse. It needs no training."""
 
     epochs: Count
     """An epoch is as many views as there are objects."""
@@ -94,21 +94,21 @@ class VolumesRecipe(Shapes, Recipe):
     """The last share of epochs, in which averaged Gaussians and their concepts stay fixed."""
 
     temperature: Positive = 0.07
-    """Of the contrastive loss, F.1 in the paper."""
+    """The temperature of the contrastive loss, F.1 in the paper."""
     momentum: float = Field(0.9, ge=0, lt=1)
-    """Of the Gaussians' running averages."""
+    """The momentum of the Gaussians' running averages."""
     neighbourhood: Weight = 0.08
     """Gaussians this close, as a share of the diagonal, are not each other's negatives."""
     queue_size: Count = 2560
     """The length of the bank of background cells."""
     queue_cells: Count = 5
-    """Its intake from each view."""
+    """The number of background cells that the bank takes from each view."""
     queue_weight: Positive = 0.005
-    """Its weight in F.1."""
+    """The weight of the bank of background cells in F.1."""
     repulsion_weight: Weight = 0.1
-    """On the mean cosine of background cells to Gaussians."""
+    """The weight of the loss on the mean cosine of background cells to Gaussians."""
     gaussians_per_view: Count
-    """The most that enter F.1 from one view."""
+    """The most Gaussians that enter F.1 from one view."""
     concept_weight: Weight
     """This loss and the next five are ours. A Gaussian's cell should go to its concept. Keep it on
     with the next two, or one concept comes to win the whole object."""

@@ -1,6 +1,6 @@
 """Make a view look like what people send and photo collections lack.
 
-An object that is partly hidden, alone on a plain ground, rendered or drawn. Backgrounds get the
+The object may be partly hidden, alone on a plain ground, rendered or drawn. Backgrounds get the
 same looks, so that the look itself is no sign of a class.
 """
 
@@ -26,7 +26,7 @@ MOST_PHOTOS, THUMBNAIL = 512, (160, 160)
 
 
 def cut_out(canvas: Image.Image, frame: Frame, outline: Floats, random: Random) -> Image.Image:
-    """Keep only what `outline` holds, on `canvas` itself. Returns the ground around it."""
+    """Keep only what `outline` holds, on `canvas` itself, and return a mask of the ground."""
     hidden = Image.new("L", canvas.size, 255)
     ImageDraw.Draw(hidden).polygon(frame.to_canvas(outline).ravel().tolist(), fill=0)
     soft = hidden.filter(ImageFilter.GaussianBlur(random.uniform(0, 2))).crop(frame.placed)
@@ -35,14 +35,14 @@ def cut_out(canvas: Image.Image, frame: Frame, outline: Floats, random: Random) 
 
 
 def rounded(box: Box, random: Random) -> Floats:
-    """An outline in `box`, from an ellipse to nearly the box itself."""
+    """Return a random outline in `box`, between an ellipse and nearly the box itself."""
     turns = np.linspace(0, 2 * np.pi, 32)
     circle = np.stack([np.cos(turns), np.sin(turns)], axis=1)
     return box.centre + np.sign(circle) * np.abs(circle) ** random.uniform(0.3, 0.9) * box.size / 2
 
 
 def as_mesh(item: Object, mesh: Mesh) -> Object:
-    """The object that a render of `mesh` through `item`'s camera shows."""
+    """Return the object that a render of `mesh` through `item`'s camera shows."""
     assert item.camera
     pixels = item.camera.project(mesh.vertices)
     box = Box(*map(int, (*pixels.min(axis=0), *(pixels.max(axis=0) + 1)))).clip(item.photo.size)
@@ -53,7 +53,7 @@ def as_mesh(item: Object, mesh: Mesh) -> Object:
 def render(
     canvas: Image.Image, frame: Frame, mesh: Mesh, camera: Camera, random: Random
 ) -> Image.Image:
-    """Draw `mesh` in random colours, on `canvas` itself. Returns the ground around it."""
+    """Draw `mesh` in random colours, on `canvas` itself, and return a mask of the ground."""
     width, height = (round(FINE * side) for side in frame.placed.size)
     pixels = pixel_centres(width, height) / (width, height) * frame.region.size + frame.region[:2]
     faces = Rasteriser(mesh).pixel_to_face(camera, pixels)
@@ -70,7 +70,7 @@ def render(
 
 
 def jumble(box: Box, random: Random) -> tuple[Mesh, Camera]:
-    """A few solids stuck together, which are of no class, and a camera that fills `box`."""
+    """Return a mesh of a few joined solids, which is of no class, and a camera that fills `box`."""
     makers = trimesh.creation
     solids = []
     for _ in range(random.integers(1, 5)):
@@ -104,19 +104,19 @@ def _ground(random: Random) -> tuple[int, ...]:
 
 
 def _paint(random: Random, count: int) -> Floats:
-    """Mostly dull, as wood, metal and cloth are."""
+    """Return `count` random colours, which are mostly dull, as wood, metal and cloth are."""
     grey, colour = random.uniform(20, 220, (count, 1)), random.uniform(0, 255, (count, 3))
     return grey + random.uniform(0, 0.9, (count, 1)) * (colour - grey)
 
 
 class Occluders:
-    """Ellipses and irregular polygons. Upright rectangles are left for evaluation."""
+    """Occluders shaped as ellipses and polygons. Upright rectangles are left for evaluation."""
 
     def __init__(self, backgrounds: Sequence[PhotoFile]) -> None:
         self.photos = [Photo(s.path).crop(s.whole, THUMBNAIL) for s in backgrounds[:MOST_PHOTOS]]
 
     def cover(self, canvas: Image.Image, box: Floats, random: np.random.Generator) -> Image.Image:
-        """Hide 15 to 70% of `box` (2, 2), on `canvas` itself. Returns the hidden pixels."""
+        """Hide 15 to 70% of `box` (2, 2), on `canvas` itself, and return the hidden pixels."""
         hidden = Image.new("L", canvas.size)
         x0, y0, x1, y1 = map(int, box.ravel())
         share = random.uniform(0.15, 0.7)

@@ -21,7 +21,7 @@ BALANCE = 0.85  # they weigh as the label's area to this power
 MARKS = 0.5  # of the weight that the object's cells have in all
 OUTSIDE = 0.4  # the weight of cells around the object, and as much again for other photos'
 MESH = 0.25  # a cell's weight is cut to this if only the mesh labels it, as that misses occluders
-MOST_STRANGERS = 4000
+MOST_OUTLIERS = 4000
 DECAY, STEPS = 2e-3, 50
 TRUST = 5  # what a sure label adds to its part's logit
 CLEAR = 0.7  # the probability at which a cell is taught as the object, or as background
@@ -35,7 +35,7 @@ class Examples(NamedTuple):
 
 
 class Teacher(nn.Module):
-    """Tensors are by class first. Of the P + 1 outputs, the last is for no part."""
+    """A classifier of patches for each class (the first axis). Output P, the last, is no part."""
 
     taught: Tensor  # whether the class has marks
     weight: Tensor  # P + 1, channels
@@ -48,7 +48,7 @@ class Teacher(nn.Module):
         self.register_buffer("bias", torch.zeros(len(anatomies), parts + 1))
 
     def fit(self, batches: Iterable[tuple[View, Tensor]], thorough: Tensor) -> None:
-        """From views, each with the backbone's patches. Mesh and part labels fill in for marks."""
+        """Fit each marked class to views and their patches. Mesh and part labels fill in gaps."""
         marked, labelled, around = (defaultdict[int, list[Examples]](list) for _ in range(3))
         for batch, patches in batches:
             empty = only_background(batch.allowed)
@@ -64,15 +64,15 @@ class Teacher(nn.Module):
                     trust = torch.where(drawn & batch.labelled[n], 1, MESH)
                     labelled[label].append(found._replace(trust=trust))
         every = [found for own in around.values() for found in own]
-        outliers = every[:: 1 + CELLS * len(every) // MOST_STRANGERS]
+        outliers = every[:: 1 + CELLS * len(every) // MOST_OUTLIERS]
         for label in marked:
-            kinds = marked[label], labelled[label], around[label], outliers
+            sources = marked[label], labelled[label], around[label], outliers
             shares = MARKS, 1 - MARKS, OUTSIDE, OUTSIDE
-            examples = Examples(*map(torch.cat, zip(*map(_joined, kinds, shares), strict=True)))
+            examples = Examples(*map(torch.cat, zip(*map(_joined, sources, shares), strict=True)))
             self.weight[label], self.bias[label] = _regression(examples, thorough[label])
 
     def labels(self, batch: View, patches: Tensor, thorough: Tensor) -> tuple[Tensor, Tensor]:
-        """Each cell's part or NOTHING (B, h, w), and the probability of being on or off the object.
+        """Return each cell's part or NOTHING (B, h, w), and how surely it is on or off the object.
 
         A view's own labels weigh in. A `thorough` part (B, P) is only where its labels say.
         """
@@ -89,7 +89,7 @@ class Teacher(nn.Module):
 
 
 def allowed_owners(batch: View, labels: Tensor, sureness: Tensor) -> Tensor:
-    """`batch.allowed`, with the teacher's outline of the object in place of the volume's."""
+    """Return `batch.allowed`, with the teacher's outline of the object in place of the volume's."""
     own, clear, off = batch.marks != UNKNOWN, sureness > CLEAR, labels == NOTHING
     its_class = functional.one_hot(batch.label, batch.allowed.shape[3]).bool()[:, None, None]
     allowed = batch.allowed & ~(its_class & (own & clear & off)[..., None])
@@ -98,7 +98,7 @@ def allowed_owners(batch: View, labels: Tensor, sureness: Tensor) -> Tensor:
 
 
 def _some(patches: Tensor, labels: Tensor, sureness: Tensor) -> Examples:
-    """A few cells of each of the `labels` (h, w), so that a small part is not missed."""
+    """Sample a few cells of each of the `labels` (h, w), so that a small part is not missed."""
     places = ((labels != UNKNOWN) & (sureness > 0)).nonzero()
     places = places[torch.randperm(len(places))]
     own = labels[*places.T].long()
@@ -117,7 +117,7 @@ def _joined(examples: Sequence[Examples], weight: float) -> Examples:
 
 @torch.enable_grad()
 def _regression(examples: Examples, thorough: Tensor) -> tuple[Tensor, Tensor]:
-    """Logistic, where the label REST allows any output that is not `thorough`."""
+    """Fit a logistic regression, in which the label REST allows any output but `thorough` ones."""
     patches, labels = examples.patches.float(), examples.labels[:, None]
     weights = examples.weights * examples.trust
     outputs = functional.pad(torch.arange(len(thorough)), (0, 1), value=NOTHING).to(labels)
@@ -131,9 +131,9 @@ def _regression(examples: Examples, thorough: Tensor) -> tuple[Tensor, Tensor]:
 
     def loss() -> Tensor:
         optimiser.zero_grad()
-        odds = torch.addmm(bias, patches, weight.T).log_softmax(dim=1)
+        log_chances = torch.addmm(bias, patches, weight.T).log_softmax(dim=1)
         total = DECAY * weight.square().sum()
-        total = total - weights @ odds.masked_fill(~allowed, -1e4).logsumexp(dim=1)
+        total = total - weights @ log_chances.masked_fill(~allowed, -1e4).logsumexp(dim=1)
         total.backward()
         return total
 

@@ -30,7 +30,7 @@ SMALLEST_POSED = 6  # cells across; a smaller object has too few to tell its par
 
 
 class View(NamedTuple):
-    """Arrays for one view; tensors, with a leading batch axis, once collated."""
+    """One training view as arrays, or a collated batch as tensors with a leading batch axis."""
 
     image: Any  # 3, H, W
     label: Any  # the object's class; 0 in a background view
@@ -50,12 +50,12 @@ class View(NamedTuple):
 
 
 def only_background(allowed: Any) -> Any:
-    """The cells of a `View.allowed` that no class may win."""
+    """Return the cells of a `View.allowed` that no class may win."""
     return allowed[..., -1] & ~allowed[..., :-1].any(-1)
 
 
 class ViewSampler:
-    """View number i depends only on the seed and on i, so a resumed run sees the same views."""
+    """A source of views. View i depends only on the seed and i, so a resumed run sees the same."""
 
     def __init__(
         self, dataset: Dataset, volumes: list[Volume], recipe: VolumesRecipe, stride: int
@@ -82,7 +82,7 @@ class ViewSampler:
 
     def __getitem__(self, index: int) -> View:
         random, settings = np.random.default_rng([self.recipe.seed, index]), self.recipe.views
-        # A stream of its own, so that the share of blanks changes no other view.
+        # Blanks use a random stream of their own, so that their share changes no other view.
         if (other := random.spawn(1)[0]).random() < settings.blanks:
             return self._blank(other)
         item = None
@@ -95,7 +95,7 @@ class ViewSampler:
         item, frame, canvas, hidden, shown = self._shoot(photo, item, frame, other)
         if self.occluders.photos and random.random() < settings.occluded:
             corners = frame.to_canvas(np.reshape(item.box if item else frame.box, (2, 2)))
-            if not hidden.getbbox():  # nothing stands before a product
+            if not hidden.getbbox():  # A cut-out or a render is never occluded.
                 hidden = self.occluders.cover(canvas, corners, random)
         if other.random() < settings.drawings:
             styles.draw(canvas, frame, other)
@@ -121,12 +121,12 @@ class ViewSampler:
         return View(image.copy(), label, votes, allowed, *gaussians, *viewpoint, *extras)
 
     def __getitems__(self, indices: list[int]) -> list[View]:
-        """A batch, for torch's loader. Pillow lets go of the GIL, so threads help."""
+        """Draw a batch of views for torch's loader. Pillow releases the GIL, so threads help."""
         with ThreadPoolExecutor(min(4, os.cpu_count() or 1)) as pool:
             return list(pool.map(self.__getitem__, indices))
 
     def visibility(self) -> Floats:
-        """(classes, K): the share of a class's posed training objects that show each Gaussian."""
+        """Return the share (classes, K) of a class's posed objects that show each Gaussian."""
         shares = []
         for name, volume in zip(self.dataset.classes, self.volumes, strict=True):
             flips = [False, True] if self.recipe.views.flip else [False]
@@ -136,7 +136,7 @@ class ViewSampler:
         return np.array(shares, np.float32)
 
     def _blank(self, random: np.random.Generator) -> View:
-        """Plain or noisy, and all background. No photo teaches that static is not a television."""
+        """Draw a plain or noisy background view: no photo teaches that static is no television."""
         shape = (*random.integers(100, 700, 2), random.choice([1, 3]))
         noise = random.uniform(-1, 1, shape) * random.choice([0, 30, 128, 128])
         colour = random.uniform(0, 255, 3) if random.random() < 0.5 else np.full(3, 128)
@@ -157,7 +157,7 @@ class ViewSampler:
     def _shoot(
         self, photo: PhotoFile, item: Object | None, frame: Frame, random: np.random.Generator
     ) -> tuple[Object | None, Frame, Image.Image, Image.Image, list[Object]]:
-        """The photo, a cut-out or a render; the plain ground in it; and the objects that show."""
+        """Draw the photo, a cut-out or a render, with its plain ground and the objects shown."""
         settings, style = self.recipe.views, random.random()
         shown, subject = self.dataset.by_photo.get(photo.path, []), None
         if style < settings.renders and not item:
@@ -210,7 +210,7 @@ class ViewSampler:
         return bool(max(item.box.size * frame.scale) >= least)
 
     def _is_posed(self, item: Object) -> bool:
-        """A rough camera is used only where its class has no better one."""
+        """Tell whether the object has a camera. A rough one counts if its class has no better."""
         return item.camera is not None and not (item.rough and item.label in self.exact)
 
     def _volume(self, item: Object) -> Volume:
@@ -250,7 +250,7 @@ class ViewSampler:
         return allowed
 
     def _outline(self, item: Object, points: Floats) -> Bools:
-        """Which `points` lie in the projected volume, or without a camera in the box's ellipse."""
+        """Tell which `points` lie in the projected volume, or with no camera the box's ellipse."""
         if item.camera is None or item.rough:
             offsets = (points - item.box.centre) / item.box.size
             return np.linalg.norm(offsets, axis=-1) < 0.4
@@ -295,7 +295,7 @@ class ViewSampler:
 
 
 def _seen(item: Object, volume: Volume, flip: bool) -> tuple[Floats, Floats]:
-    """Each Gaussian's pixel in the unflipped photo, and its facing if it falls in the box."""
+    """Return each Gaussian's pixel in the unflipped photo, and its facing if it is in the box."""
     assert item.camera
     width = item.photo.size[0]
     camera = item.camera.mirrored(width) if flip else item.camera
@@ -306,12 +306,12 @@ def _seen(item: Object, volume: Volume, flip: bool) -> tuple[Floats, Floats]:
 
 
 def _leads(item: Object, shown: list[Object], frame: Frame) -> bool:
-    """Whether a person would say that the frame's box shows this object's class."""
+    """Tell whether a person would say that the frame's box shows this object's class."""
     return max(shown, key=lambda other: other.box.overlap(frame.box)).label == item.label
 
 
 def _around(box: Box, random: np.random.Generator) -> Box:
-    """With the margin that a product's picture has."""
+    """Return the box with a random margin, such as a product's photo has."""
     margin = int(random.uniform(0, 0.25) * max(box.size))
     return Box(box.x0 - margin, box.y0 - margin, box.x1 + margin, box.y1 + margin)
 
