@@ -63,7 +63,7 @@ def discover(
     force: args.Force = False,
 ) -> None:
     """Find concepts with a post-hoc method. `evaluate --method OUT` then measures them."""
-    if (out / "manifest.json").exists():  # both have a concepts.safetensors
+    if (out / "manifest.json").exists():  # A discovery would replace its concepts.safetensors.
         raise OptionError(f"{out} holds a model: name another folder for --out")
     discovery_folder(out, classifier).check(force, [data.path])
     import torch

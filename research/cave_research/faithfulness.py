@@ -1,4 +1,4 @@
-"""C-Deletion and C-Insertion: do the concepts called important drive the decision?"""
+"""C-Deletion and C-Insertion, which test whether the important concepts drive the prediction."""
 
 import zlib
 from collections import defaultdict
@@ -14,9 +14,9 @@ from cave_training.evaluation.figures import Results, average
 from cave_training.evaluation.trial import Trial
 from cave_training.methods.protocol import Found, Look, Masking
 
-SHARES = np.linspace(0, 1, 51)  # of the photo's pixels
+SHARES = np.linspace(0, 1, 51)  # the shares of the photo's pixels at which curves are sampled
 FAINTEST = 0.25  # of a map's peak; a pixel under that in every map belongs to no concept
-MOST_STEPS = 8  # with more concepts, a step takes several
+MOST_STEPS = 8  # With more concepts than this, a step takes several.
 
 
 def measure_faithfulness(
@@ -26,7 +26,10 @@ def measure_faithfulness(
     maskings: Sequence[Masking],
     leads: bool,
 ) -> None:
-    """With `leads`, the order by lead is measured too."""
+    """Record the deletion and insertion curves, and their areas, for each way of masking.
+
+    Concepts are taken by importance and at random. With `leads`, they are also taken by lead.
+    """
     curves = defaultdict(list)
     for item, _, look in trial.looks(objects, CLEAN, "Deleting and inserting"):
         found = look.concepts(item.label)
@@ -61,7 +64,7 @@ def measure_faithfulness(
 
 
 def assign_pixels(found: Mapping[int, Found], photo: Bools) -> Ints:
-    """(H, W): each pixel's strongest concept, with every map scaled to its own peak; or -1."""
+    """Return each pixel's strongest concept (H, W), or -1. Every map is scaled to its own peak."""
     levels = [each.map / max(float(each.map.max()), 1e-30) for each in found.values()]
     best = np.argmax([np.full(photo.shape, FAINTEST), *levels], axis=0)
     return np.where(photo, np.array([-1, *found])[best], -1)
@@ -70,7 +73,7 @@ def assign_pixels(found: Mapping[int, Found], photo: Bools) -> Ints:
 def trace_curves(
     owners: Ints, photo: Bools, order: Sequence[int], right: Callable[[Bools], Bools]
 ) -> tuple[Floats, Floats]:
-    """Whether the answer is right, at each of `SHARES`, as concepts go and as they come.
+    """Return whether the answer is right at each of `SHARES`, as concepts are deleted and inserted.
 
     The pixels of no concept are the last step. Between steps, the curves are straight lines.
     """
@@ -86,7 +89,10 @@ def trace_curves(
 def _right(
     look: Look, label: int, masking: Masking, known: dict[bytes, bool], kept: Bools
 ) -> Bools:
-    """Orders share their first and last masks, and `known` saves showing those again."""
+    """Return whether the prediction is `label` under each of the masks in `kept`.
+
+    The orders share their first and last masks, so `known` caches the answers.
+    """
     keys = [np.packbits(mask).tobytes() for mask in kept]
     if new := {key: mask for key, mask in zip(keys, kept, strict=True) if key not in known}:
         logits = look.masked(np.array([*new.values()]), masking)

@@ -11,7 +11,8 @@ RIVAL_FACTS, RIVAL_WEIGHTS = "rival.json", "head.safetensors"
 
 def discovery_folder(path: Path, classifier: Path | None) -> SharedFolder:
     files = ["index.html", "class-[0-9][0-9][0-9].html", "concepts.safetensors"]
-    if not (classifier and real(classifier) == real(path / CLASSIFIER)):  # or it is an input
+    # If the folder's classifier is itself the input, it must not be replaced.
+    if not (classifier and real(classifier) == real(path / CLASSIFIER)):
         files.append(CLASSIFIER)
     return SharedFolder(path, "discovery.json", files)
 

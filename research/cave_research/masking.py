@@ -17,7 +17,7 @@ from cave_training.features.devices import in_bfloat16
 from cave_training.methods.protocol import Masking
 
 BATCH = 16
-LARGE, EROSION = 0.25, 7  # a mask over this share of the photo shrinks by the first kernel's size
+LARGE, EROSION = 0.25, 7  # A mask over this share of the photo shrinks by the first kernel's size.
 
 
 @dataclass(frozen=True)
@@ -45,17 +45,23 @@ class MaskedCave:
 
 
 def masked_images(image: Floats, kept: Bools, masking: Masking) -> Tensor:
-    """(n, 3, H, W): `image` greyed outside each of `kept` (n, H, W), and for `crop` enlarged."""
+    """Return images (n, 3, H, W) that are grey outside each of `kept` (n, H, W).
+
+    For `crop`, the part that is kept is also enlarged to fill the image.
+    """
     if masking == "crop":
         return cropped(image, kept, image.shape[1:])
-    return torch.tensor(image * kept[:, None])  # zero is ImageNet's mean colour
+    return torch.tensor(image * kept[:, None])  # Zero is ImageNet's mean colour.
 
 
 @torch.no_grad()
 def masked_outputs(
     network: nn.Module, image: Floats, kept: Bools, masking: Masking, half: bool = True
 ) -> tuple[Tensor, Tensor]:
-    """The output (n, C, h, w) for each of `kept` (n, H, W), and which cells (n, 1, h, w) count."""
+    """Run `network` on `image` under each of the masks in `kept` (n, H, W).
+
+    It returns the outputs (n, C, h, w), and which of their cells count (n, 1, h, w).
+    """
     device = next(network.parameters()).device
     if masking == "input":
         images = torch.tensor(image).expand(len(kept), -1, -1, -1)
@@ -77,9 +83,9 @@ def masked_outputs(
 
 @contextmanager
 def _masking_layers(network: nn.Module, masks: Tensor | None) -> Iterator[None]:
-    """Zero each activation outside the max-pooled mask. So only the first convolution sees past.
+    """Zero each activation outside the max-pooled mask, while the context is open.
 
-    A transformer drops the patches outside it.
+    Only the first convolution then sees past the mask. A transformer drops the patches outside it.
     """
     pooled: dict[torch.Size, Tensor] = {}
 
@@ -99,7 +105,10 @@ def _masking_layers(network: nn.Module, masks: Tensor | None) -> Iterator[None]:
 
 
 def _eroded(mask: Bools) -> Bools:
-    """Or the first convolution would read what a large mask leaves out, from around its holes."""
+    """Erode a large mask.
+
+    Otherwise the first convolution would read what the mask leaves out, from around its holes.
+    """
     if mask.mean() <= LARGE:
         return mask
     smaller = minimum_filter(mask, EROSION, mode="nearest")
@@ -107,7 +116,7 @@ def _eroded(mask: Bools) -> Bools:
 
 
 def cropped(image: Floats, kept: Bools, size: tuple[int, ...]) -> Tensor:
-    """Each of `kept` on grey, stretched from its own box to `size`."""
+    """Return each of `kept` on grey, stretched from its own box to `size`."""
     parts = []
     for mask in kept:
         rows, columns = np.nonzero(mask)

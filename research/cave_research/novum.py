@@ -1,4 +1,4 @@
-"""Read one of the authors' checkpoints, as if this learner had fitted it."""
+"""Import one of the authors' checkpoints, as if the `volumes` learner had fitted it."""
 
 import argparse
 from pathlib import Path
@@ -93,7 +93,7 @@ def read_checkpoint(path: Path) -> tuple[TorchNetwork, Floats]:
 
 
 def _read_volume(path: Path) -> Volume:
-    """Each vertex is a Gaussian, repeated ones too, so none may be merged."""
+    """Read a mesh as a volume. Each vertex is a Gaussian, so repeated ones must not be merged."""
     mesh = read_mesh(path)
     outward = mesh.vertices - mesh.vertices.mean(axis=0)
     signs = np.sign((mesh.normals * (mesh.centres - mesh.vertices.mean(axis=0))).sum(axis=1))

@@ -1,4 +1,4 @@
-"""What `discover` and `rivals` are asked to do. Their folders record these."""
+"""The options of `discover` and `rivals`, which their output folders record."""
 
 from typing import Annotated, Literal
 

@@ -28,7 +28,10 @@ NEEDED_BY = {
 
 
 def imported(option: str, name: str, *parameters: str) -> Callable[..., Any]:
-    """A function that takes those `parameters`. Its module may be in the current folder."""
+    """Import `module:function`, and check that it takes `parameters`.
+
+    The module may be in the current folder.
+    """
     module, _, function = name.rpartition(":")
     if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
@@ -39,7 +42,7 @@ def imported(option: str, name: str, *parameters: str) -> Callable[..., Any]:
     if not callable(found):
         raise OptionError(f"{option} {quoted(name)} is not a function")
     try:
-        with suppress(ValueError):  # a compiled function may not tell its signature
+        with suppress(ValueError):  # A compiled function may have no signature.
             inspect.signature(found).bind(*parameters)
     except TypeError as error:
         wanted = ", ".join(parameters)
@@ -57,7 +60,10 @@ def load_plugin(name: str, model: Model) -> OtherMethod:
 
 @dataclass(frozen=True)
 class _Checked:
-    """A wrong shape would otherwise fail far from its cause, or give a wrong figure."""
+    """A researcher's method, with checks on all that it returns.
+
+    A wrong shape would otherwise fail far from its cause, or give a wrong figure.
+    """
 
     name: str
     method: Method

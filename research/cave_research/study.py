@@ -28,7 +28,7 @@ from cave_training.methods.cave import Cave
 
 
 class PaperStudy:
-    """This carries out `cave_training.evaluation.study.Study`."""
+    """The implementation of `cave_training.evaluation.study.Study`."""
 
     def __init__(self, bundle: Bundle, options: Options, work: Path | None) -> None:
         if options.dense and (options.concepts or options.extraction):

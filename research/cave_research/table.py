@@ -20,7 +20,7 @@ def merge(
     patterns: Sequence[str] = (),
     detail: Literal["inline", "columns"] | None = None,
 ) -> list[list[str]]:
-    """A header, and a row for each figure that matches a pattern. Each setting is a column.
+    """Return a header, and a row for each figure that matches a pattern. Each setting is a column.
 
     With `detail`, columns are named after their models, and figures have their intervals and n.
     """
@@ -52,7 +52,7 @@ def merge(
 
 
 def _setting(report: Report) -> dict[str, Any]:
-    """All that tells two runs apart, except their seeds and which measures they took."""
+    """Return all that tells two runs apart, except their seeds and which measures they took."""
     alike = "seed", "measure", "levels", "split", "masking"
     # A report from before a key existed was made with its default.
     options = {"method": "cave", "precision": "fp32", "fitted": False, "rasteriser": "embree"}
@@ -70,13 +70,16 @@ def _setting(report: Report) -> dict[str, Any]:
         "split": report.data["split"],
     }
     trained_on = {"trained_on": report.model["trained_on"][:6]}
-    trained_on["edits"] = report.model.get("edits", "")  # an edit keeps its model's recipe
+    trained_on["edits"] = report.model.get("edits", "")  # An edit keeps its model's recipe.
     fit = {k: v for k, v in report.details.get("discovery", {}).items() if k != "seed"}
     return options | data | trained_on | _flat(recipe, "recipe.") | _flat(fit, FIT)
 
 
 def _varies(key: str, settings: Sequence[Mapping[str, Any]]) -> bool:
-    """A discovery's option matters only among runs of one method."""
+    """Tell whether `key` differs between settings.
+
+    A discovery's option is compared only among runs of one method.
+    """
     values = defaultdict(set)
     for setting in settings:
         values[setting["method"] if key.startswith(FIT) else ""].add(json.dumps(setting.get(key)))
@@ -107,7 +110,10 @@ def _title(
 def _named(
     settings: Sequence[Mapping[str, Any]], varied: Sequence[str], groups: Sequence[Sequence[Report]]
 ) -> list[str]:
-    """By model, then by how it was measured. Its recipe shows only if names leave a doubt."""
+    """Title each column by its model, and then by how it was measured.
+
+    The recipe is shown only if the titles would otherwise be ambiguous.
+    """
     measuring = [k for k in varied if not k.startswith(("recipe.", "trained_on", "edits"))]
     for keys in measuring, varied:
         titles = [_title(s, keys, runs, True) for s, runs in zip(settings, groups, strict=True)]
@@ -117,7 +123,7 @@ def _named(
 
 
 def _support(runs: Sequence[Report], name: str) -> tuple[str, str]:
-    """The interval and n. A mean over seeds has its deviation in the interval's place."""
+    """Return a figure's interval and n. A mean over seeds shows its deviation and no interval."""
     found = [figure for run in runs if (figure := run.figures.get(name))]
     sizes = "/".join(map(str, sorted({figure.n for figure in found})))
     return found[0].interval() if found and "±" not in _cell(runs, name) else "", sizes
@@ -128,7 +134,7 @@ def _word(value: object) -> str:
 
 
 def _cell(runs: Sequence[Report], name: str) -> str:
-    """The mean, with the sample deviation when several seeds measured it."""
+    """Format a figure's mean, with the sample deviation if several seeds measured it."""
     if not (found := _repeats(runs, name)):
         return ""
     first, values = found[0], [figure.value for figure in found]
@@ -137,7 +143,7 @@ def _cell(runs: Sequence[Report], name: str) -> str:
 
 
 def _repeats(runs: Sequence[Report], name: str) -> list[Figure]:
-    """A run that was made twice counts once, unless it gave another figure."""
+    """Return a figure from each run. A run made twice counts once, unless it gave another value."""
     return list({(*_seeds(r), f.text()): f for r in runs if (f := r.figures.get(name))}.values())
 
 

@@ -1,4 +1,4 @@
-"""For launchers that take a module: `torchrun -m cave_training run ...`."""
+"""The entry point for launchers that take a module: `torchrun -m cave_training run ...`."""
 
 from cave_training.cli import main
 

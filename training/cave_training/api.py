@@ -1,4 +1,4 @@
-"""The public calls. Each imports torch only once it runs, so that a mistake is told at once."""
+"""The public calls. Each imports torch only once it runs, so that bad arguments fail at once."""
 
 import warnings
 from collections.abc import Mapping
@@ -232,7 +232,7 @@ def bundle_of(model: str | Path | Model) -> Bundle:
 
 
 def _beside(model: Path) -> Path:
-    """A free name for the mended model."""
+    """Return an unused path beside `model` for its edited copy."""
     named = model if model.name not in ("", "..") else model.resolve()
     names = (named.with_name(f"{named.name}-mended{n if n > 1 else ''}") for n in count(1))
     return next(name for name in names if not name.exists())

@@ -1,4 +1,4 @@
-"""A call's arguments are written once. Its checks and its command's flags follow from them."""
+"""The calls' arguments, declared once for both their checks and their commands' flags."""
 
 import functools
 import importlib.util
@@ -90,15 +90,15 @@ EstimatorName = Annotated[
 def call(*without: str) -> Callable[[Callable[..., Result]], Callable[..., Result]]:
     """Make a function a public call, which checks its arguments and takes `progress`.
 
-    A parameter whose class has described fields is given as those, but for any that are named in
-    `without`. If it is `data`, it is also given itself, as a path.
+    The parameters `data` and `options` expand into a keyword for each described field of their
+    class, except those named in `without`. `data` itself remains a parameter, as a path.
     """
 
     def decorate(function: Callable[..., Result]) -> Callable[..., Result]:
         own, groups, fields = [], {}, []
         for each in inspect.signature(function).parameters.values():
             kind, *notes = get_args(each.annotation) or [each.annotation]
-            kind = (get_args(kind) or [kind])[0]  # the class, of one that may be None
+            kind = (get_args(kind) or [kind])[0]  # This unwraps a class that is optional.
             if each.name in ("data", "options"):
                 groups[each.name] = kind, [f for f in _described(kind) if f.name not in without]
                 fields += groups[each.name][1]

@@ -1,4 +1,4 @@
-"""`cave-train check`: what was read, all that is wrong with it, and the volumes on its photos."""
+"""The output of `cave-train check`: what was read, its problems, and a contact sheet."""
 
 import os
 from dataclasses import replace
@@ -36,7 +36,7 @@ def census(dataset: Dataset) -> list[list[str]]:
 
 
 def reading(dataset: Dataset) -> list[str]:
-    """What was taken for the photos, the classes, the splits and the masks."""
+    """Return lines that say where the photos, classes, splits and masks were read from."""
     photos, labels = dataset.photos, f"the {dataset.layout} labels"
     home = os.path.commonpath([photo.path.parent for photo in photos] or [dataset.root])
     divided = {photo.split for photo in photos} - {TRAIN}
@@ -53,7 +53,7 @@ def reading(dataset: Dataset) -> list[str]:
 
 
 def untrained(dataset: Dataset) -> list[str]:
-    """Data with no training photo at all is for measuring."""
+    """Report each class with no training object, unless none has one, as in a test set."""
     taught = {item.label for item in dataset.objects_in(TRAIN)}
     return [
         f"the class {quoted(name)} has nothing in the train split: move some of its photos there, "
@@ -75,7 +75,7 @@ def mask_problems(dataset: Dataset) -> list[str]:
 
 
 def contact_sheet(dataset: Dataset, recipe: Shapes | None) -> Image.Image:
-    """A row for each class. A wrong convention shows as a volume that misses its object."""
+    """Draw a row of photos for each class. Under a wrong convention, volumes miss their objects."""
     classes = dataset.classes[:MOST_CLASSES]
     sheet = Image.new("RGB", (COLUMNS * TILE, HEADING + len(classes) * (TILE + HEADING)), "white")
     draw = ImageDraw.Draw(sheet)
@@ -97,7 +97,7 @@ def _with_volume(
     if not objects[0].pose or not recipe or recipe.poses == "none":
         return objects, None
     name = objects[0].label
-    # A set that is only for testing has volumes too.
+    # Every object counts as a training one here, so that a test set gets volumes too.
     own = replace(
         dataset, objects=tuple(replace(o, photo=replace(o.photo, split=TRAIN)) for o in objects)
     )

@@ -23,11 +23,11 @@ def _add(
     show: Callable[[Any, Given], int | None] | None = None,
     failure: int = 1,
 ) -> None:
-    """`show` prints the call's result, and gives the exit status. An error's is `failure`."""
+    """Add a command. `show` prints its result and gives its status; errors exit with `failure`."""
 
     def command(**given: Any) -> int | None:
         try:
-            # Of several processes, only the first speaks.
+            # Of several processes, only the first reports progress.
             result = call(**given, progress=os.environ.get("RANK", "0") == "0")
         except CaveError as error:
             if failure == 1:
@@ -94,5 +94,5 @@ _add("compare", api.compare, _page("compare.html"), failure=2)
 
 
 def main() -> None:
-    warnings.simplefilter("ignore", WeakModelWarning)  # they are printed with the figures
+    warnings.simplefilter("ignore", WeakModelWarning)  # They are printed with the figures.
     run_app(app)

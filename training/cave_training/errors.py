@@ -1,4 +1,4 @@
-"""Training's members of the `CaveError` family."""
+"""The errors and warnings that training raises. Every error is a `CaveError`."""
 
 from cave.errors import CaveError
 
@@ -20,4 +20,4 @@ class EstimatorError(CaveError):
 
 
 class WeakModelWarning(UserWarning):
-    """A model was trained, but should not be relied on."""
+    """A warning that a model was trained, but should not be relied on."""

@@ -1,4 +1,4 @@
-"""Where training writes: the folders of its results, and the one that keeps its slow work."""
+"""The folders that training writes: those for its results, and the cache of its slow work."""
 
 import hashlib
 import json
@@ -20,7 +20,7 @@ def page_folder(path: Path, name: str) -> SharedFolder:
 
 
 def read_facts(path: Path, version: int) -> Any:
-    """A JSON file of ours, if it has this `version`."""
+    """Read a JSON file that a command wrote, and refuse it unless it has this `version`."""
     content = json.loads(path.read_bytes())
     if (found := content["version"]) != version:
         raise OptionError(

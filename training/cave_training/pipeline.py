@@ -26,13 +26,13 @@ from cave_training.recipes import Values
 def fit(
     source: Source, name: str | Path | None, changes: Values, work: Path | None, estimator: str
 ) -> tuple[Fitted, Learner[Any], TrainingSet] | None:
-    """By the recipe `name`. Of several processes, only the first gets a result."""
+    """Train by the recipe `name`. Of several processes, only the first gets a result."""
     choice = choose(name, changes)
     learner = learner_class(choice.recipe.fit)(choice.recipe, work, estimator)
     with ranks.together():
         if not (learner.distributed or ranks.is_first()):
             return None
-        # A mistake must show before the long work.
+        # These checks come first, so that a mistake shows before the long work.
         data, recipe = learner.prepare(source), learner.recipe
         framing = servable(recipe.backbone, recipe.framing)
         check_writable(work_folder(learner.work) / "features" / "views")
@@ -57,7 +57,7 @@ def rebuild(
     check_target(out, force, names_file == read_names_file(out))
     data, seen = learner.prepare(source, bundle), TrainingPhotos.by(bundle)
     data.facts.update({k: v for k, v in bundle.manifest.data.items() if k == "imported_from"})
-    if seen:  # or the photos of a class that was added would measure it
+    if seen:  # Otherwise an added class would be measured on the photos that it learnt from.
         data = replace(data, dataset=seen.restore(data.dataset))
     say(data.census())
     if not extract:

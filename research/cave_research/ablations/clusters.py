@@ -1,4 +1,4 @@
-"""Do volumes give a tidier concept space than activations do? (Tables J1 and J2)"""
+"""Measure whether volumes give a tidier concept space than activations do (Tables J1 and J2)."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -27,8 +27,11 @@ def measure_clusters(
     objects: Sequence[Object],
     gaussians: Sequence[Floats],
 ) -> None:
-    """For each class, fit NMF to its Gaussians or to its training cells, and K-Means in that
-    space to the training cells; then score how the evaluated cells fall into those clusters."""
+    """Score how well the evaluated cells cluster in each class's concept space.
+
+    For each class, NMF is fitted to its Gaussians or to its training cells, and K-Means is fitted
+    to the training cells in that space. The evaluated cells are then assigned to those clusters.
+    """
     count, seed = engine.head.most_concepts, trial.conditions.seed
     spaces = {}
     for name, cells in _cells(trial, engine, training, CLEAN).items():

@@ -41,7 +41,7 @@ def extract(bundle: Bundle, method: Extraction, count: int, seed: int) -> Varian
 
 
 def dense(bundle: Bundle) -> Variant:
-    """NOVUM's matching: every Gaussian that was learnt is a concept of its own."""
+    """Match as NOVUM does, where every Gaussian that was learnt is a concept of its own."""
     return Variant(bundle.head.with_concepts(learnt_gaussians(bundle, 1)))
 
 
@@ -68,7 +68,10 @@ def learnt_gaussians(bundle: Bundle, at_least: int) -> list[Floats]:
 
 
 def _gaussians(bundle: Bundle) -> list[tuple[Floats, Floats]]:
-    """Each class's features and visibility. Where it has no volume, its concepts stand in."""
+    """Return the features and visibility of each class's Gaussians.
+
+    Where a class has no volume, its concepts stand in.
+    """
     head = bundle.head
     return [
         bundle.volumes[name][1:]
@@ -79,7 +82,10 @@ def _gaussians(bundle: Bundle) -> list[tuple[Floats, Floats]]:
 
 
 class ShiftedNMF:
-    """NMF needs values of 0 or more, so all are raised by the lowest that it was fitted to."""
+    """An NMF that accepts negative values.
+
+    NMF needs values of 0 or more, so all are shifted up by the lowest that it was fitted to.
+    """
 
     def __init__(self, values: Floats, count: int, seed: int) -> None:
         self.shift = -min(float(values.min()), 0)
@@ -94,7 +100,7 @@ class ShiftedNMF:
 
 
 def frechet_distance(a: Floats, b: Floats) -> float:
-    """Between normal distributions fitted to the rows of `a` and of `b`."""
+    """Return the Fréchet distance between normal distributions fitted to two sets of rows."""
     first, second = ((x - x.mean(axis=0)).astype(float) / np.sqrt(len(x)) for x in (a, b))
     # The trace of (Σa Σb)^½ is the nuclear norm of this product, which stays exact at low rank.
     shared = np.linalg.norm(first @ second.T, "nuc")
@@ -105,7 +111,7 @@ def frechet_distance(a: Floats, b: Floats) -> float:
 def _factorise(
     gaussians: Floats, method: Extraction, count: int, seed: int
 ) -> tuple[Floats, Floats, Floats]:
-    """The weights (K, D), the concept vectors (D, C), and the Gaussians as they rebuild them."""
+    """Return the weights (K, D), the concept vectors (D, C), and the rebuilt Gaussians."""
     if method == "kmeans":
         weights = np.eye(count)[cluster(gaussians, np.ones(len(gaussians), bool), count, seed)]
         means = weights.T @ gaussians / np.maximum(weights.sum(axis=0), 1)[:, None]
@@ -118,5 +124,5 @@ def _factorise(
         signs = np.where(reach.max(axis=0) >= -reach.min(axis=0), 1, -1)
         return weights, pca.components_ * signs[:, None], pca.inverse_transform(weights)
     nmf = ShiftedNMF(gaussians, count, seed)
-    # Components live in the shifted space, so a concept is the Gaussians weighted by its own.
+    # The components are in the shifted space, so each concept is a weighted sum of the Gaussians.
     return nmf.weights, nmf.weights.T @ gaussians, nmf.rebuilt

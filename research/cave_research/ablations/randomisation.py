@@ -31,10 +31,10 @@ def measure_randomisation(
     objects: Sequence[Object],
     seed: int,
 ) -> None:
-    """How much of the class's map moves as the weights are shuffled, from the last layer down.
+    """Measure how much of the class's map moves as weights are shuffled, from the last layer down.
 
-    `randomised` is the whole model's. Most of that comes from cells changing hands, so
-    `randomised_routes` keeps the payments as they were, and tests the tracer alone.
+    `randomised` is the figure for the whole model. Most of it comes from cells that go to other
+    concepts, so `randomised_routes` keeps the payments as they were, and tests the tracer alone.
     """
     cases = []
     for item, reading in trial.readings(engine, objects, CLEAN, "Tracing"):
@@ -61,14 +61,17 @@ def measure_randomisation(
 
 
 def share_moved(before: Floats, after: Floats) -> float:
-    """0 for maps of one shape, and 1 for maps with no pixel in common, or if `after` is empty."""
+    """Return the total variation distance between two maps, each scaled to sum to 1.
+
+    It is 0 for proportional maps, and 1 for maps with no pixel in common or if `after` is empty.
+    """
     if not after.sum() > 0:
         return 1.0
     return float(np.abs(before / before.sum() - after / after.sum()).sum() / 2)
 
 
 def scrambled(stored: StoredNetwork, seed: int) -> Iterator[tuple[str, StoredNetwork]]:
-    """Each layer's name, and the network with that layer and all above it shuffled.
+    """Yield each layer's name, and the network with that layer and all above it shuffled.
 
     Shuffling keeps each kernel's own values, and so the scale of the activations.
     """
@@ -87,7 +90,7 @@ def scrambled(stored: StoredNetwork, seed: int) -> Iterator[tuple[str, StoredNet
 
 
 def _place(name: str) -> tuple[float, str]:
-    """A weight's height in the network, and its layer: a stage, or a transformer's block."""
+    """Return a weight's height in the network, and the name of its stage or transformer block."""
     if not name.startswith(PREFIX):
         return np.inf, "decoder"
     if not (found := _LAYER.match(name)):

@@ -22,7 +22,10 @@ BUILT_IN = (VANILLA, "guided-backprop", "smoothgrad", "grad-cam", "integrated-gr
 
 
 def find_function(name: str) -> Callable[..., Any] | None:
-    """A built-in one or `module:function`, which may be in the current folder; None for ours."""
+    """Return the attribution function called `name`, or None for ours.
+
+    `name` is a built-in method or `module:function`, whose module may be in the current folder.
+    """
     if name == OURS:
         return None
     if name in BUILT_IN:
@@ -34,18 +37,18 @@ def find_function(name: str) -> Callable[..., Any] | None:
 
 
 def attribute_by(name: str, head: Head, twin: Callable[[], TorchNetwork]) -> Attribute | None:
-    """None for ours, which is the engine's own tracer."""
+    """Wrap the method `name` for evaluation. Return None for ours, which is the engine's tracer."""
     if (function := find_function(name)) is None:
         return None
     network = twin()
     for module in network.modules():
-        if isinstance(module, torch.nn.ReLU):  # Captum cannot hook one that works in place
+        if isinstance(module, torch.nn.ReLU):  # Captum cannot hook a ReLU that works in place.
             module.inplace = False
 
     def method(reading: Reading, label: int, concepts: list[int]) -> Floats:
         image = torch.tensor(reading.image, device=best_device())[None]
         with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Setting backward hooks")  # Captum says so each call
+            warnings.filterwarnings("ignore", "Setting backward hooks")  # Captum repeats this.
             result = function(
                 ConceptModel(network, head, label, reading.grid.counted), image, concepts
             )

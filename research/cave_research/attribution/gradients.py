@@ -23,9 +23,9 @@ DIFFERENTIABLE = MatchingHead, GatedHead  # `ConceptModel` has these heads' paym
 
 
 class ConceptModel(nn.Module):
-    """Maps canvases (B, 3, H, W) to the contributions (B, D) of one class's concepts.
+    """A module from canvases (B, 3, H, W) to the contributions (B, D) of one class's concepts.
 
-    The head itself chooses the winners and sets the price. Only the cosines are taken again.
+    The head itself chooses the winners and sets the price. Only the cosines are recomputed.
     """
 
     def __init__(self, network: TorchNetwork, head: Head, label: int, counted: Bools) -> None:
@@ -39,7 +39,7 @@ class ConceptModel(nn.Module):
         return self.payments(self.network(image)).sum(dim=(2, 3))
 
     def payments(self, features: Tensor) -> Tensor:
-        """(B, D, h, w): what each cell pays each concept."""
+        """Return what each cell pays each concept, as (B, D, h, w)."""
         matches, vectors = self.matches or self.match(features), self.head.vectors
         cells = functional.normalize(features, dim=1).permute(0, 2, 3, 1)
         concepts = range(len(self.head.rows[self.label]))
@@ -61,7 +61,7 @@ class ConceptModel(nn.Module):
         return [self.head.match(each, self.counted) for each in features.detach().cpu().numpy()]
 
     def fixed_at(self, image: Tensor) -> "ConceptModel":
-        """A copy in which every cell keeps the winner that it has for `image`.
+        """Return a copy in which every cell keeps the winner that it has for `image`.
 
         Noise or a faded image would otherwise hand the cells to other concepts, and leave no
         gradient.
@@ -73,7 +73,10 @@ class ConceptModel(nn.Module):
 
 
 class _Epsilon(TorchFunctionMode):
-    """The ε-rule is the input times a gradient that linear steps scale by z / (z + ε sign z)."""
+    """A torch mode under which the input times its gradient is LRP's ε-rule.
+
+    Each linear step scales the gradient by z / (z + ε sign z).
+    """
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         z = func(*args, **kwargs or {})
@@ -84,7 +87,7 @@ class _Epsilon(TorchFunctionMode):
 
 
 def vanilla_lrp(model: ConceptModel, image: Tensor, concepts: list[int]) -> Tensor:
-    """Eq. C.1 at every linear step, biases included, from the same start as ours (C.2)."""
+    """Apply Eq. C.1 at every linear step, biases included, from the same start as ours (C.2)."""
     with _Epsilon():
         features = model.network(image.requires_grad_())
     directions = model.head.directions(model.match(features)[0].of(model.label).nearest)
@@ -110,7 +113,7 @@ def smoothgrad(model: ConceptModel, image: Tensor, concepts: list[int]) -> Tenso
 
 
 def grad_cam(model: ConceptModel, image: Tensor, concepts: list[int]) -> Tensor:
-    """On the network's last activations."""
+    """Compute Grad-CAM on the network's last activations."""
     method = LayerGradCam(model.fixed_at(image), model.network.last_relu)
     maps = [
         method.attribute(image.requires_grad_(), target=c, relu_attributions=True) for c in concepts
@@ -119,7 +122,7 @@ def grad_cam(model: ConceptModel, image: Tensor, concepts: list[int]) -> Tensor:
 
 
 def integrated_gradients(model: ConceptModel, image: Tensor, concepts: list[int]) -> Tensor:
-    """From a canvas of ImageNet's mean colour."""
+    """Integrate the gradients from a baseline canvas of ImageNet's mean colour."""
     method = IntegratedGradients(model.fixed_at(image))
     options = {"n_steps": STEPS, "internal_batch_size": 5}
     return torch.cat([method.attribute(image, target=c, **options) for c in concepts])

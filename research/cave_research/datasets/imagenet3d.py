@@ -51,7 +51,7 @@ def read(root: Path, source: Source) -> Listing | None:
 
 
 class _PlainUnpickler(pickle.Unpickler):
-    """A pickle can name any function to call. Only those that rebuild arrays are let through."""
+    """An unpickler that only rebuilds arrays, since a pickle can name any function to call."""
 
     def find_class(self, module: str, name: str) -> Any:
         module = module.replace("numpy.core.", "numpy._core.")

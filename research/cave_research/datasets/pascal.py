@@ -26,7 +26,7 @@ def read_pascal3d(root: Path, source: Source) -> Listing | None:
     if not folders:
         return None
     listing, classes = Listing("Pascal3D+", root), {f.name.rpartition("_")[0] for f in folders}
-    photos: dict[str, Path] = {}  # a VOC photo is copied into the folder of each of its classes
+    photos: dict[str, Path] = {}  # A VOC photo is copied into the folder of each of its classes.
     for folder in folders:
         name, _, subset = folder.name.rpartition("_")
         if source.subset not in (None, subset):

@@ -15,7 +15,7 @@ ANGLES = ("azimuth", "elevation", "theta")
 
 
 def read_record(path: Path) -> list[dict[str, Any]]:
-    """The cells of each object in a `.mat` file."""
+    """Read a `.mat` file, and return the cells of a row for each of its objects."""
     with path.open("rb") as file:
         record = loadmat(file, simplify_cells=True)["record"]
     found = []
@@ -34,13 +34,20 @@ def read_record(path: Path) -> list[dict[str, Any]]:
 
 
 def degrees(name: str, radians: float) -> float:
-    """An elevation that runs from 0 to 2π has the views from below at its far end."""
+    """Convert an angle from radians to degrees.
+
+    An elevation that runs from 0 to 2π has the views from below at its far end. Those become
+    negative.
+    """
     angle = math.degrees(radians)
     return angle - 360 if name == "elevation" and 180 < angle <= 361 else angle
 
 
 def camera(view: Mapping[str, Any]) -> dict[str, Any]:
-    """At our focal length, the object looks the same size from a distance in proportion."""
+    """Return a viewpoint's distance and principal point for our focal length.
+
+    The distance is scaled in proportion to the focal length, so the object looks the same size.
+    """
     focal = (number(view, "focal") or 1) * (number(view, "viewport") or FOCAL)
     distance = float(view["distance"]) * FOCAL / focal
     return {"distance": distance, "px": number(view, "px"), "py": number(view, "py")}
@@ -52,5 +59,8 @@ def number(entry: Mapping[str, Any], name: str) -> float | None:
 
 
 def as_list(entries: object) -> list[dict[str, Any]]:
-    """SciPy gives a MATLAB array of one as the thing itself, and one of none as an empty array."""
+    """Return a MATLAB array of structs as a list.
+
+    SciPy gives an array of one as the struct itself, and an array of none as an empty array.
+    """
     return [entries] if isinstance(entries, dict) else entries if isinstance(entries, list) else []

@@ -21,7 +21,7 @@ from cave_training.errors import DataError
 from cave_training.methods.protocol import Found
 
 SEGMENTS, LEAST_SHARE, DUPLICATE = (15, 50, 80), 0.001, 0.5
-SIDE = 70  # px that a segment is enlarged to; most are under half that
+SIDE = 70  # Each segment is enlarged to this many pixels a side. Most are under half that.
 MEMBERS, RANDOM_SETS, SIGNIFICANT = 40, 20, 0.05
 
 
@@ -44,7 +44,7 @@ class Ace:
         if not members:
             raise DataError(f"no cluster of {quoted(name)} is common enough: give more photos")
         weight, label = self.classifier.weight, self.classifier.classes.index(name)
-        # The direction in which each photo's loss falls.
+        # Find the direction in feature space in which each photo's loss falls.
         chances = softmax(np.array(wholes, float) @ weight.T + self.classifier.bias, axis=1)
         chances[:, label] = 0
         descents = unit(weight[label] - chances / chances.sum(axis=1, keepdims=True) @ weight)
@@ -52,7 +52,7 @@ class Ace:
         self.concepts[name] = {"centres": centres, "importances": np.array(scores)}
 
     def explain(self, reading: Reading, name: str) -> dict[int, Found]:
-        """A concept's map is the union of the segments that are nearest to its centre."""
+        """Map each concept as the union of the segments that are nearest to its centroid."""
         (segments, features), stored = self._read(reading), self.concepts[name]
         nearest = cdist(features, stored["centres"]).argmin(axis=1)
         return {
@@ -72,7 +72,7 @@ class Ace:
 
 
 def superpixels(reading: Reading) -> Bools:
-    """(n, H, W), at three scales."""
+    """Return the masks (n, H, W) of a photo's SLIC superpixels, at three scales."""
     x0, y0, x1, y1 = reading.frame.placed
     picture = np.asarray(reading.frame.canvas(reading.view))[y0:y1, x0:x1]
     scales = (slic(picture, count, compactness=20, sigma=1) for count in SEGMENTS)
@@ -89,9 +89,12 @@ def superpixels(reading: Reading) -> Bools:
 
 
 def cluster(features: Floats, photos: Ints, count: int, seed: int) -> tuple[Floats, list[Ints]]:
-    """All centres with the concepts' first, and each concept's nearest segments."""
+    """Cluster the segments, and keep as concepts the clusters that enough photos share.
+
+    It returns all centroids, with the concepts' first, and each concept's nearest segments.
+    """
     means = KMeans(count, n_init=1, random_state=seed).fit(features)
-    size = min(MEMBERS, len(features) // (2 * count))  # few photos give small clusters
+    size = min(MEMBERS, len(features) // (2 * count))  # Few photos give small clusters.
     members = {}
     for index, distances in enumerate(means.transform(features).T):
         own = np.flatnonzero(means.labels_ == index)
@@ -106,7 +109,7 @@ def cluster(features: Floats, photos: Ints, count: int, seed: int) -> tuple[Floa
 
 
 def tcav(features: Floats, own: Ints, descents: Floats, random: np.random.Generator) -> float:
-    """The share of photos whose loss falls along the concept, or a half if chance explains it.
+    """Return the share of photos whose loss falls along the concept, or 0.5 if chance explains it.
 
     A linear head mostly gives 0 or 1, so a fiftieth of the score is the mean cosine, to break ties.
     """

@@ -35,7 +35,10 @@ CROPS, CROP_SHARE = 6, 64 / 224  # CRAFT's patches of each photo, and their side
 
 
 class PostHoc:
-    """A method says what to collect from a photo, how to fit it, and how to split activations."""
+    """The base of the methods that find concepts in a CAVE model's activations.
+
+    A subclass says what to collect from a photo, how to fit it, and how to split activations.
+    """
 
     def __init__(self, model: Model) -> None:
         self.model, self.head = model, dense(model.bundle).head
@@ -57,10 +60,13 @@ class PostHoc:
             self.concepts[name] = self._fit(samples, count, random)
 
     def explain(self, reading: Reading, name: str) -> dict[int, Found]:
-        """A concept's importance is what the class loses when its part of each cell is removed."""
+        """Return the map and the importance of each concept that the photo shows.
+
+        A concept's importance is what the class loses when its part of each cell is removed.
+        """
         label, cells = self.model.classes.index(name), self._cells(reading)
         strengths, parts = self._split(reading, label, self.concepts[name])
-        # Every third cell is enough for that, and dense matching is slow.
+        # Every third cell is enough for the importance, and dense matching is slow.
         counted = self._counted(reading)
         some = np.flatnonzero(counted)[::3]
         whole, *without = (
@@ -72,20 +78,23 @@ class PostHoc:
         return {i: Found(m, float(whole - without[i])) for i, m in enumerate(maps) if m.max() > 0}
 
     def _cells(self, reading: Reading) -> Floats:
-        """(h × w, C): what the projection reads."""
+        """Return the activations (h × w, C) that the projection reads."""
         assert reading.trail
         hidden = reading.trail.hidden.numpy()[reading.trail.place]
         return hidden.reshape(-1, hidden.shape[-1])
 
     def _counted(self, reading: Reading) -> Bools:
-        """(h, w). The network may enlarge its features after the projection."""
+        """Return which cells (h, w) count, on the grid of the activations.
+
+        That grid may be coarser, since the network may enlarge its features after the projection.
+        """
         assert reading.trail
         return Grid(
             reading.frame, reading.image.shape[1] // reading.trail.hidden.shape()[1]
         ).counted
 
     def _payments(self, cells: Floats, label: int) -> tuple[Floats, Floats]:
-        """What each cell pays the class under dense matching, and in which direction."""
+        """Return what each cell pays the class under dense matching, and in which direction."""
         features = (cells @ self._weight.T + self._bias).T[:, None]
         match = self.head.match(features, np.ones(features.shape[1:], bool)).of(label)
         return match.paid_to(label)[0] * len(cells), self.head.directions(match.nearest)[0]
@@ -100,12 +109,12 @@ class PostHoc:
         raise NotImplementedError
 
     def _split(self, reading: Reading, label: int, stored: Tensors) -> tuple[Floats, Floats]:
-        """Each concept's strength in each cell (D, n), and its part of each (D, n, C)."""
+        """Return each concept's strength in each cell (D, n), and its part of each (D, n, C)."""
         raise NotImplementedError
 
 
 class Ice(PostHoc):
-    """NMF of single cells."""
+    """ICE, which finds concepts by NMF of single cells."""
 
     def _fit(self, samples: Floats, count: int, random: np.random.Generator) -> Tensors:
         nmf = NMF(count, init="nndsvda", random_state=int(random.integers(2**31)))
@@ -121,7 +130,7 @@ class Ice(PostHoc):
 
 
 class Craft(Ice):
-    """NMF of patches, each enlarged to the canvas and pooled."""
+    """CRAFT, which finds concepts by NMF of patches, each enlarged to the canvas and pooled."""
 
     def _collect(self, reading: Reading, label: int, random: np.random.Generator) -> Floats:
         view, pooled = reading.view.resize(reading.frame.placed.size), []
@@ -134,7 +143,7 @@ class Craft(Ice):
 
 
 class Mcd(PostHoc):
-    """Subspaces of single cells."""
+    """MCD, which finds concepts as subspaces of single cells."""
 
     def _fit(self, samples: Floats, count: int, random: np.random.Generator) -> Tensors:
         samples = random.permutation(samples)[:MOST_CLUSTERED]
@@ -149,7 +158,10 @@ class Mcd(PostHoc):
 
 
 class Pcx(PostHoc):
-    """Channels that matter most to a prototype: a typical way of sharing out the relevance."""
+    """PCX, whose concepts are the channels that matter most to a prototype.
+
+    A prototype is a typical way in which the relevance is shared out among the channels.
+    """
 
     def _collect(self, reading: Reading, label: int, random: np.random.Generator) -> Floats:
         total = self._relevance(reading, label).sum(axis=0, keepdims=True)
@@ -171,7 +183,7 @@ class Pcx(PostHoc):
         return self._relevance(reading, label).T[channels], only * cells
 
     def _relevance(self, reading: Reading, label: int) -> Floats:
-        """(n, C): each cell's payment, split over its channels by the z⁺ rule."""
+        """Split each cell's payment over its channels by the z⁺ rule, and return (n, C)."""
         cells = self._cells(reading)
         payments, winners = self._payments(cells, label)
         products = cells * (winners @ self._weight).clip(min=0)

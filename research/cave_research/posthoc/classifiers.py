@@ -27,13 +27,13 @@ class LinearClassifier:
         self.classes, self._half = classes, half
 
     def features(self, image: Floats, kept: Bools, masking: Masking) -> Floats:
-        """(n, C): the last activations, averaged over the cells that count."""
+        """Return the last activations (n, C) under each mask, averaged over the counted cells."""
         output, counts = masked_outputs(self.body, image, kept, masking, self._half)
         return ((output * counts).sum(dim=(2, 3)) / counts.sum(dim=(2, 3))).numpy()
 
     @torch.no_grad()
     def patches(self, image: Floats, kept: Bools, side: int) -> Floats:
-        """(n, C): each of `kept` as a small picture of its own."""
+        """Return the pooled features (n, C) of each of `kept`, as a small picture of its own."""
         device = best_device()
         with in_bfloat16(device, self._half):
             output = self.body(cropped(image, kept, (side, side)).to(device))
@@ -44,7 +44,7 @@ class LinearClassifier:
 
 
 class LastTap(nn.Module):
-    """What a bundle's linear classifier reads of its backbone."""
+    """A backbone reduced to its last output, which a bundle's linear classifier reads."""
 
     def __init__(self, backbone: nn.Module) -> None:
         super().__init__()
@@ -55,7 +55,7 @@ class LastTap(nn.Module):
 
 
 class ResNetClassifier(LinearClassifier):
-    """Any of torchvision's plain ResNets."""
+    """A classifier from the weights of any of torchvision's plain ResNets."""
 
     def __init__(self, weights: dict[str, Tensor], classes: list[str], half: bool = True) -> None:
         with torch.device("meta"):

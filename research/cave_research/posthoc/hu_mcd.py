@@ -59,9 +59,10 @@ class HuMcd:
         return self.classifier.weight[self.classifier.classes.index(name)]
 
     def explain(self, reading: Reading, name: str) -> dict[int, Found]:
-        """A segment goes to the concept that holds most of it, and is painted with that share.
+        """Return the map and the importance of each concept that the photo shows.
 
-        A concept's importance is its local relevance, averaged over its segments.
+        A segment goes to the concept that holds most of it, and is painted with that share. A
+        concept's importance is its local relevance, averaged over its segments.
         """
         segments, features = self._read(reading)
         spaces = self.spaces(name)

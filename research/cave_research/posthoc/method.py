@@ -32,7 +32,7 @@ def load_discovery(folder: Path, model: Model, work: Path | None) -> OtherMethod
 
 @dataclass(frozen=True)
 class _Discovered:
-    engine: Engine  # it frames the photo, and gives the activations that most methods read
+    engine: Engine  # It frames the photo, and gives the activations that most methods read.
     fitted: Finder
 
     @property
@@ -57,7 +57,7 @@ class _Look:
         return self.reading.frame
 
     def verdict(self) -> Verdict:
-        """The explained classifier's. It has no threshold, so it labels every photo."""
+        """Return the explained classifier's verdict. With no threshold, it labels every photo."""
         logits = self.masked(np.ones_like(self.reading.image[:1], bool), "colour")[0]
         return Verdict(logits, float(softmax(logits).max()), float(logits.max()), True)
 

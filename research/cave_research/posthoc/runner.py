@@ -125,7 +125,7 @@ def _own(file: Path, classes: list[str]) -> LinearClassifier:
 
 
 def _baseline(model: Model) -> LinearClassifier:
-    """The bundle's frozen backbone, with the linear head that was trained beside CAVE."""
+    """Return the bundle's frozen backbone, with the linear head that was trained beside CAVE."""
     if not (baseline := model.bundle.baseline()):
         raise OptionError(
             f"{model.name} holds no linear classifier, as its backbone was trained: "

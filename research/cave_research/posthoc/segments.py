@@ -32,14 +32,14 @@ class Segmenter:
         self.options, self.cache = options, cache / "segments"
 
     def __call__(self, reading: Reading) -> Bools:
-        """(n, H, W): disjoint masks on the canvas, which together cover the photo."""
+        """Return disjoint masks (n, H, W) on the canvas, which together cover the photo."""
         frame, view = reading.frame, reading.view
         identity = repr((self.options, view.size, frame.placed.size)).encode() + view.tobytes()
         path = self.cache / f"{hashlib.sha256(identity).hexdigest()[:32]}.png"
         labels = None
         with contextlib.suppress(OSError, SyntaxError), Image.open(path) as stored:
             labels = np.array(stored)
-        if labels is None:  # not there yet, or damaged
+        if labels is None:  # The cached file is missing or damaged.
             labels = overlay(*self._masks(view, frame.placed.size)).astype(np.uint8)
             put_files({path: picture_file(Image.fromarray(labels), path)}, f".{os.getpid()}")
         segments = np.zeros((len(np.unique(labels)), *reading.image.shape[1:]), bool)
@@ -49,7 +49,7 @@ class Segmenter:
 
     @torch.no_grad()
     def _masks(self, view: Image.Image, size: tuple[int, int]) -> tuple[Bools, Floats]:
-        """The good masks, at `size`, from a grid of prompts; and the quality of each."""
+        """Prompt SAM on a grid of points. Return its good masks at `size`, and their quality."""
         model, side, count = self._model, self.options.sam_size, self.options.sam_points
         # SAM reads the photo at the top left of a square, and gives masks at a quarter of that.
         width, height = (4 * max(1, round(side * s / max(view.size) / 4)) for s in view.size)
@@ -74,7 +74,7 @@ class Segmenter:
 
     @cached_property
     def _model(self) -> Any:
-        from transformers import SamModel, logging  # slow to import, and a full cache needs none
+        from transformers import SamModel, logging  # This is slow, and a full cache avoids it.
 
         logging.disable_progress_bar()
         try:
@@ -90,7 +90,7 @@ class Segmenter:
 
 
 def overlay(masks: Bools, qualities: Floats) -> Ints:
-    """Each pixel's segment, from 1. Better masks choose first, and 0 is what none of them took."""
+    """Number each pixel's segment from 1. Better masks choose first, and 0 is what none took."""
     labels = np.zeros(masks.shape[1:], int)
     for mask in masks[np.argsort(-qualities, kind="stable")]:
         if (free := mask & (labels == 0)).mean() > LEAST_SHARE:

@@ -22,7 +22,7 @@ from cave_training.pages import render
 DISCOVERY_VERSION = 1
 TEMPLATE = Path(__file__).with_name("discovery.html")
 FACTS, CONCEPTS = "discovery.json", "concepts.safetensors"
-OF_A_CLASSIFIER = "hu-mcd", "ace"  # the rest explain a CAVE model
+OF_A_CLASSIFIER = "hu-mcd", "ace"  # The other methods explain a CAVE model.
 Tensors = dict[str, NDArray[Any]]
 EXAMPLES, SIDE = 8, 120
 Gallery = dict[int, list[tuple[float, int, Image.Image]]]  # by concept, the strongest first
@@ -55,7 +55,7 @@ class Discovery(BaseModel):
     classes: dict[str, ClassFacts]
 
     def setting(self) -> dict[str, Any]:
-        """What tells this fit from another by the same method."""
+        """Return the options and fingerprints that tell this fit from others of its method."""
         own = {"min_size", *SamOptions.model_fields}
         used = {"sample", "seed"} | (own if self.options.method == "hu-mcd" else {"concepts"})
         return self.options.model_dump(include=used) | self.fingerprints
@@ -103,7 +103,7 @@ def read_discovery(folder: Path) -> tuple[Discovery, dict[str, Tensors]]:
 
 
 def example(reading: Reading, values: Floats) -> Image.Image:
-    """The photo, faded to white wherever the map is under half its peak."""
+    """Draw the photo, faded to white wherever the map is under half its peak."""
     canvas = reading.frame.canvas(reading.view)
     opacity = np.where(values >= values.max() / 2, 255, 45).astype(np.uint8)
     shown = Image.composite(

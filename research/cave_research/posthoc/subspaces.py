@@ -14,16 +14,19 @@ GAMMA, VARIANCE = 10, 0.8
 
 
 def sparse_subspace_clusters(features: Floats, count: int, seed: int) -> Ints:
-    """Write each of `features` (n, C) as a sparse sum of the others, and cluster who uses whom."""
+    """Cluster `features` (n, C) by sparse subspace clustering.
+
+    Each is written as a sparse sum of the others, and those that use each other are clustered.
+    """
     points = unit(features.astype(float))
     gram, columns = points @ points.T, np.asfortranarray(points.T)
     codes = np.zeros_like(gram)
-    with warnings.catch_warnings(action="ignore"):  # of slow convergence, and of clean cuts
+    with warnings.catch_warnings(action="ignore"):  # Slow convergence and clean cuts both warn.
         for index, point in enumerate(points):
             products = gram[index].copy()
-            gram[index] = gram[:, index] = 0  # a point may not use itself
+            gram[index] = gram[:, index] = 0  # A point may not use itself.
             others = np.where(np.arange(len(points)) == index, 0, products)
-            # A γth of the penalty at which the code would be empty.
+            # The penalty is 1/γ of the one at which the code would be empty.
             alpha = max(np.abs(others).max(), 1e-9) / GAMMA / len(point)
             codes[index] = lasso_path(
                 columns,
@@ -40,7 +43,7 @@ def sparse_subspace_clusters(features: Floats, count: int, seed: int) -> Ints:
 
 
 def principal_basis(features: Floats, most: int) -> Floats:
-    """(d, C): the fewest directions that leave out no more than a fifth of the variance."""
+    """Return the fewest directions (d, C) that leave out no more than a fifth of the variance."""
     _, values, directions = np.linalg.svd(features.astype(float), full_matrices=False)
     left_out = (values**2).sum() - np.cumsum(values**2)
     allowed = (1 - VARIANCE) * ((features - features.mean(axis=0)) ** 2).sum()
@@ -49,7 +52,10 @@ def principal_basis(features: Floats, most: int) -> Floats:
 
 @dataclass(frozen=True)
 class Subspaces:
-    """They need not be orthogonal to each other. Their complement is, and completes the basis."""
+    """The subspaces of a class's concepts.
+
+    They need not be orthogonal to each other. Their orthogonal complement completes the basis.
+    """
 
     basis: Floats  # d, C: every concept's directions in turn
     owners: Ints  # d: each direction's concept
@@ -63,18 +69,21 @@ class Subspaces:
         return cls(np.concatenate(bases).astype(np.float32), owners)
 
     def parts(self, features: Floats) -> Floats:
-        """(concepts + 1, n, C), which add up to `features` (n, C). The complement's is last."""
+        """Split `features` (n, C) into parts (concepts + 1, n, C) that add up to them.
+
+        The last part is the complement's.
+        """
         weights = features @ self._inverse
         owned = (self.owners == index for index in range(self.owners.max() + 1))
         parts = np.array([weights[:, own] @ self.basis[own] for own in owned])
         return np.concatenate([parts, [features - parts.sum(axis=0)]])
 
     def relevances(self, features: Floats, weight: Floats) -> Floats:
-        """(concepts + 1, n), which add up to each logit less its bias."""
+        """Return the local relevances (concepts + 1, n), which sum to each logit less its bias."""
         return self.parts(features) @ weight
 
     def shares(self, weight: Floats) -> Floats:
-        """Global relevance: each part's share of the class weight's squared length."""
+        """Return each part's global relevance: its share of the class weight's squared length."""
         return (self.parts(weight[None])[:, 0] ** 2).sum(axis=1) / (weight**2).sum()
 
     def completeness(self, weight: Floats) -> float:

@@ -61,25 +61,28 @@ class Rival(nn.Module, ABC):
 
     @abstractmethod
     def forward(self, cells: Tensor, counted: Tensor) -> Tensor:
-        """Logits (B, classes)."""
+        """Return the logits (B, classes)."""
 
     @abstractmethod
     def fit(self, views: CachedViews, epochs: int, setting: float) -> None: ...
 
     @abstractmethod
     def evidence(self, cells: Tensor, counted: Tensor, label: int) -> Evidence:
-        """Of a batch of one."""
+        """Return the concepts of the class `label` in a batch of one photo."""
 
 
 def wide(layer: nn.Module, cells: Tensor) -> Tensor:
-    """The layer that reads the backbone is most of the work, so it may run in bfloat16."""
+    """Apply the layer that reads the backbone, in bfloat16 where that is fast.
+
+    That layer is most of a head's work.
+    """
     dtype = torch.bfloat16 if has_fast_bfloat16(cells.device) else torch.float32
     with in_bfloat16(cells.device):
         return layer(cells.to(dtype)).float()
 
 
 def best(values: Tensor, counted: Tensor) -> torch.return_types.max:
-    """Each prototype's highest of `values` (B, n, P), and its cell."""
+    """Return each prototype's highest of `values` (B, n, P) in a counted cell, and that cell."""
     return values.masked_fill(~counted[..., None], -torch.inf).max(dim=1)
 
 

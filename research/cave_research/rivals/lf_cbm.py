@@ -24,7 +24,7 @@ LONGEST, LIKE_A_CLASS, LIKE_ANOTHER, RAREST = 30, 0.85, 0.9, 0.1
 
 
 class LfCbm(Rival):
-    """`concepts` counts the phrases, which all classes share."""
+    """The LF-CBM head. Its `concepts` is the number of phrases, which all classes share."""
 
     KNOB, TRIED = "penalty", (7e-4, 3e-3, 1.2e-2)
     kept: Tensor
@@ -64,20 +64,23 @@ class LfCbm(Rival):
         weight, bias = (
             torch.tensor(each).to(activations) for each in (sparse.coef_, sparse.intercept_)
         )
-        if self.classes == 2:  # scikit-learn then keeps only the difference
+        if self.classes == 2:  # For two classes, scikit-learn keeps only the difference.
             weight, bias = torch.cat([-weight, weight]) / 2, torch.cat([-bias, bias]) / 2
         self.last.weight.data.zero_()[:, self.kept] = weight
         self.last.bias.data = bias
 
 
 def cubed_cosine(one: Tensor, other: Tensor) -> Tensor:
-    """For each column. Cubing makes the photos that show a concept most count most."""
+    """Return the cosine between each pair of columns, once they are centred and cubed.
+
+    Cubing gives the most weight to the photos that show a concept most.
+    """
     one, other = ((values - values.mean(dim=0)) ** 3 for values in (one, other))
     return cosine_similarity(one, other, dim=0, eps=1e-30)
 
 
 def _project(pooled: Tensor, guides: Tensor) -> tuple[Tensor, Tensor]:
-    """The projection, stopped early on the last views, and each concept's fit on those."""
+    """Return the projection, stopped early on the last views, and each concept's fit on those."""
     cut = int((1 - CHECKED) * len(guides))
     layer = nn.Linear(pooled.shape[1], guides.shape[1], bias=False, device=pooled.device)
     optimiser, found = torch.optim.Adam(layer.parameters(), 1e-3), None
@@ -114,14 +117,14 @@ class Phrasebook:
 
     @torch.no_grad()
     def embed(self, pictures: Tensor) -> Tensor:
-        """`pictures` (B, 3, H, W) run from 0 to 1."""
+        """Return SigLIP's unit embeddings of `pictures` (B, 3, H, W), which run from 0 to 1."""
         device, side = self._model.device, self._model.config.vision_config.image_size
         pixels = interpolate(2 * pictures.to(device) - 1, side, mode="bilinear")
         with in_bfloat16(device):
             return normalize(self._model.vision_model(pixels).pooler_output.float().cpu(), dim=1)
 
     def guides(self, embedded: Tensor) -> tuple[list[str], Tensor]:
-        """The phrases that the views show, and their likeness (views, phrases)."""
+        """Return the phrases that the views show, and each view's likeness (views, phrases)."""
         likeness = embedded @ self._vectors.T
         shown = likeness.topk(min(5, len(likeness)), dim=0).values.mean(dim=0)
         kept = (shown >= shown.quantile(RAREST)).nonzero()[:, 0]
@@ -129,7 +132,7 @@ class Phrasebook:
 
 
 def distinct(vectors: Tensor, classes: int) -> list[int]:
-    """The rows after the classes' that are like no class, and like no row kept before."""
+    """List the rows after the first `classes` that are like no class and no earlier kept row."""
     # SigLIP's texts all share one direction, which would make any two look alike.
     centred = normalize(vectors - vectors.mean(dim=0), dim=1)
     cosines, kept = centred @ centred.T, list[int]()

@@ -123,7 +123,7 @@ class _Look:
 
     @cached_property
     def _read(self) -> tuple[Tensor, Tensor]:
-        """The cells (1, n, C), and which are in the box (1, h, w)."""
+        """The photo's cells (1, n, C), and which of them are in the box (1, h, w)."""
         cells = self.method.frozen.cells(torch.tensor(self.image)[None])
         counted = torch.tensor(Grid(self.frame, self.method.frozen.stride).counted)[None].float()
         return cells.flatten(1, 2), adaptive_max_pool2d(counted, cells.shape[1:3]) > 0

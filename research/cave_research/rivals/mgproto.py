@@ -27,7 +27,7 @@ class MGProto(Rival):
         return normalize(self.second(wide(self.first, cells)), dim=2)
 
     def densities(self, embedded: Tensor) -> Tensor:
-        """Their logarithms (B, n, P). The classification loss does not reach the means."""
+        """Return the log densities (B, n, P), through which no gradient reaches the means."""
         return _log_density(embedded, self.means.detach().flatten(0, 1))
 
     def forward(self, cells: Tensor, counted: Tensor) -> Tensor:
@@ -68,7 +68,7 @@ class MGProto(Rival):
         self.priors.scatter_(1, self.priors.topk(dropped, largest=False).indices, 0)
 
     def em_round(self, queues: list[Tensor], optimiser: torch.optim.Optimizer) -> None:
-        """Each class's means take one step towards its queued cells, and its priors follow."""
+        """Move each class's means one step towards its queued cells, and update its priors."""
         cells = nn.utils.rnn.pad_sequence(queues, batch_first=True)
         real = cells.any(dim=2, keepdim=True)
         weights = real / real.sum(dim=1, keepdim=True).clamp(min=1)
@@ -79,7 +79,10 @@ class MGProto(Rival):
         self.priors = normalize(self.priors.lerp(shares.sum(dim=1), 1 - MOMENTUM), p=1, dim=1)
 
     def _mining(self, embedded: Tensor, counted: Tensor, labels: Tensor, top: Tensor) -> Tensor:
-        """The true class must also win with its prototypes' second-best cells, and so on."""
+        """Return the loss that makes the true class also win with its lower-ranked cells.
+
+        Those are each prototype's second-best cell, its third-best, and so on.
+        """
         own = _log_density(embedded, self.means.detach()[labels])
         ranks = min(RANKS, own.shape[1])
         ranked = own.masked_fill(~counted[..., None], -1e4).topk(ranks, dim=1).values[:, 1:]

@@ -29,7 +29,7 @@ class PipNet(Rival):
         self.sheet = nn.Parameter(1 + 0.1 * torch.randn(classes, classes * concepts))
 
     def shares(self, cells: Tensor) -> Tensor:
-        """(B, n, P): the prototypes compete for each cell."""
+        """Return each prototype's share of each cell (B, n, P), for which they compete."""
         return wide(self.add_on, cells).softmax(dim=2)
 
     def forward(self, cells: Tensor, counted: Tensor) -> Tensor:
@@ -54,7 +54,7 @@ class PipNet(Rival):
         steps = epochs * math.ceil(len(views.labels) / BATCH)
         schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, steps)
         for epoch in range(epochs):
-            self.add_on.requires_grad_(epoch > 0)  # at first the sheet learns alone
+            self.add_on.requires_grad_(epoch > 0)  # In the first epoch the sheet learns alone.
             for batch in views.batches(self.device, shuffle=True):
                 presences, align, spread = self._both(views, batch)
                 wrong = cross_entropy(self._logits(presences), batch.labels.repeat(2))
@@ -63,7 +63,11 @@ class PipNet(Rival):
                 self.sheet.data.sub_(SHRINK).clamp_(min=0)
 
     def _both(self, views: CachedViews, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
-        """Both colourings' presences, how far they disagree, and how far prototypes go unused."""
+        """Return the presences in both colourings of a batch, and two losses.
+
+        The first loss is how far the colourings disagree, and the second how far prototypes go
+        unused.
+        """
         assert views.twins is not None
         one, other = map(self.shares, (batch.cells, views.twins[batch.numbers].to(self.device)))
         # Holding each side fixed in turn, and averaging, has this value and half its gradient.

@@ -41,11 +41,11 @@ class ProtoPNet(Rival):
         return self.rest(wide(self.first, cells))
 
     def scores(self, embedded: Tensor) -> Tensor:
-        """(B, n, P)."""
+        """Return each cell's similarity to each prototype, as (B, n, P)."""
         return _similarity(self._distances(embedded))
 
     def pooled(self, embedded: Tensor, counted: Tensor) -> tuple[Tensor, Tensor]:
-        """Each prototype's score (B, P), and the distance that the losses read."""
+        """Return each prototype's score (B, P), and the distance that the losses read."""
         least = -best(-self._distances(embedded), counted).values
         return _similarity(least), least
 

@@ -37,7 +37,7 @@ def fit_rivals(
     phrases: Path | None = None,
     work: Path | None = None,
 ) -> Iterator[Facts]:
-    """Each goes into a folder of its name under `out`."""
+    """Fit each of `methods`, write it to a folder of its name under `out`, and yield its facts."""
     if unknown := [name for name in methods if name not in RIVALS]:
         raise OptionError(f"--methods has {quoted(unknown[0])}: give some of {', '.join(RIVALS)}")
     manifest = bundle.manifest
@@ -93,7 +93,10 @@ def _phrasebook(file: Path | None, classes: Sequence[str]) -> Phrasebook:
 def _samplers(
     bundle: Bundle, data: Source, stride: int, work: Path | None
 ) -> tuple[ViewSampler, ViewSampler]:
-    """Of the photos that fitted the model, and of those in `train` that it held out."""
+    """Return view samplers of the photos that fitted the model, and of those that it held out.
+
+    Both come from the `train` split.
+    """
     manifest = bundle.manifest
     # Another learner draws views of its own, so then the default recipe's stand in.
     stored = {k: v for k, v in manifest.recipe.items() if k in VolumesRecipe.model_fields}

@@ -9,7 +9,7 @@ MODEL, REVISION = "google/siglip-base-patch16-224", "7fd15f0689c79d79e38b1c2e2e2
 
 
 def load_siglip(purpose: str, way_round: str) -> tuple[Any, Any]:
-    """The model and its processor."""
+    """Load the SigLIP model and its processor."""
     from transformers import AutoModel, AutoProcessor  # slow to import
 
     try:

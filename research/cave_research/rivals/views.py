@@ -37,11 +37,11 @@ class Frozen(nn.Module):
         return self._deepest(self.backbone(images))
 
     def cells(self, images: Tensor) -> Tensor:
-        """(B, h, w, C), in float16 on the CPU."""
+        """Return the backbone's cells (B, h, w, C), in float16 on the CPU."""
         return self._deepest(self._reader(images)).permute(0, 2, 3, 1).half().cpu().contiguous()
 
     def _deepest(self, taps: Taps) -> Tensor:
-        """(B, C, h, w): the last activations that still have places."""
+        """Return the last activations (B, C, h, w) that are not pooled to a single cell."""
         return [tap for tap in taps if tap.shape[2:] != (1, 1)][-1]
 
 
@@ -52,7 +52,10 @@ def draw(
     twins: bool = False,
     embed: Callable[[Tensor], Tensor] | None = None,
 ) -> CachedViews:
-    """With `embed`, the guides are its vectors for the first views."""
+    """Draw `count` views, and cache their cells.
+
+    With `embed`, the guides are its vectors for the first views.
+    """
     cells, counted, labels, others, guides = (list[Tensor]() for _ in range(5))
     for images, votes, label in _labelled(sampler, count):
         found = frozen.cells(images)
@@ -70,7 +73,10 @@ def draw(
 
 
 def _labelled(sampler: ViewSampler, count: int) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-    """A rival has no class for the background, so views of none are passed over."""
+    """Yield batches of `count` views in all that show an object.
+
+    A rival has no class for the background, so views of only background are skipped.
+    """
     start, total = 0, count
     while count:
         drawn = sampler.__getitems__(list(range(start, start := start + AT_ONCE)))

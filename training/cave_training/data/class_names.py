@@ -1,4 +1,4 @@
-"""The user's choices about classes and splits, and the names that call for one."""
+"""Apply the user's choices of classes and splits, and find class names that are ambiguous."""
 
 import re
 from collections import defaultdict
@@ -20,7 +20,7 @@ _SMALL_COPIES = re.compile(r"_*(thumbs?|thumbnails?|previews?)")
 
 
 def choose(listing: Listing, source: Source) -> None:
-    """Apply `--relabel` and `--splits` to the rows, and add a problem for each doubt left."""
+    """Apply `--relabel` and `--splits` to the rows, and add a problem for each ambiguity left."""
     labels, splits = source.pairs("relabel"), source.pairs("splits")
     there = {each.text("class").casefold() for each in listing.objects}
     for name in labels.keys() - there:
@@ -36,13 +36,15 @@ def choose(listing: Listing, source: Source) -> None:
     listing.objects = rows
     firsts = {each.text("class"): each for each in reversed(rows) if each.text("class")}
     settled = {name.casefold() for name in labels.values()}
-    if source.layout not in ("folders", "leaves"):  # which says that they are all classes
+    if source.layout not in ("folders", "leaves"):  # These declare every folder a class.
         open_ = {name: firsts[name] for name in sorted(firsts) if name.casefold() not in settled}
-        listing.problems += _doubts(open_, set(firsts), "folders" in listing.layout)
+        listing.problems += _ambiguities(open_, set(firsts), "folders" in listing.layout)
         listing.problems += _small_copies(listing)
 
 
-def _doubts(names: dict[str, Row], classes: set[str], are_folders: bool) -> Iterator[Ambiguity]:
+def _ambiguities(
+    names: dict[str, Row], classes: set[str], are_folders: bool
+) -> Iterator[Ambiguity]:
     splits, alike = {split_in(name) for name in classes} - {None}, defaultdict(list)
     for name in sorted(classes):
         alike[_plain(name)].append(name)
@@ -78,14 +80,14 @@ def _doubts(names: dict[str, Row], classes: set[str], are_folders: bool) -> Iter
 
 
 def _plain(name: str) -> str:
-    """The same for 1, 01 and 1.0, and for red_apple and red apple."""
+    """Normalise a class name, so that 1, 01 and 1.0 match, as do red_apple and red apple."""
     if number := re.fullmatch(r"0*(\d+)(\.0+)?", name):
         return number[1]
     return re.sub(r"(?<=\w)[\s_-]+(?=\w)", " ", name.casefold())
 
 
 def _small_copies(listing: Listing) -> Iterator[Ambiguity]:
-    """A folder that is named so, or whose photos all have the names of those above it."""
+    """Flag folders that may hold thumbnails: named so, or repeating their parent's file names."""
     if "folders" not in listing.layout:
         return
     files = defaultdict(set)

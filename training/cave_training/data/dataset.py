@@ -31,7 +31,7 @@ class PhotoFile:
     size: tuple[int, int]
     sha256: str
     split: str
-    origin: str = ""  # of a background photo: the folder that was given for it
+    origin: str = ""  # the name of the `--background` folder that the photo came from
     group: str = ""  # Photos of one subject share it.
 
     @property
@@ -40,7 +40,7 @@ class PhotoFile:
 
     @property
     def group_key(self) -> str:
-        """The same for photos that must stay in one split."""
+        """A key that is shared by photos that must stay in one split."""
         return self.group or self.sha256
 
 
@@ -48,7 +48,7 @@ class Part(NamedTuple):
     name: str
     box: Box
     mask: Path | None = None  # a PNG of the photo's size, if the box only bounds the part
-    value: int | None = None  # the part's pixels in it, if not all that are marked
+    value: int | None = None  # the part's value in the mask; None means every marked pixel
 
 
 class Keypoint(NamedTuple):
@@ -66,16 +66,16 @@ class Object:
     camera: Camera | None = None
     truncated: bool = False
     rough: bool = False  # the camera is too unreliable to learn parts from
-    tags: tuple[tuple[str, str], ...] = ()  # (column, value): groups to report accuracy by
+    tags: tuple[tuple[str, str], ...] = ()  # (column, value): subsets to report accuracy by
     masks: tuple[tuple[str, Path], ...] = ()  # (column, file)
     parts: tuple[Part, ...] = ()
     keypoints: tuple[Keypoint, ...] = ()
     polygons: Polygons = ()  # its outline
-    marks: tuple[Keypoint, ...] = ()  # from the recipe; only some of a part's places have one
+    marks: tuple[Keypoint, ...] = ()  # from the recipe; they mark only some of a part's places
 
     @property
     def key(self) -> tuple[str, str, Box]:
-        """The same for two rows that describe the same object."""
+        """A key that is shared by rows that describe the same object."""
         return self.photo.sha256, self.label, self.box
 
     @property
@@ -126,14 +126,14 @@ class Dataset:
         return [o for o in self.objects if o.photo.split == split and label in (None, o.label)]
 
     def name_of(self, photo: PhotoFile) -> str:
-        """The photo's path from the data's root."""
+        """Return the photo's path relative to the data's root."""
         return Path(os.path.relpath(photo.path, self.root.resolve())).as_posix()
 
     def backgrounds_in(self, split: str) -> list[PhotoFile]:
         return [photo for photo in self.backgrounds if photo.split == split]
 
     def dominant_in(self, split: str) -> list[Object]:
-        """Objects that are alone in their photo and fill 15% of it: they need no box."""
+        """Return the objects that need no box: alone in a photo, and filling at least 15%."""
         return [
             item
             for item in self.objects_in(split)
@@ -164,7 +164,7 @@ class Dataset:
         )
 
     def for_training(self, held_out: float, seed: int) -> "Dataset":
-        """With photos to calibrate on, and with some to measure on if it has none."""
+        """Set aside photos to calibrate on, and a `val` split to measure on if there is none."""
         dataset = self if self.objects_in(VAL) else self.set_aside(VAL_SHARE, VAL, seed)
         return dataset.set_aside(held_out, HELD_OUT, seed) if held_out else dataset
 
@@ -179,7 +179,7 @@ class Dataset:
         )
 
     def fingerprint(self) -> str:
-        """Changes when any photo or label does, and not when the folder moves."""
+        """Return a hash that changes with any photo or label, but not when the folder moves."""
         facts = [
             (o.photo.sha256, o.photo.split, o.label, o.box, o.pose, o.camera, o.truncated, o.rough)
             for o in self.objects
@@ -189,6 +189,6 @@ class Dataset:
 
 
 def evenly(objects: list[Object], most: int) -> list[Object]:
-    """No more than `most`, from all along the list."""
+    """Return at most `most` objects, evenly spaced along the list."""
     count = min(most, len(objects))
     return [objects[index * len(objects) // count] for index in range(count)]

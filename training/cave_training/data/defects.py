@@ -9,10 +9,10 @@ UNUSUAL = "unusual"  # the other class of a model that saw only normal photos
 
 
 def as_whole_photos(dataset: Dataset, normal: str, classes: Sequence[str] = ()) -> Dataset:
-    """A photo takes the class of its largest defect.
+    """Make each photo one object, with the class of its largest defect.
 
-    In labels that are boxes, a photo with none is background, and so is normal. If the model's
-    `classes` have no kinds of defect, every defect is unusual.
+    Where the labels are boxes, a photo with none is read as background, and so becomes normal. If
+    the model's `classes` name no types of defect, every defect is `UNUSUAL`.
     """
     objects = []
     for own in dataset.by_photo.values():

@@ -14,7 +14,7 @@ from cave.arrays import Floats, Ints, unit
 
 THUMBNAIL = 32, 32
 NEAR = 0.25  # Two shots of one subject are within this cosine distance.
-COPY = 0.03  # A copy is within this one, and only a copy may have another class.
+COPY = 0.03  # A copy is within this distance, and only a copy may have another class.
 # On a production line all photos are alike, so a pair must also stand out: it is within this share
 # of the distance from each of the two to its neighbour of this rank.
 NEARER, NEIGHBOUR = 0.6, 30
@@ -61,14 +61,14 @@ def _turned(pictures: Floats) -> list[Floats]:
 
 
 def _blocks(signatures: Floats) -> Iterator[Ints]:
-    """Halve the photos along random directions, which seldom part two that are alike."""
+    """Split the photos into blocks by halving along random directions, which seldom part a pair."""
     random, rounds = np.random.default_rng(0), ROUNDS if len(signatures) > BLOCK else 1
     waiting = [np.arange(len(signatures))] * rounds
     while waiting:
         if len(rows := waiting.pop()) <= BLOCK:
             yield np.sort(rows)
             continue
-        # It is the same whichever way it is turned, so that a turned copy goes with its original.
+        # The direction is symmetric under turns, so that a turned copy goes with its original.
         direction = np.sum(_turned(random.normal(size=(1, *signatures.shape[1:]))), axis=0)[0]
         heights = np.tensordot(signatures[rows].astype(np.float32), direction.astype(np.float32))
         waiting += np.array_split(rows[np.argsort(heights, kind="stable")], 2)

@@ -15,7 +15,7 @@ from cave_training.data.dataset import Dataset, Object
 from cave_training.data.duplicates import COPY, find_duplicates
 from cave_training.data.table import Row
 
-MOST_SHOTS = 12  # More photos that are only alike show subjects of one type, and not one subject.
+MOST_SHOTS = 12  # A larger group of similar photos shows one type of subject, and not one subject.
 
 
 def grouped(dataset: Dataset, signatures: Mapping[Path, Floats]) -> Dataset:

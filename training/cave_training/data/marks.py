@@ -38,7 +38,7 @@ def with_marks(dataset: Dataset, path: Path) -> Dataset:
 
 
 def _mark(row: Row, dataset: Dataset) -> tuple[Object, Keypoint]:
-    """Of several boxes of its class that hold it, the smallest is its object's."""
+    """Parse a mark, and give it to the smallest object of its class whose box holds it."""
     if empty := [column for column in COLUMNS if not row.text(column)]:
         raise row.error(f"{empty[0]} is empty")
     if not (point := row.numbers("x", "y")):

@@ -17,7 +17,7 @@ from cave_training.extensions import read_pascal_part
 
 @dataclass(frozen=True)
 class Masks:
-    """All have the upright photo's size."""
+    """An object's masks, which all have the upright photo's size."""
 
     whole: Bools
     parts: list[Bools]  # just `whole`, where no parts are labelled
@@ -60,7 +60,7 @@ def part_mask(item: Object, part: Part) -> Bools:
 
 
 def pascal_parts(item: Object) -> list[Part]:
-    """The named parts in the object's Pascal-Part file, if it has one."""
+    """Return the named parts in the object's Pascal-Part file, if it has one."""
     path, found = dict(item.masks).get("parts"), []
     if path and path.suffix.lower() == ".mat":
         for place, (name, mask) in enumerate(read_pascal_part(path, item)[1]):
@@ -93,16 +93,16 @@ def _mask(path: Path, key: str, item: Object) -> Bools:
 
 
 def _labels(path: Path, item: Object) -> Ints:
-    """One number for each colour or palette index; 0 for black and for transparent pixels."""
+    """Read a mask as a number for each colour or palette index, with 0 for black or transparent."""
     try:
         with Image.open(path, formats=FORMATS) as image:
-            if image.format == "JPEG":  # its edges ring, so it can hold only on and off
+            if image.format == "JPEG":  # Its edges ring, so it can hold only on and off.
                 labels = np.asarray(image.convert("L")).astype(np.int64) // 128
             elif len(image.getbands()) == 1:
                 labels = np.asarray(image).astype(np.int64)
             else:
                 pixels = np.asarray(image.convert("RGBA")).astype(np.int64)
-                cut_out = pixels[..., 3].min() == 0  # then black is a colour like any other
+                cut_out = pixels[..., 3].min() == 0  # In a cut-out, black is an ordinary colour.
                 labels = (pixels[..., :3] @ (65536, 256, 1) + cut_out) * (pixels[..., 3] > 127)
     except (OSError, ValueError, Image.DecompressionBombError) as error:
         raise DataError(f"cannot read the mask {path}: {quoted(error)}") from None

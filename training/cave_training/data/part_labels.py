@@ -1,4 +1,4 @@
-"""Which of an object's keypoints or parts a place is nearest to."""
+"""Find which of an object's keypoints or parts is nearest to a place in its photo."""
 
 import re
 
@@ -10,17 +10,17 @@ from cave_training.data.dataset import Object
 
 
 def part_name(keypoint: str) -> str:
-    """`left_wing` and `wing 2` are both a wing."""
+    """Return the part that a keypoint names: `left_wing` and `wing 2` are both a wing."""
     words = re.sub(r"[_\W]+", " ", keypoint.lower()).split()
     return " ".join([w for w in words if w not in ("left", "right") and not w.isdigit()] or words)
 
 
 def labels_at(item: Object, places: Floats) -> tuple[list[str], Floats]:
-    """The label that is nearest to each place, and how far it is, in the object's sizes."""
+    """Return the nearest label to each place, and its distance relative to the object's size."""
     names = [part_name(point.name) for point in item.keypoints] + [p.name for p in item.parts]
     points = np.reshape([(point.x, point.y) for point in item.keypoints], (-1, 2))
     distances, corners = [cdist(places, points)], [points]
-    for part in item.parts:  # of two boxes that hold a place, the smaller wins
+    for part in item.parts:  # Of two boxes that hold a place, the smaller wins.
         beyond = (np.abs(places - part.box.centre) - np.divide(part.box.size, 2)).clip(min=0)
         distances.append(np.linalg.norm(beyond, axis=1, keepdims=True) + 1e-9 * part.box.area)
         corners.append(np.reshape(part.box, (2, 2)))

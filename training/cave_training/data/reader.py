@@ -41,11 +41,11 @@ _TURNED = (
 )
 _DITTO = "\"'“”„‘’〃″ "
 _FAILED = ("#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NULL!", "#NUM!", "#SPILL!", "#ERROR!")
-FAR = 0.2  # a box may reach past the edge by this share of the photo's side
+FAR = 0.2  # A box may reach past the edge by this share of the photo's side.
 
 
 def read_dataset(data: Path | Source, unposed: bool = True) -> Dataset:
-    """A bad row stops it, unless the source says to skip those; then the notes list them."""
+    """Read a data set. A bad row is an error, or only a note if the source says to skip those."""
     source = data if isinstance(data, Source) else Source(data)
     signatures: dict[Path, Floats] = {}
     dataset, problems = inspect_dataset(source, unposed, signatures)
@@ -75,7 +75,7 @@ def inspect_dataset(
     if not (rows or listing.problems):
         raise DataError("; ".join([f"{source.path} has no rows of objects", *listing.notes()]))
     objects = with_parts(reader.read(rows, lambda row: (row, reader.object(row))), listing)
-    doubts = reader.check_angles()
+    angle_notes = reader.check_angles()
     backgrounds = reader.read(listing.backgrounds, reader.background)
     splits = {item.photo.split for item in objects}
     split = next((s for s in (VAL, TEST) if source.scoring and s in splits), TRAIN)
@@ -96,14 +96,14 @@ def inspect_dataset(
     found = Dataset(listing.root, tuple(objects), tuple(backgrounds), dict(ignored), listing.layout)
     files = {*listing.files, *reader.paths, *(row.file for row in listing.rows)}
     files |= {part.mask for item in objects for part in item.parts if part.mask}
-    notes = (*listing.notes(column_name(source.group or "")), *doubts)
+    notes = (*listing.notes(column_name(source.group or "")), *angle_notes)
     return replace(
         found, notes=notes, files=frozenset(files), origins=listing.origins
     ), listing.problems
 
 
 def read_class(folder: Path) -> Dataset:
-    """The photos in `folder`, as one class that is named after it."""
+    """Read the photos in `folder` as one class that is named after it."""
     if not folder.is_dir():
         raise DataError(f"{folder} is not a folder: give one that holds the new class's photos")
     listing, name = (
@@ -120,7 +120,7 @@ def read_class(folder: Path) -> Dataset:
 
 
 def short_name(path: Path) -> str:
-    """Names the data in a card or a report, without telling where on the machine it lies."""
+    """Name the data for a card or a report, without telling where on the machine it lies."""
     return "/".join(path.resolve().parts[-1 if path.is_dir() else -2 :])
 
 
@@ -171,8 +171,8 @@ class _Reader:
             thumbnail = photo.crop(Box(0, 0, *photo.size), THUMBNAIL)
             if self._signatures is not None:
                 self._signatures[path] = signature(thumbnail)
-            kind, group = row.text("kind"), self._group(row)
-            self._photos[path] = PhotoFile(path, photo.size, photo.sha256, split, kind, group)
+            origin, group = row.text("kind"), self._group(row)
+            self._photos[path] = PhotoFile(path, photo.size, photo.sha256, split, origin, group)
             if photo.turned:
                 self._turned.add(path)
         file = self._photos[path]
@@ -253,7 +253,7 @@ class _Reader:
         return item
 
     def check_angles(self) -> tuple[str, ...]:
-        """A few small azimuths may be frontal views, so they are returned as a doubt."""
+        """Flag azimuths that look like radians. A few may be frontal views, and get only a note."""
         if self._azimuths:
             largest, row = max(self._azimuths, key=lambda each: each[0])
             if 0 < largest <= 2 * math.pi:

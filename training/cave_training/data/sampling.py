@@ -1,4 +1,4 @@
-"""Fit a data set to a model that is already trained, and draw from it."""
+"""Adapt a data set to a model that is already trained, and draw samples from it."""
 
 import hashlib
 from collections import defaultdict
@@ -26,7 +26,7 @@ def respelt(dataset: Dataset, classes: Sequence[str]) -> Dataset:
 
 
 def sample(objects: Sequence[Object], size: int, seed: int) -> list[Object]:
-    """Up to `size` of each class, 0 for all. A smaller sample is part of any larger one."""
+    """Draw up to `size` objects of each class, or all for 0. A sample is part of any larger one."""
 
     def rank(item: Object) -> bytes:
         return hashlib.sha256(f"{seed} {item.photo.sha256} {item.box}".encode()).digest()

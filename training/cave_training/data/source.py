@@ -66,10 +66,10 @@ class Source:
             metavar="PATTERN", help="Leave out the files and folders whose names or paths match."
         ),
     ] = ()
-    scoring: bool = False  # whether those with no split are to be scored, and not learnt from
+    scoring: bool = False  # whether background photos with no split are scored, and not learnt
 
     def flags(self) -> list[str]:
-        """For a command that we suggest, so that it reads the same rows."""
+        """Return the flags that make a suggested command read the same rows."""
         words = ["--skip-bad"] if self.skip_bad else []
         for name in "layout", "subset", "group", "class_from":
             if value := getattr(self, name):
@@ -79,7 +79,7 @@ class Source:
         return words
 
     def pairs(self, name: Literal["column", "relabel", "splits"]) -> dict[str, str]:
-        """Keys are in lower case."""
+        """Parse an option's KEY=VALUE entries into a dictionary whose keys are in lower case."""
         for entry in (each for each in getattr(self, name) if "=" not in each):
             raise OptionError(f"--{name} needs an equals sign, and {quoted(entry)} has none")
         halves = (entry.split("=", 1) for entry in getattr(self, name))

@@ -16,13 +16,13 @@ from cave_training.errors import DataError
 Polygons = tuple[tuple[float, ...], ...]  # each is x, y, x, y…
 
 SHOWN = 3
-# What differs between two rows with the same fault: their names, values and numbers.
+# This matches what differs between two rows with the same fault: names, values and numbers.
 _PARTICULARS = re.compile(r"""(?<!\w)('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")|-?\d[\d.e+]*""")
 _EMPTY = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-"}
 
 
 class Problem(str):
-    """Its text is the place and then the cause. A cause puts the user's own words in quotes."""
+    """A fault's text: its place, and then its cause, which puts the user's own words in quotes."""
 
     file: Path
     place: str
@@ -40,16 +40,16 @@ class Problem(str):
 
 
 class Ambiguity(str):
-    """A problem that no row has: the data can be read in two ways, so the user must choose."""
+    """A problem of no single row: the data can be read in two ways, so the user must choose."""
 
 
 def flag(name: str, value: object) -> str:
-    """As it can be pasted into a shell."""
+    """Format a flag and its value so that they can be pasted into a shell."""
     return f"--{name} {shlex.quote(str(value))}"
 
 
 def summarise(problems: Iterable[str]) -> list[str]:
-    """A line for each cause: its first problem, how many more there are, and where some are."""
+    """Return a line for each cause: its first problem, how many more, and where some are."""
     groups = defaultdict(list)
     for each in problems:
         groups[_PARTICULARS.sub("", each.cause) if isinstance(each, Problem) else each].append(each)
@@ -91,7 +91,7 @@ class Row:
         return text[1:] if text and inert(text[1:]) == text else text
 
     def numbers(self, *columns: str) -> tuple[float, ...] | None:
-        """Columns that belong together: all their values, or None if all are empty."""
+        """Return the numbers in columns that belong together, or None if all of them are empty."""
         empty = [column for column in columns if self.text(column).lower() in _EMPTY]
         if len(empty) == len(columns):
             return None

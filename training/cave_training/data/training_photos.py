@@ -1,4 +1,4 @@
-"""Which photos a model was fitted or calibrated on, so that none passes for a test."""
+"""The record of the photos that fitted or calibrated a model, so that none passes for a test."""
 
 from dataclasses import dataclass, replace
 
@@ -22,33 +22,33 @@ class TrainingPhotos:
 
     @classmethod
     def by(cls, bundle: Files, dataset: Dataset | None = None) -> "TrainingPhotos | None":
-        """None if the bundle has no list, and `dataset` cannot stand in for one."""
+        """Read a bundle's list of photos. Without one, rebuild it from `dataset` or return None."""
         manifest = bundle.manifest
         if PHOTOS in manifest.files:
             stored = load(bundle.read(PHOTOS))
             return cls({row.tobytes(): split for split, rows in stored.items() for row in rows})
-        # A bundle of format 1 lists no photos, but knows its very data by a fingerprint.
+        # A bundle of format 1 lists no photos, but its fingerprint identifies its exact data.
         if not dataset or manifest.data.get("fingerprint") != dataset.fingerprint()[:16]:
             return None
-        dataset = dataset.with_photos(lambda photo: replace(photo, group=""))  # It knew no groups.
+        dataset = dataset.with_photos(lambda photo: replace(photo, group=""))  # It had no groups.
         return cls.of(dataset.for_training(manifest.recipe["held_out"], manifest.recipe["seed"]))
 
     def __contains__(self, photo: PhotoFile) -> bool:
         return _key(photo) in self.splits
 
     def __or__(self, other: "TrainingPhotos | None") -> "TrainingPhotos":
-        """A photo that was ever fitted stays so."""
+        """Merge two records. A photo that was ever fitted stays marked as fitted."""
         later = other.splits if other else {}
         return TrainingPhotos(
             self.splits | {k: s for k, s in later.items() if self.splits.get(k) != TRAIN}
         )
 
     def restore(self, dataset: Dataset) -> Dataset:
-        """With each photo that it knows in the split that it was in."""
+        """Move each recorded photo back to the split that it was in."""
         return dataset.moved(lambda photo: self.splits.get(_key(photo), photo.split))
 
     def resplit(self, dataset: Dataset) -> Dataset:
-        """The data as this model must use it: what is new to it calibrates or measures it."""
+        """Split the data for this model, so that photos new to it calibrate or measure it."""
         has_val = any(o.photo.split == VAL and o.photo not in self for o in dataset.objects)
         if not has_val:
             calibrated = any(self.splits.get(_key(o.photo)) == HELD_OUT for o in dataset.objects)

@@ -1,6 +1,6 @@
 """Bend a class's mesh to one object, so that its keypoints fall where they were labelled.
 
-A camera places a typical shape. This chair's seat is higher, and this boat's box holds its sail.
+A camera places only the typical shape, but a chair's seat may be higher, or a box may hold a sail.
 """
 
 from collections import defaultdict
@@ -11,13 +11,13 @@ import numpy as np
 from cave.arrays import Floats
 from cave_training.data.dataset import Object
 
-LEAST_SIGHTINGS = 5  # of a keypoint, to place it in 3D
-REACH, NOISE = 0.3, 0.03  # of a keypoint's pull, in object sizes; and how loosely it is followed
+LEAST_SIGHTINGS = 5  # A keypoint must be labelled this often to be placed in 3D.
+REACH, NOISE = 0.3, 0.03  # the range of a keypoint's pull, in object sizes, and its noise variance
 
 
 class Alignment:
     def __init__(self, objects: Sequence[Object]) -> None:
-        """Each keypoint's place on the class is the point nearest to all rays through it."""
+        """Place each keypoint in 3D, at the point nearest to all the camera rays through it."""
         rays = defaultdict(list)
         for item in objects:
             for name, *pixel in item.keypoints if item.camera and not item.rough else ():
@@ -33,14 +33,14 @@ class Alignment:
         return sum(point.name in self.places for point in item.keypoints)
 
     def to_typical(self, item: Object, points: Floats) -> Floats:
-        """Where `points` (..., 2) of the photo would be, if the object had the typical shape."""
+        """Move `points` (..., 2) to where they would be if the object had the typical shape."""
         known = [point for point in item.keypoints if point.name in self.places]
         if not (known and item.camera):
             return points
         labelled = np.array([(point.x, point.y) for point in known])
         shifts = item.camera.project(np.array([self.places[p.name] for p in known])) - labelled
         anchors, asked = ((p - labelled.mean(0)) / max(item.box.size) for p in (labelled, points))
-        # A Gaussian process: a shift, a stretch, and a local pull at each keypoint.
+        # This Gaussian process models a shift, a stretch, and a local pull at each keypoint.
         pulls = np.linalg.solve(_kernel(anchors, anchors) + NOISE * np.eye(len(known)), shifts)
         return points + _kernel(asked, anchors) @ pulls
 

@@ -21,20 +21,20 @@ from cave_training.data.masks import part_mask
 from cave_training.geometry.alignment import Alignment
 
 UNKNOWN, REST = -1, -2  # a point's label: nothing is known; or it is on no part that is labelled
-NOTHING = -3  # or it is not on the object
-THOROUGH = 0.15  # a part that this share of the labelled objects have is labelled wherever it shows
+NOTHING = -3  # the label of a point that is not on the object
+THOROUGH = 0.15  # A part on this share of the labelled objects counts as labelled wherever seen.
 LARGE = 0.15  # of an object's box; a larger label that the mesh lacks, such as "body", is ignored
-MESH_WEIGHT = 0.4  # beside 1 for a label
+MESH_WEIGHT = 0.4  # the weight of a part from the mesh, where a label weighs 1
 DOT = 0.05  # the radius around a keypoint, in object sizes
-SLACK, MESH_SLACK = 0.03, 0.05  # how near a part a point counts as on it, likewise
-LEAST_ANCHORS = 3  # the keypoints that make up for a rough camera
+SLACK, MESH_SLACK = 0.03, 0.05  # A point this near a part, in object sizes, counts as on it.
+LEAST_ANCHORS = 3  # This many keypoints make up for a rough camera.
 _PLACES = re.compile(
     r"\b(left|right|front|back|rear|upper|lower|top|bottom|centre|center|mid|middle|[lr]|\d+)\b"
 )
 
 
 class Located(NamedTuple):
-    """For n points, and P parts."""
+    """The parts that each of n points lies on, out of P parts."""
 
     on: Bools  # n, P
     judged: Bools  # P: whether anything is known of that part on this object
@@ -43,7 +43,7 @@ class Located(NamedTuple):
 
 class Anatomy:
     def __init__(self, objects: Sequence[Object], mesh: Mesh) -> None:
-        """`objects` are the class's training ones."""
+        """Collect a class's parts from its mesh and from the labels of its training `objects`."""
         self.mesh, self.alignment = mesh, Alignment(objects)
         pointed = {mark.name for item in objects for mark in item.marks}
         self.taught = bool(pointed)
@@ -81,7 +81,7 @@ class Anatomy:
         return Rasteriser(self.mesh)
 
     def label(self, item: Object, points: Floats, step: float) -> tuple[Ints, Floats]:
-        """The part at `points` (..., 2), which are `step` pixels apart, and how sure that is."""
+        """Return the part at `points` (..., 2), which are `step` pixels apart, and its weight."""
         inside, marked = item.box.holds(points), self.is_labelled(item)
         labels = np.full(inside.shape, REST if marked or not self.names else UNKNOWN)
         if self.complete and self._is_placed(item):
@@ -93,13 +93,13 @@ class Anatomy:
             if name in self.names:
                 near = np.linalg.norm(points - point, axis=-1) < max(DOT * max(item.box.size), step)
                 labels[near], weights[near] = self.names.index(name), 1
-        for part in sorted(self._parts(item), key=lambda part: -part.box.area):  # they nest
+        for part in sorted(self._parts(item), key=lambda part: -part.box.area):  # Parts nest.
             sure = _sureness(item, part, points, step)
             labels[sure > 0], weights[sure > 0] = self.names.index(part.name), sure[sure > 0]
         return labels, weights
 
     def marked(self, item: Object, points: Floats, step: float) -> Ints:
-        """As `label`, by the marks alone. All else in the object's box is REST."""
+        """Return the part at `points` by the marks alone. All else in the object's box is REST."""
         labels = np.where(item.box.holds(points), REST, UNKNOWN)
         for name, x, y in item.marks:
             near = np.linalg.norm(points - (x, y), axis=-1) < step
@@ -138,7 +138,7 @@ class Anatomy:
         return Located(on & judged, judged, faces)
 
     def is_labelled(self, item: Object) -> bool:
-        """Beside a mesh's parts, a few keypoints do not say where a part is not."""
+        """Tell whether labels also show where a part is not. With mesh parts, keypoints do not."""
         return bool(item.parts or (item.keypoints and not self.complete))
 
     def _is_placed(self, item: Object, or_rough: bool = False) -> bool:
@@ -149,8 +149,8 @@ class Anatomy:
         return [part for part in item.parts if part.name in self._known]
 
     def _dots(self, item: Object) -> Iterator[tuple[str, tuple[float, float]]]:
-        """Keypoints, by the part that they name: `left_front_wheel` is on a wheel."""
-        # Many are at a corner, half off the object. Marks show the mesh's parts better.
+        """Yield keypoints under the part that they name: `left_front_wheel` is on a wheel."""
+        # Many keypoints are at a corner, half off the object, so marks show a mesh's parts better.
         for name, x, y in () if self.taught and self.complete else item.keypoints:
             words = " ".join(_PLACES.sub("", re.sub(r"[_\W]+", " ", name.lower())).split())
             if words and (words in self._drawn or not self.complete):
@@ -167,7 +167,7 @@ def class_anatomies(dataset: Dataset, meshes: Mapping[str, tuple[Mesh, str]]) ->
 
 
 def _sureness(item: Object, part: Part, points: Floats, step: float) -> Floats:
-    """A box's corners are often not the part, so only its middle counts in full."""
+    """Weigh `points` as lying on a part. A box's middle counts most, as its corners often miss."""
     half = np.maximum(np.divide(part.box.size, 2), 0.6 * step)
     offsets = np.abs(points - part.box.centre) / half
     inside = offsets.max(axis=-1) <= 1

@@ -17,7 +17,7 @@ def find_mesh(folder: Path, name: str) -> Path | None:
 
 
 def find_meshes(folder: Path, name: str) -> list[Path]:
-    """A class's one model, or its folder of several, as in Pascal3D+."""
+    """Find a class's one CAD model, or else those in its folder, as Pascal3D+ has them."""
     several = sorted(p for p in (folder / name).glob("[!.]*") if p.suffix in MESH_SUFFIXES)
     return [p for suffix in MESH_SUFFIXES if (p := folder / f"{name}{suffix}").exists()][
         :1
@@ -25,14 +25,14 @@ def find_meshes(folder: Path, name: str) -> list[Path]:
 
 
 def read_mesh(path: Path) -> Mesh:
-    """An OFF, OBJ, PLY or GLB file. The named objects in an OBJ or GLB become parts."""
+    """Read an OFF, OBJ, PLY or GLB file. The named objects in an OBJ or GLB become parts."""
     if path.suffix.lower() not in MESH_SUFFIXES or not path.is_file():
         raise DataError(f"the mesh {path} must be an existing OFF, OBJ, PLY or GLB file")
     try:
-        photo = trimesh.load_scene(
+        loaded = trimesh.load_scene(
             path, process=False, split_objects=True, group_material=False, skip_materials=True
         )
-        pieces = [piece for piece in photo.dump() if isinstance(piece, trimesh.Trimesh)]
+        pieces = [piece for piece in loaded.dump() if isinstance(piece, trimesh.Trimesh)]
         whole = trimesh.util.concatenate(pieces) if pieces else None
     except Exception as error:  # each of trimesh's loaders fails in its own way
         raise DataError(f"cannot read the mesh {path}: {quoted(error)}") from error

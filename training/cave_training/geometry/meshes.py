@@ -20,7 +20,7 @@ Meshes = dict[str, tuple[Mesh, str]]  # by class, with a word on where each came
 
 
 def atlas_mesh(name: str, volume: Volume, dataset: Dataset, recipe: Shapes) -> tuple[Mesh, str]:
-    """The recipe's mesh, else a built-in one, else the volume; and a word on which it is.
+    """Return a class's mesh and its source: the recipe's, else a built-in one, else the volume.
 
     The data's CAD models are never used unasked, since a bundle ships its meshes.
     """
@@ -38,7 +38,7 @@ def atlas_mesh(name: str, volume: Volume, dataset: Dataset, recipe: Shapes) -> t
 
 
 def fitted(mesh: Mesh, points: Floats) -> Mesh:
-    """`mesh` with the centre and diagonal of `points`, which are in the cameras' units."""
+    """Give `mesh` the centre and diagonal of `points`, which are in the cameras' units."""
 
     def centre(values: Floats) -> Floats:
         return (values.min(axis=0) + values.max(axis=0)) / 2
@@ -49,13 +49,13 @@ def fitted(mesh: Mesh, points: Floats) -> Mesh:
 
 
 def core(mesh: Mesh) -> Floats:
-    """The vertices of all but its outlying parts."""
+    """Return the vertices of all of a mesh's parts except the outlying ones."""
     usual = np.array([name not in OUTLYING for name in mesh.part_names])[mesh.parts]
     return mesh.vertices[np.unique(mesh.faces[usual]) if usual.any() else slice(None)]
 
 
 def flat_mesh(side: int = FLAT_SIDE) -> Mesh:
-    """The unit square in x and z, which stands for an object's box."""
+    """Return the unit square in x and z, which stands for an object's box."""
     x, z = np.indices((side + 1, side + 1)).reshape(2, -1) / side - 0.5
     first = np.arange((side + 1) ** 2).reshape(side + 1, -1)[:-1, :-1].reshape(-1, 1)
     faces = (first + np.array([0, side + 1, side + 2, 0, side + 2, 1])).reshape(-1, 3)

@@ -45,7 +45,7 @@ class Shapes(Settings):
 
 
 def make_volumes(dataset: Dataset, recipe: Shapes) -> list[Volume]:
-    """Extents come from the recipe, else from `cad/<class>.*`, else from boxes and viewpoints."""
+    """Make each class's volume, sized by the recipe, else `cad/`, else boxes and viewpoints."""
     if unknown := sorted({*recipe.extents, *recipe.meshes} - set(dataset.classes)):
         raise RecipeError(
             f"the recipe names the class {quoted(unknown[0])}, "
@@ -69,7 +69,7 @@ def place_cameras(dataset: Dataset, volumes: Mapping[str, Volume]) -> Dataset:
 
 
 def frame_by_camera(framing: Framing, item: Object) -> Frame:
-    """The paper's framing: centred on the object, and scaled as if it stood at distance 5."""
+    """Frame as the paper does: centred on the object, and scaled as if it stood at distance 5."""
     assert item.camera
     scale = item.camera.distance / PAPER_DISTANCE * framing.height / PAPER_HEIGHT
     return framing.window(
@@ -78,7 +78,7 @@ def frame_by_camera(framing: Framing, item: Object) -> Frame:
 
 
 def flatten(dataset: Dataset, but: Container[str] = ()) -> Dataset:
-    """Drop the viewpoints, and lay the flat volume over each box, `but` in some classes."""
+    """Drop the viewpoints and lay the flat volume over each box, except in the classes `but`."""
     flat = (
         o if o.label in but else replace(o, pose=None, camera=BoxCamera.over(o.box), rough=False)
         for o in dataset.objects
@@ -99,7 +99,7 @@ def class_volume(name: str, dataset: Dataset, recipe: Shapes) -> Volume:
     else:
         high = np.array(recipe.extents.get(name) or estimate_extents(posed)) / 2
         low = -high
-    thickness = 0.01 * np.linalg.norm(high - low) * (high == low)  # a flat model has none
+    thickness = 0.01 * np.linalg.norm(high - low) * (high == low)  # This pads a flat model.
     low, high = low - thickness, high + thickness
     if recipe.volume == "sphere":
         centre, radius = (low + high) / 2, (high - low).max() / 2
@@ -116,7 +116,7 @@ def class_volume(name: str, dataset: Dataset, recipe: Shapes) -> Volume:
 
 
 def narrowest_range(vertices: Floats, share: float = 0.99) -> tuple[Floats, Floats]:
-    """On each axis, the narrowest range that holds `share` of the vertices."""
+    """Return the narrowest range on each axis that holds `share` of the vertices."""
     ordered = np.sort(vertices, axis=0)
     held = int(np.ceil(share * len(ordered)))
     starts = (ordered[held - 1 :] - ordered[: len(ordered) - held + 1]).argmin(axis=0)
@@ -124,14 +124,14 @@ def narrowest_range(vertices: Floats, share: float = 0.99) -> tuple[Floats, Floa
 
 
 def estimate_extents(objects: list[Object]) -> Floats:
-    """The extents, of unit diagonal, of the ellipsoid whose outlines best match the boxes."""
+    """Fit the extents, of unit diagonal, of the ellipsoid whose outlines best match the boxes."""
     usable = [item for item in objects if not item.truncated] or objects
     axes = np.array([item.pose.rotation()[:2] for item in usable if item.pose])  # n, 2, 3
     aspects = np.log([item.box.width / item.box.height for item in usable if item.pose])
 
     def residuals(log_extents: Floats) -> Floats:
         width, height = np.linalg.norm(axes * np.exp(log_extents), axis=2).T
-        # The last three pull an axis that no photo shows towards a sphere's.
+        # The last three residuals pull an axis that no photo shows towards a sphere's.
         return np.concatenate([np.log(width / height) - aspects, 0.05 * log_extents])
 
     extents = np.exp(least_squares(residuals, np.zeros(3), loss="soft_l1", f_scale=0.2).x)
@@ -139,7 +139,7 @@ def estimate_extents(objects: list[Object]) -> Floats:
 
 
 def disc(count: int) -> Volume:
-    """A sunflower in the unit square of x and z, facing the camera at azimuth 0."""
+    """Lay Gaussians in a sunflower spiral in the unit square of x and z, facing azimuth 0."""
     step = np.arange(count)
     radius, turn = np.sqrt((step + 0.5) / count) / 2, step * np.pi * (3 - 5**0.5)
     positions = np.column_stack([radius * np.cos(turn), 0 * step, radius * np.sin(turn)])
@@ -155,7 +155,7 @@ def cuboid(low: Floats, high: Floats, count: int) -> Volume:
 
 
 def outside(mesh: Mesh, count: int) -> Volume:
-    """On the part of a model that can be seen: CAD models have insides, and are wound any way."""
+    """Lay Gaussians on a CAD model's visible surface, as it may have insides and any winding."""
     rasteriser, reach = Rasteriser(mesh), float(np.linalg.norm(mesh.vertices, axis=1).max())
     side = int(5 * count**0.5) + 16
     pixels, points, normals = pixel_centres(side, side).reshape(-1, 2), [], []
@@ -174,7 +174,7 @@ def outside(mesh: Mesh, count: int) -> Volume:
 
 
 def _evenly(points: Floats, normals: Floats, count: int) -> Volume:
-    """Take, each time, the point farthest from those taken."""
+    """Pick `count` evenly spread points by farthest-point sampling."""
     taken, gaps = [0], np.full(len(points), np.inf)
     while len(taken) < count:
         gaps = np.minimum(gaps, np.linalg.norm(points - points[taken[-1]], axis=1))

@@ -32,7 +32,7 @@ class Shown(NamedTuple):
 
 
 class Result(BaseModel):
-    """It saves itself as JSON and a page, and a notebook shows that page."""
+    """A command's result, which saves itself as JSON and a page. A notebook shows that page."""
 
     folder: ClassVar[Callable[[Path], SharedFolder]]
     _files: Callable[[], dict[str, bytes]] = PrivateAttr()  # the page first; made when first needed
@@ -43,18 +43,18 @@ class Result(BaseModel):
         return self
 
     def save(self, out: str | os.PathLike[str], force: bool = False) -> None:
-        """Into the folder `out`. With `force` it replaces an earlier result, and nothing else."""
+        """Write the result into the folder `out`. `force` replaces only an earlier result."""
         (folder := type(self).folder(Path(out))).check(force, self._inputs)
         folder.write(json.loads(self.model_dump_json(by_alias=True)), self._files())
 
     def saved(self, out: Path | None) -> Self:
-        """For a call that checked `out` before its work."""
+        """Save into `out` if it is given, for a call that checked that folder before its work."""
         if out:
             self.save(out, force=True)
         return self
 
     def _repr_html_(self) -> str:
-        """In a frame, so that the page's style stays out of the notebook's."""
+        """Show the page in an iframe, so that its style stays out of the notebook's."""
         page = html.escape(next(iter(self._files().values())).decode())
         frame = 'sandbox="allow-scripts" style="width: 100%; height: 80vh; border: 0"'
         return f'<iframe srcdoc="{page}" {frame}></iframe>'

@@ -15,7 +15,7 @@ from cave_training.errors import RecipeError
 RECIPE_VERSION = 1
 BUILT_IN = ("dino", "evidence", "inspection", "quick", "paper")
 _LISTED = ", ".join(BUILT_IN)
-# The first release called these settings `quick-1`, and a stored file may name that as its base.
+# These settings are the base `quick-1`, which a recipe file from the first release may name.
 _FIRST_QUICK = {
     "learn_gaussians": False,
     "symmetric": False,
@@ -63,7 +63,7 @@ class Recipe(Settings):
     """The model's terms, for the card and every answer."""
 
     def without_paths(self) -> Values:
-        """As a bundle records it."""
+        """Return the recipe as a bundle records it, with a local backbone's name for its path."""
         folder = Path(self.backbone)
         backbone = folder.resolve().name if folder.is_dir() else self.backbone
         return self.model_dump() | {"backbone": backbone}
@@ -93,7 +93,7 @@ def read_file(path: Path) -> tuple[str, Values]:
 
 
 def _migrated(values: Values) -> Values:
-    """Say in today's keys what an earlier release's file asks for."""
+    """Translate an earlier release's recipe file into the current keys."""
     if values.get("base") == "quick-1":
         values = _FIRST_QUICK | values | {"base": "quick"}
     # An empty vocabulary asked for no names from an image-text model, which is now always so.
@@ -101,7 +101,7 @@ def _migrated(values: Values) -> Values:
 
 
 def parse_overrides(overrides: Iterable[str] | Mapping[str, Any]) -> Values:
-    """From KEY=VALUE texts, or from a dictionary with the same keys."""
+    """Parse KEY=VALUE texts, or a dictionary with the same keys, into nested recipe values."""
     values: Values = {}
     for key, value in (
         overrides.items() if isinstance(overrides, Mapping) else map(_pair, overrides)
@@ -141,4 +141,4 @@ def _pair(text: str) -> tuple[str, Any]:
     try:
         return key.strip(), parse_toml(f"value = {raw}")["value"]
     except ValueError:
-        return key.strip(), raw.strip()  # the shell has taken the quotes off a string
+        return key.strip(), raw.strip()  # The shell has taken the quotes off a string.

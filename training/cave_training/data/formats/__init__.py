@@ -52,14 +52,14 @@ def list_rows(source: Source) -> Listing:
 def _from_file(path: Path, source: Source) -> Listing:
     if remedy := unread.remedy(path):
         raise DataError(f"{path}: {remedy}")
-    if (kind := source.layout or _kind_of(path)) not in _EXPORTS:
+    if (kind := source.layout or _layout_of(path)) not in _EXPORTS:
         raise DataError(f"--layout {kind} needs a folder, and {path} is a file")
     if kind == "csv":
         return _located(csv_files.read_file(path, source.pairs("column")))
     return _located(_FILES[kind].read_file(path))
 
 
-def _kind_of(path: Path) -> str:
+def _layout_of(path: Path) -> str:
     if (suffix := path.suffix.lower()) in YAML or path.name in NAME_LISTS[:-1]:
         return "yolo"
     if suffix == ".json":
@@ -133,7 +133,7 @@ def _from_labels(tree: Tree, source: Source) -> Listing | None:
 
 
 def _from_folders(tree: Tree, source: Source) -> Listing | None:
-    """The last resort, since almost any folder can be read that way."""
+    """Read folders as classes. It is the last resort, since almost any folder can be read so."""
     if source.layout in _EXPORTS or not (listing := folders.read(tree, source)):
         return None
     if not source.layout:
@@ -161,7 +161,7 @@ def _from_folders(tree: Tree, source: Source) -> Listing | None:
 
 
 def _against_folders(listing: Listing, tree: Tree, kind: str) -> list[Ambiguity]:
-    """Where whole photos lie in folders that are named as classes, the labels must agree."""
+    """Report an ambiguity if whole photos lie in class folders that contradict their labels."""
     rows = [each for each in listing.objects if not each.text("x0")]
     classes, disputed = {each.text("class").casefold() for each in rows}, []
     for each in rows:
@@ -186,7 +186,7 @@ def _has_plain_classes(listing: Listing) -> bool:
 
 
 def _located(listing: Listing) -> Listing:
-    """For a file that was named. Its photos may be in a folder beside its own."""
+    """Locate the photos of a label file given as DATA. They may be in a folder beside its own."""
     root = real(listing.root)
     locate_photos(
         listing, Tree(root.parent if root.name.lower() in ("annotations", "labels") else root)

@@ -44,7 +44,7 @@ def unpacked(path: Path) -> Path:
 
 
 def _unpack(path: Path, folder: Path) -> None:
-    """Only plain files are written, so no link can lead a later one out of the folder."""
+    """Unpack only plain files, so that no link can lead a later file out of the folder."""
     if path.suffix.lower() == ".zip":
         with zipfile.ZipFile(path) as book:
             files = [each for each in book.infolist() if not each.is_dir()]

@@ -10,7 +10,7 @@ from cave_training.errors import DataError
 
 
 def background_rows(folder: Path, split: str) -> list[Row]:
-    """A photo is in `split`, unless a folder inside `folder` names its own."""
+    """Return a row for each photo in `folder`, in `split` unless a subfolder names another."""
     if not (photos := Tree(root := real(folder)).photos):
         fault = "holds no photo" if folder.is_dir() else "is not a folder"
         raise DataError(f"--background {folder} {fault}")

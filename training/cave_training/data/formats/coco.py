@@ -41,7 +41,7 @@ def _listing(root: Path, files: list[Path]) -> Listing:
     listing = Listing("COCO", root, files=list(files))
     for file in files:
         with listing.reading(file):
-            # One file alone is all the data that there is, whatever it is called.
+            # A single file holds all the data, so its name is not read as a split.
             _read(listing, file, split_of_file(file, root) if len(files) > 1 else None)
     kept = {each.text("class") for each in listing.objects}
     for name, crowd in {each.text("class"): each for each in listing.ignored}.items():
@@ -98,7 +98,7 @@ def _by_id(file: Path, content: dict[str, Any], kind: str, name: str) -> dict[st
 
 
 def _id(value: object) -> str:
-    """7, 7.0 and "7" are one id."""
+    """Normalise an id, so that 7, 7.0 and "7" are the same."""
     return str(value).strip().removesuffix(".0")
 
 
@@ -128,7 +128,7 @@ def _box(listing: Listing, found: Row, entry: dict[str, Any]) -> dict[str, Any]:
 
 
 def _mask_box(found: Row, mask: dict[str, Any]) -> dict[str, Any]:
-    """The counts are of pixels off and on by turns, down each column."""
+    """Return the box of a run-length mask, whose counts alternate off and on down each column."""
     if isinstance(mask["counts"], str):
         raise found.error("it has no bbox, and its mask is compressed: export it with boxes")
     on = np.repeat(np.arange(len(mask["counts"])) % 2 > 0, mask["counts"])
@@ -142,7 +142,7 @@ def _is_coco(file: Path) -> bool:
 
 
 def _photo_folder(file: Path, images: list[dict[str, Any]]) -> Path:
-    """The first of the usual places that holds one of the first photos."""
+    """Return the first of the usual folders that holds one of the first photos listed."""
     here, part = file.resolve().parent, file.stem.rpartition("_")[2]
     inner = ("", part, f"images/{part}", "images", "data")
     places = [base / name for base in (here, here.parent) for name in inner]

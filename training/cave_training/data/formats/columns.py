@@ -1,4 +1,4 @@
-"""What each column of a CSV of objects means, by the names that tools give them."""
+"""Work out what each column of a table of objects means, from the names that tools use."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -13,7 +13,7 @@ from cave_training.data.formats.sheets import rows_of
 from cave_training.data.table import Ambiguity, Row, flag
 from cave_training.errors import DataError
 
-# In order of preference, without case, spaces or underscores.
+# Each role's names are in order of preference, and ignore case, spaces and underscores.
 _NAMES = {
     "image": IMAGE,
     "class": "class label classname category labelname categoryname labels classes choice species "
@@ -32,7 +32,7 @@ _OWN = (
     "azimuth elevation theta distance px py truncated coarse_pose camera_fit subset level "
     "occlusion_level nuisance occluded mask parts occluder_mask"
 )
-_WRITTEN = "pose_source confidence seal"  # by `cave-train poses`, for its reader
+_WRITTEN = "pose_source confidence seal"  # columns that `cave-train poses` writes for people
 _STARTS = "x0 y0", "xmin ymin", "x1 y1", "left top", "x y"
 _CENTRES = "cx cy", "xc yc", "xcenter ycenter", "centerx centery", "xcentre ycentre"
 _BOXES = {
@@ -47,7 +47,7 @@ _NO_CLASS = "unlabeled"  # Roboflow's column for a photo that has no label yet
 
 
 def is_header(header: list[str], given: Given, classes: bool) -> bool:
-    """With three columns or more, it may be one-hot."""
+    """Tell whether a line is the header. With three columns or more, classes may be one-hot."""
     image, label = (
         find_column(header, plain_name(given[role]) if role in given else _NAMES[role]) is not None
         for role in ("image", "class")
@@ -61,7 +61,7 @@ class Columns:
     places: dict[str, int]  # by our name
     box: str  # how the box is given, if it is
     one_hot: dict[str, int]  # by class
-    flags: tuple[str, str] | None  # the splits for no and yes, if that column holds those
+    flags: tuple[str, str] | None  # the splits for no and yes, if the split column is binary
     given: Given
 
     @classmethod
@@ -92,7 +92,7 @@ class Columns:
             flags = flags if role != "split" or places.get(role) == place else None
             places = {k: n for k, n in places.items() if k != role and n != place}
             places |= {} if place is None else {role: place}
-        # Beside our own names, a width and a height have always been free to mean anything.
+        # Beside our own x0 to y1, a width and a height may mean anything, so they are not read.
         sides = [find_column(header, side) for side in ("width", "height")]
         if box and kind == "corners" and plain_name(header[box["x0"]]) != "x0":
             for ours, place in zip(("width", "height"), sides, strict=True):
@@ -109,7 +109,7 @@ class Columns:
         return "class" in self.places or bool(self.one_hot)
 
     def rows(self, listing: Listing) -> list[Row]:
-        """With our own names for the cells."""
+        """Return the table's rows, with their cells under our own column names."""
         columns = self.places | {f"is {name}": n for name, n in self.one_hot.items()}
         header, rows = self.sheet.header, []
         for row in rows_of(self.sheet, columns, listing):
@@ -128,11 +128,11 @@ class Columns:
             if role in self.places:
                 column = quoted(header[self.places[role]])
                 listing.origins.setdefault(what, f"the column {column} of {self.sheet.path.name}")
-        listing.problems += self._doubts(set(columns.values()))
+        listing.problems += self._ambiguities(set(columns.values()))
         return rows
 
-    def _doubts(self, used: set[int]) -> Iterator[Ambiguity]:
-        """Columns that were not read, and could be the splits or the classes."""
+    def _ambiguities(self, used: set[int]) -> Iterator[Ambiguity]:
+        """Report each column that was not read, but could hold the splits or the classes."""
         sheet, taken = self.sheet, self.places.get("class")
         for place, name in enumerate(sheet.header):
             values = [value.lower() for value in sheet.column(place)]
@@ -202,6 +202,6 @@ def _box(sheet: Sheet) -> tuple[str, dict[str, int]]:
 
 
 def _is_binary(cells: list[str]) -> bool:
-    """Mostly, so that a slip in one cell is a fault of its row, and loses no class."""
+    """Tell whether most cells are binary, so that one slip fails its row and loses no class."""
     filled = [bool(_BINARY.fullmatch(cell)) for cell in cells if cell]
     return sum(filled) > len(filled) / 2

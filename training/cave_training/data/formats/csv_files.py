@@ -16,10 +16,10 @@ OBJECTS = "objects.csv"
 HEADER = "a header line with the columns image, class, or with a column of 0 and 1 for each class"
 _BESIDE = "unposed.csv", "background.csv", "ignore.csv"
 PART_FILES = "parts.csv", "keypoints.csv"
-# Columns of the files that our commands write.
+# These columns identify the files that our own commands write.
 _ANSWERS = {"confidence", "recognition", "nearest"}
 _RESULTS = {"pose_source"}, {"predicted"}, _ANSWERS
-_DEEPEST = 2  # folders above a CSV that is looked for
+_DEEPEST = 2  # how many folders deep a CSV is looked for
 
 
 def read_file(path: Path, given: Given) -> Listing:
@@ -33,7 +33,7 @@ def read_file(path: Path, given: Given) -> Listing:
 
 
 def is_result(path: Path) -> bool:
-    """Whether one of our commands wrote it, even if it has been changed since."""
+    """Tell whether one of our commands wrote a table, even if it has been changed since."""
     try:
         header = set(own_columns(path)) if path.suffix.lower() in SUFFIXES else set()
     except DataError:
@@ -42,7 +42,7 @@ def is_result(path: Path) -> bool:
 
 
 def needs(path: Path) -> str:
-    """What a table that was not understood lacks."""
+    """Say what a table that was not understood lacks, as the end of an error message."""
     if not (own := own_columns(path)):
         return f"needs {HEADER}, and rows below it"
     return (
@@ -52,7 +52,7 @@ def needs(path: Path) -> str:
 
 
 def read(tree: Tree, given: Given) -> Listing | None:
-    """The folder's own CSV of objects, or one for each split."""
+    """Read the folder's one table of objects, or its table for each split."""
     found: dict[str | None, list[Columns]] = {}
     home = inward(tree.root)[-1]
     for path in tree.with_suffix(*SUFFIXES):
@@ -73,7 +73,7 @@ def read(tree: Tree, given: Given) -> Listing | None:
         names = " and ".join(quoted(c.sheet.path.relative_to(tree.root), 200) for c in twins[:2])
         problem = f"{tree.root} has labels in both {names}: give the one to read as DATA"
         return Listing("CSV", tree.root, problems=[problem])
-    if len(found) == 1:  # one file alone is all the data that there is, whatever it is called
+    if len(found) == 1:  # A single file holds all the data, so its name is not read as a split.
         found = {None: found.popitem()[1]}
     return _listing(tree.root, {split: each[0] for split, each in found.items()}) if found else None
 

@@ -28,7 +28,7 @@ Branch = tuple[str, ...]  # the folders above a photo, below its split's
 
 
 def read(tree: Tree, source: Source) -> Listing | None:
-    """A class is a top folder, or in the layout `leaves` the folder that a photo is in."""
+    """Read each top folder as a class, or in the layout `leaves` each innermost folder."""
     masks, leaves = tree.masks.files, source.layout == "leaves"
     inside = {
         path: path.relative_to(tree.root).parts[:-1]
@@ -39,7 +39,7 @@ def read(tree: Tree, source: Source) -> Listing | None:
     splits = _splits(set(inside.values()), source)
     tops = {folders[0] for folders in inside.values() if folders}
     if len(tops) == 1 and not splits and any(len(folders) > 1 for folders in inside.values()):
-        return read(tree.within(tops.pop()), source)  # the classes are further in
+        return read(tree.within(tops.pop()), source)  # The classes are further in.
     listing = Listing("leaf folders" if leaves else "class folders", tree.root)
     found: dict[Path, Branch] = {}
     listing.origins["classes"] = f"the names of the {'innermost' if leaves else 'top'} folders"
@@ -77,7 +77,7 @@ def read(tree: Tree, source: Source) -> Listing | None:
 
 
 def doubtful(listing: Listing) -> list[str]:
-    """Its classes whose names suggest that they are none. A vehicle may well be a "train"."""
+    """Return the classes whose names suggest that they are not. A lone "train" may be a vehicle."""
     classes = sorted({each.text("class") for each in listing.objects})
     splits = [name for name in classes if split_of_folder(name)]
     only_the_vehicle = len(classes) > 1 and [name.lower() for name in splits] == [TRAIN]
@@ -88,7 +88,7 @@ def doubtful(listing: Listing) -> list[str]:
 
 
 def read_names(tree: Tree, source: Source) -> Listing:
-    """The class is in the file's name."""
+    """Read each photo's class from its file name, by the pattern in `--class-from`."""
     try:
         pattern = re.compile(source.class_from or "")
     except re.error as error:
@@ -111,7 +111,7 @@ def read_names(tree: Tree, source: Source) -> Listing:
 
 
 def _splits(places: set[Branch], source: Source) -> dict[str, str]:
-    """The top folders that are splits. A class called "train" has other classes beside it."""
+    """Find the top folders that are splits. A "train" with other classes beside it is a class."""
     tops, given = {folders[0] for folders in places if folders}, source.pairs("splits")
     named = {top: split for top in tops if (split := split_of_folder(top))}
     if told := {top: given[top.casefold()] for top in tops if top.casefold() in given}:
@@ -126,14 +126,14 @@ def _splits(places: set[Branch], source: Source) -> dict[str, str]:
 
 
 def _inner_splits(branches: set[Branch], source: Source) -> dict[str, str]:
-    """As in cat/train and cat/test."""
+    """Find the splits that lie inside the class folders, as in cat/train and cat/test."""
     given, names = source.pairs("splits"), {branch[1] for branch in branches if branch[1:]}
     named = {n: split for n in names if (split := given.get(n.casefold()) or split_of_folder(n))}
     return named if set(named.values()) - {TRAIN} else {}
 
 
 def _undoubled(inside: dict[Path, Branch], splits: dict[str, str]) -> dict[Path, Branch]:
-    """An archive of `train` often unpacks as `train/train`. There a lone `train` is a class."""
+    """Collapse an archive's `train/train` to `train`, unless the inner folder is a class."""
     twice = {
         top
         for top in splits
@@ -147,7 +147,7 @@ def _undoubled(inside: dict[Path, Branch], splits: dict[str, str]) -> dict[Path,
 
 
 def _leaf_names(branches: set[Branch]) -> dict[Branch, str]:
-    """Two leaves of one name are told apart by the folders above them."""
+    """Name each leaf folder's class. Leaves of one name are told apart by the folders above."""
     by_name = defaultdict(list)
     for branch in branches:
         by_name[branch[-1].casefold()].append(branch)

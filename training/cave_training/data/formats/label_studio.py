@@ -8,7 +8,7 @@ from cave_training.data.table import Row
 
 
 def unpacked(row: Row) -> list[Row]:
-    """A row for each box. Any other row is left as it is."""
+    """Expand a row whose class is JSON into a row for each box. Leave any other row as it is."""
     if not (text := row.text("class")).startswith(('[{"', '{"')):
         return [row]
     regions, rows = json.loads(text), []

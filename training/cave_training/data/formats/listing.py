@@ -16,7 +16,7 @@ from cave_training.data.table import Problem, Row, read_text
 @dataclass
 class Listing:
     layout: str
-    root: Path  # that the rows' paths are relative to
+    root: Path  # the folder that the rows' paths are relative to
     objects: list[Row] = field(default_factory=list)
     extra: list[Row] = field(default_factory=list)  # objects that add no class of their own
     backgrounds: list[Row] = field(default_factory=list)
@@ -24,7 +24,7 @@ class Listing:
     problems: list[str] = field(default_factory=list)
     files: list[Path] = field(default_factory=list)  # those read, besides the rows' own
     remarks: list[str] = field(default_factory=list)
-    events: dict[str, list[str]] = field(default_factory=dict)  # each with all that it befell
+    events: dict[str, list[str]] = field(default_factory=dict)  # each note, with its cases
     masks: dict[Path, list[Path]] = field(default_factory=dict)  # by photo
     origins: dict[str, str] = field(default_factory=dict)  # of the "classes" and the "splits"
     unused: dict[Path, dict[str, str]] = field(default_factory=dict)  # columns: shown, and plain
@@ -34,7 +34,7 @@ class Listing:
         return [*self.objects, *self.extra, *self.backgrounds, *self.ignored]
 
     def notes(self, group: str = "") -> list[str]:
-        """`group` is a column that was used after all."""
+        """Return the notes for the user. The column `group` is not listed among the unused."""
         counted = [
             f"{len(cases):,} {event}" + (f", such as {quoted(cases[0], 100)}" if cases[0] else "")
             for event, cases in self.events.items()
@@ -56,7 +56,7 @@ class Listing:
 
     @contextmanager
     def reading(self, file: Path, place: str = "") -> Iterator[None]:
-        """A fault in one file is noted, and the others are still read."""
+        """Record an error in the block as a problem, so that the other files are still read."""
         try:
             yield
         except CaveError as error:
@@ -79,12 +79,12 @@ def corners(x0: Any, y0: Any, x1: Any, y1: Any) -> dict[str, Any]:
 
 
 def bounds(points: Sequence[float]) -> dict[str, Any]:
-    """The box around a polygon's x, y, x, y…"""
+    """Return the box around a polygon that is given as x, y, x, y and so on."""
     return corners(min(points[::2]), min(points[1::2]), max(points[::2]), max(points[1::2]))
 
 
 def turned(box: dict[str, Any], degrees: float) -> dict[str, Any]:
-    """The upright box around one that is turned about its centre."""
+    """Return the upright box around `box` once that is rotated about its centre."""
     x0, y0, x1, y1 = (box[name] for name in ("x0", "y0", "x1", "y1"))
     cos, sin = (abs(ratio(math.radians(degrees))) for ratio in (math.cos, math.sin))
     width, height = (x1 - x0) * cos + (y1 - y0) * sin, (x1 - x0) * sin + (y1 - y0) * cos
@@ -94,19 +94,19 @@ def turned(box: dict[str, Any], degrees: float) -> dict[str, Any]:
 
 
 def split_of_folder(name: str) -> str | None:
-    """Such as "val", "Train_Images" or "test2017", but not "test tubes"."""
+    """Return the split of a name like "val", "Train_Images" or "test2017", but not "test tubes"."""
     match = re.fullmatch(r"([a-z]+?)[ _-]?(\d*|set|data|images|imgs|labels)", name.lower())
     return SPLIT_NAMES.get(match[1]) if match else None
 
 
 def split_of_path(path: Path, root: Path) -> str | None:
-    """That of the outermost folder which names one: a class may be called "train" too."""
+    """Return the split of the outermost folder that names one, as a class may be "train" too."""
     folders = path.relative_to(root).parts[:-1] if path.is_relative_to(root) else ()
     return next(filter(None, map(split_of_folder, folders)), None)
 
 
 def split_in(name: str) -> str | None:
-    """The split that one of its words names, as in "seg_train"."""
+    """Return the split that one of the words in `name` names, as in "seg_train"."""
     return next(filter(None, map(SPLIT_NAMES.get, re.findall("[a-z]+", name.lower()))), None)
 
 
@@ -115,7 +115,7 @@ def split_of_file(path: Path, root: Path) -> str | None:
 
 
 def photo_named(folder: Path, name: str) -> Path:
-    """`name`'s photo in `folder`, with whichever suffix it has."""
+    """Return the path of the photo `name` in `folder`, with whichever suffix it has."""
     names = [name + suffix for suffix in (".JPEG", ".jpg", "", ".jpeg", ".JPG", ".png")]
     return next((path for n in names if (path := folder / n).is_file()), folder / names[0])
 

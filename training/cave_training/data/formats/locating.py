@@ -1,4 +1,4 @@
-"""Give each row its photo's path here, when the labels have another machine's."""
+"""Find each row's photo on this machine, when the labels hold another machine's paths."""
 
 import os
 from dataclasses import replace
@@ -12,10 +12,10 @@ from cave_training.data.table import Row
 
 
 def locate_photos(listing: Listing, tree: Tree) -> None:
-    """A photo that is not at its path is looked for by name, but never taken from another row."""
+    """Look by name for each photo that is not at its path, but never take another row's photo."""
     # Path.is_file raises at a name that is too long, as a signed URL may be.
     here = {path for path in set(map(_as_written, listing.rows)) if os.path.isfile(path)}  # noqa: PTH113
-    meant = {real(path): path for path in here}  # each photo that is spoken for, and by which path
+    meant = {real(path): path for path in here}  # each claimed photo, and the path that claimed it
 
     def located(row: Row) -> list[Row]:
         path = _as_written(row)

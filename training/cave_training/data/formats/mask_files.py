@@ -13,7 +13,7 @@ FORMATS = ["PNG", "BMP", "TIFF", "GIF", "JPEG"]
 _WORDS = r"(masks?|gt|ground[ _-]?truths?|seg|segmentations?|labels?|annotations?)"
 _FOLDER = re.compile(rf"(.*[ _-])?{_WORDS}", re.IGNORECASE)
 _ENDING = re.compile(rf"[ _.-]{_WORDS}([ _-]?\d+)?$", re.IGNORECASE)
-FLAT = 0.85  # of a mask's pixels have one of its few commonest values
+FLAT = 0.85  # At least this share of a mask's pixels have one of its few commonest values.
 
 
 class Masks(NamedTuple):
@@ -27,7 +27,7 @@ class Masks(NamedTuple):
 
 
 def find_masks(pictures: Sequence[Path], root: Path) -> Masks:
-    """A mask is named or placed as one, and looks like one. So a class may be called "masks"."""
+    """Pair photos with masks. These must also look like masks, so a class may be called "masks"."""
     stems = defaultdict(set)
     for path in pictures:
         stems[path.parent, path.stem].add(path.suffix.lower())
@@ -54,7 +54,7 @@ def find_masks(pictures: Sequence[Path], root: Path) -> Masks:
 
 
 def is_mask_folder(name: str, picture: Path) -> bool:
-    """By its name and one of its pictures. Drawings in a class called "labels" are not masks."""
+    """Judge a folder by its name and one picture. Drawings in a class "labels" are not masks."""
     return bool(_FOLDER.fullmatch(name)) and "label" not in name.lower() and _is_flat(picture)
 
 
@@ -66,7 +66,7 @@ def _is_flat(path: Path) -> bool:
     try:
         with Image.open(path, formats=FORMATS) as image:
             small = image.resize((64, 64), Image.Resampling.NEAREST).convert("L")
-    except Exception:  # it is then read as a photo, and its fault is told
+    except Exception:  # It is then read as a photo, and its fault is reported there.
         return False
     counts = np.sort(np.bincount(np.asarray(small).ravel()))
     return bool(counts[-6:].sum() >= FLAT * counts.sum())

@@ -37,7 +37,7 @@ def with_parts(rows: Sequence[tuple[Row, Object]], listing: Listing) -> list[Obj
 
 
 class _Owners:
-    """A row names its object by its row's number, or else by its photo."""
+    """An index of the objects, which a row of parts names by row number or else by photo."""
 
     def __init__(self, rows: Sequence[tuple[Row, Object]], listing: Listing) -> None:
         self._objects, self._listing = [item for _, item in rows], listing
@@ -145,6 +145,6 @@ def _beside(row: Row, column: str) -> Path:
 
 
 def _fit(label: Box, owner: Box) -> tuple[float, int]:
-    """How far outside the object the label's centre is; among those that hold it, the smallest."""
+    """Rank an owner by how far outside it the label's centre lies, and then by its area."""
     outside = np.abs(np.subtract(label.centre, owner.centre)) - np.divide(owner.size, 2)
     return max(0.0, float(outside.max()) / max(owner.size)), owner.area

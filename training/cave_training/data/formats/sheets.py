@@ -26,7 +26,7 @@ def rows_of(sheet: Sheet, columns: dict[str, int], listing: Listing) -> list[Row
 
 
 def read_sheet(path: Path, is_header: Callable[[list[str]], object]) -> Sheet | None:
-    """The lines under the first one that `is_header`, if there is such a one."""
+    """Read the lines under the first that passes `is_header`, or return None if none does."""
     sheets = [sheet for text in as_csv(path) if (sheet := _sheet(path, text, is_header))]
     if len(sheets) > 1:
         raise DataError(f"{path} has {len(sheets)} sheets of labels: save the ones to read as CSV")
@@ -34,13 +34,13 @@ def read_sheet(path: Path, is_header: Callable[[list[str]], object]) -> Sheet | 
 
 
 def own_columns(path: Path) -> list[str]:
-    """Its first line of several cells, for a message about a table that was not understood."""
+    """Return a table's first line of several cells, for a message that it was not understood."""
     sheets = (_sheet(path, text, lambda cells: sum(map(bool, cells)) > 1) for text in as_csv(path))
     return next((sheet.header for sheet in sheets if sheet), [])
 
 
 def read_table(path: Path, required: Collection[str], listing: Listing) -> list[Row]:
-    """For a file whose columns have fixed names."""
+    """Read the rows of a table whose columns have fixed names."""
     sheet = read_sheet(path, lambda cells: set(required) <= set(map(column_name, cells)))
     if not sheet:
         raise DataError(f"{path} needs a header line with the columns {', '.join(required)}")

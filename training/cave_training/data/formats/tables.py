@@ -1,4 +1,4 @@
-"""A table as CSV text, whichever kind of file holds it."""
+"""Convert a table to CSV text, whichever type of file holds it."""
 
 import csv
 import io
@@ -15,7 +15,7 @@ SUFFIXES = ".csv", ".tsv", ".jsonl", *WORKBOOKS
 
 
 def as_csv(path: Path) -> list[str]:
-    """A text for each sheet. Its rows keep their numbers, counted after any header that is made."""
+    """Return CSV text for each sheet. Rows keep their numbers, counted after any added header."""
     if path.suffix.lower() in WORKBOOKS:
         return list(map(_text, _sheets(path)))
     return [_text(_records(path)) if path.suffix.lower() == ".jsonl" else read_text(path)]
@@ -46,7 +46,7 @@ def _records(path: Path) -> list[Sequence[object]]:
 
 
 def _text(rows: Iterable[Sequence[object]]) -> str:
-    """A spreadsheet holds the class 1 as 1.0."""
+    """Write rows as CSV, with whole floats as integers: a spreadsheet holds the class 1 as 1.0."""
     text = io.StringIO()
     csv.writer(text).writerows(
         [int(cell) if isinstance(cell, float) and cell.is_integer() else cell for cell in cells]

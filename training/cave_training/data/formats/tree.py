@@ -18,10 +18,10 @@ _UPLOADED = re.compile(r"[0-9a-f]{8}-")  # Label Studio puts this before a file'
 
 
 class Tree:
-    """The folder is read when something is first asked of it."""
+    """The files under a folder, which is walked only when they are first needed."""
 
     def __init__(self, root: Path, ignore: Sequence[str] = (), top: Path | None = None) -> None:
-        """The patterns in `ignore` are of names, or of paths from `top`."""
+        """Leave out what matches `ignore`, whose patterns are of names or of paths from `top`."""
         self.root, self._ignore, self._top = root, ignore, top or root
         self.ignored: list[Path] = []
 
@@ -54,7 +54,7 @@ class Tree:
         return [path for path in self.walked[0] if path.suffix.lower() in suffixes]
 
     def named(self, written: str, near: Path) -> list[Path]:
-        """The photos that a path from another machine may mean: one, unless there is a doubt.
+        """Return the photos that another machine's path may mean: one, unless it is ambiguous.
 
         Of several with its name, the one that shares most folders with it wins, and then the one
         nearest to the label file, `near`.
@@ -78,7 +78,7 @@ class Tree:
 
     @cached_property
     def _by_name(self) -> dict[str, list[Path]]:
-        """Some tools leave the suffix out."""
+        """The photos by file name, and also by stem, since some tools leave the suffix out."""
         index = defaultdict(list)
         for photo in self.photos:
             for name in photo.name, photo.stem:
@@ -91,18 +91,18 @@ def _key(text: str) -> str:
 
 
 def _shared(ours: Iterable[str], theirs: Iterable[str]) -> int:
-    """How many parts are the same from the start."""
+    """Count the leading parts that two paths have in common."""
     same = [a == b for a, b in zip(ours, theirs, strict=False)]
     return [*same, False].index(False)
 
 
 def _words(path: Path) -> set[str]:
-    """They tell that annotations/val/1.xml and val.csv go with images/val/1.jpg."""
+    """Return a path's words, which link annotations/val/1.xml and val.csv to images/val/1.jpg."""
     return set(re.findall("[a-z]+", _key(str(path.with_suffix("")))))
 
 
 def inward(path: Path) -> list[Path]:
-    """An archive often unpacks into a folder of its own."""
+    """Return `path` and each lone folder nested in it, as an archive often unpacks into one."""
     inside = visible(path)
     deeper = len(inside) == 1 and inside[0].is_dir() and not path.is_relative_to(real(inside[0]))
     return [path, *(inward(inside[0]) if deeper else [])]

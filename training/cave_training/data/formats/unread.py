@@ -52,7 +52,7 @@ def names(tree: Tree, files: list[Path]) -> list[str]:
 
 
 def why_not(tree: Tree) -> str:
-    """A sentence on the likeliest reason that nothing was read."""
+    """Return a sentence on the likeliest reason that nothing was read."""
     if files := [path for path in label_files(tree, ()) if not _is_result(path)]:
         return f". {names(tree, files)[0]} {_fault(files[0])}"
     if others := [path for path in tree.walked[0] if remedy(path)]:
@@ -64,7 +64,7 @@ def why_not(tree: Tree) -> str:
 
 
 def doubts(tree: Tree, listing: Listing) -> Iterator[Ambiguity]:
-    """Labels that were passed over, and folders that hold only what cannot be read."""
+    """Report label files that were passed over, and folders that hold only unreadable files."""
     unread = label_files(tree, set(listing.files))
     shown = {photo.name for photo in tree.photos} | {
         p.stem for p in tree.photos if not p.stem.isdecimal()
@@ -100,7 +100,7 @@ def _fault(path: Path) -> str:
 def _words(path: Path) -> set[str]:
     try:
         return set(re.split(r"""[\s,;|"'<>/\\]+""", "\n".join(tables.as_csv(path))))
-    except DataError:  # it is not text
+    except DataError:  # The file is not text.
         return set()
 
 
@@ -109,7 +109,7 @@ def _is_result(path: Path) -> bool:
 
 
 def _is_about_more(path: Path) -> bool:
-    """Our own results, a competition's sample and keypoints say nothing of classes or splits."""
+    """Tell whether a file has no classes or splits: our result, a sample submission, keypoints."""
     if is_ours(path) or _is_result(path):
         return True
     return path.suffix.lower() in tables.SUFFIXES and "keypoint" in own_columns(path)

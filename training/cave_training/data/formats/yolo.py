@@ -1,4 +1,4 @@
-"""YOLO: a text file for each photo, whose lines give a class's number and fractions of it."""
+"""YOLO: a text file for each photo, with a class's number and relative coordinates on each line."""
 
 import re
 from dataclasses import replace
@@ -79,7 +79,7 @@ def _listing(tree: Tree, configs: list[Config]) -> Listing:
 
 
 def _label_files(tree: Tree, photos: list[Path] | None = None) -> dict[Path, Path]:
-    """By photo: under labels/ where that is under images/, or else beside it."""
+    """Find each photo's label file: under labels/ for a photo under images/, or else beside it."""
     found = {}
     for photo in tree.photos if photos is None else photos:
         parts = photo.with_suffix(".txt").parts
@@ -96,7 +96,7 @@ def _label_files(tree: Tree, photos: list[Path] | None = None) -> dict[Path, Pat
 
 
 def _splits(listing: Listing, tree: Tree, config: Config) -> dict[Path, str | None]:
-    """Each photo's: from the YAML, else from lists such as train.txt, else from its folders."""
+    """Find each photo's split: from the YAML, else lists such as train.txt, else its folders."""
     if not config.splits:
         found = {photo: split_of_path(photo, tree.root) for photo in tree.photos}
         for file in tree.with_suffix(".txt"):
@@ -108,7 +108,7 @@ def _splits(listing: Listing, tree: Tree, config: Config) -> dict[Path, str | No
     for split, written in config.splits:
         if not (place := config.find(written)):
             cause = f"its {split} is {quoted(written, 200)}, which is not there"
-            if split == TEST:  # exports name one whether or not they have it
+            if split == TEST:  # Exports name a test split whether or not they have one.
                 listing.remarks.append(f"{config.file.name}: {cause}.")
             else:
                 listing.problems.append(Problem.at(config.file, "", cause))

@@ -25,7 +25,7 @@ class Config:
     keypoints: bool = False
 
     def find(self, written: str) -> Path | None:
-        """A path is often from another machine, or starts with a ../ too many: try its tails."""
+        """Find a path by its tails, since it is often another machine's or has a ../ too many."""
         parts = PurePosixPath(written.replace("\\", "/")).parts
         tails = [Path(*parts[n:]) for n in range(len(parts)) if parts[n] not in ("..", "/")]
         places = (self.home / tail for tail in [*tails[:1], Path(*parts), *tails[1:]])
@@ -33,7 +33,7 @@ class Config:
 
 
 def read_config(file: Path) -> Config | None:
-    """None for a YAML file that is about something else."""
+    """Read a YAML file or a list of names. Return None for YAML that is about something else."""
     if file.suffix.lower() not in YAML:
         return Config(file, _listed_names(file), real(file.parent))
     content = _parse(file)
@@ -58,7 +58,7 @@ def read_config(file: Path) -> Config | None:
 
 
 class _Loader(yaml.BaseLoader):
-    """Every value stays text, so that the classes "no" and "007" keep their names."""
+    """A YAML loader that leaves values as text, so the classes "no" and "007" keep their names."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         keys = [key.value for key, _ in node.value]

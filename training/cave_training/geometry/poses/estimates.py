@@ -28,14 +28,14 @@ from cave_training.features.views import read_object
 from cave_training.folders import work_file
 from cave_training.geometry.poses import DEFAULT_ESTIMATOR, orient_anything
 
-# By `Object.key`: a viewpoint and its confidence. None where a person has struck it out.
+# This maps `Object.key` to a viewpoint and its confidence, or to None if a person struck it out.
 Estimates = dict[tuple[str, str, Box], tuple[Pose, float] | None]
 Estimator = Callable[[Sequence[Object]], list[tuple[Pose, float]]]
 BATCH = 16
 
 
 def needing(dataset: Dataset, poses: Poses) -> list[Object]:
-    """All objects if labels are to be ignored; else those of a class with no labelled one."""
+    """List non-test objects to estimate: all for `estimated`, else those of unposed classes."""
     labelled = {item.label for item in dataset.objects_in(TRAIN) if item.pose}
     return [
         item
@@ -56,7 +56,7 @@ def with_estimates(dataset: Dataset, estimates: Estimates) -> Dataset:
 
 
 def write_estimates(path: Path, dataset: Dataset, estimates: Estimates) -> None:
-    """Every object, labelled or not, so that the file is a data set in itself."""
+    """Write a CSV of every object, labelled or not, so that the file is a data set in itself."""
     columns = ["image", "class", "split", *Box._fields, "azimuth", "elevation", "theta"]
     columns += ["confidence", "pose_source", "distance", "px", "py", "truncated", "coarse_pose"]
     writer = csv.writer(text := io.StringIO())
@@ -83,7 +83,7 @@ def read_estimates(path: Path, objects: Sequence[Object]) -> Estimates:
 
 
 def estimate(objects: Sequence[Object], name: str) -> Estimates:
-    """`name` is Orient-Anything or its checkpoint, a CAVE model, or a CSV of estimates."""
+    """Estimate viewpoints with `name`: Orient-Anything, its checkpoint, a CAVE model or a CSV."""
     with _advising(objects):
         if name.lower().endswith(".csv"):
             return read_estimates(Path(name), objects)
@@ -96,7 +96,7 @@ def estimate(objects: Sequence[Object], name: str) -> Estimates:
 
 
 def kept_estimates(dataset: Dataset, name: str, work: Path | None) -> Estimates:
-    """Of its objects. They are kept beside the checkpoint, so that a resumed run has the same."""
+    """Estimate viewpoints, and cache them beside the checkpoint so a resumed run has the same."""
     objects = dataset.objects
     if not name.lower().endswith(".csv"):
         with _advising(objects):

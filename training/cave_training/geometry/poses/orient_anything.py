@@ -20,7 +20,7 @@ from cave_training.features.devices import best_device
 
 REPOSITORY, FILE = "Viglong/Orient-Anything", "croplargeEX2/dino_weight.pt"
 SIDE = 224
-FILL = 0.85 * 256 / SIDE  # its authors pad to 85%, resize to 256 px, and then crop
+FILL = 0.85 * 256 / SIDE  # Its authors pad to 85%, resize to 256 px, and then crop.
 _THETA_BINS = {722: 180, 902: 360}  # by the number of outputs
 
 
@@ -58,7 +58,7 @@ class OrientAnything:
 
 
 def square(item: Object) -> Image.Image:
-    """The box alone, on white, filling 97% of the side."""
+    """Crop the object's box onto a white square, of whose side it fills 97%."""
     scale = SIDE * FILL / max(item.box.size)
     width, height = (max(1, round(side * scale)) for side in item.box.size)
     canvas = Image.new("RGB", (SIDE, SIDE), "white")
@@ -75,7 +75,7 @@ def decode(outputs: Tensor) -> tuple[Pose, float]:
 
 
 def _body(state: dict[str, Tensor]) -> nn.Module:
-    """Its size is read from the weights."""
+    """Build the DINOv2 backbone, at the size that its weights imply."""
     from transformers import Dinov2Config, Dinov2Model
     from transformers.utils import logging
 

@@ -16,7 +16,7 @@ from cave_training.geometry.shapes.vehicles import (
 )
 
 FACES = 2400
-OUTLYING = {"sail"}  # most of its class lack such a part, so it sets neither size nor centre
+OUTLYING = {"sail"}  # Most objects of the class lack such a part, so it sets no size or centre.
 SHAPES = {
     shape.__name__: shape
     for shape in (

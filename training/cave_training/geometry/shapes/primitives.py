@@ -23,7 +23,7 @@ Solid = list[Polygon]
 
 
 def loft(part: str, rings: Iterable[Floats], caps: tuple[str, str] | None = None) -> Solid:
-    """A skin over rings of equally many corners. `caps` names the two ends; "" leaves one open."""
+    """Join rings of equally many corners with a skin. `caps` names its ends; "" leaves one open."""
     rings = [np.asarray(ring, float) for ring in rings]
     solid = []
     for a, b in pairwise(rings):
@@ -45,7 +45,7 @@ def box(part: str, x: Span, y: Span, z: Span) -> Solid:
 
 
 def section(y: float, half_width: float, z: Span, bevel: float = 0) -> Floats:
-    """A ring across the long axis: a rectangle, with its top corners cut by `bevel`."""
+    """Return a ring across the long axis: a rectangle, with its top corners cut by `bevel`."""
     side = [(half_width, z[0]), (half_width, z[1] - bevel)]
     side += [(half_width - bevel, z[1])] if bevel else []
     return np.array([(x, y, h) for x, h in side] + [(-x, y, h) for x, h in reversed(side)])
@@ -72,7 +72,7 @@ def disc_wheel(x: Span, y: float, z: float, radius: float) -> Solid:
 
 
 def spoked_wheel(y: float, z: float, radius: float, tyre: float, spokes: int) -> Solid:
-    """In the plane x = 0. `radius` is to the outside of the tyre."""
+    """Build a spoked wheel in the plane x = 0. `radius` reaches the outside of the tyre."""
 
     def rim(angle: float) -> Point:
         return 0, y + (radius - tyre) * np.cos(angle), z + (radius - tyre) * np.sin(angle)
@@ -100,7 +100,7 @@ def both_sides(solid: Solid) -> Solid:
 
 
 def triangulate(solid: Solid, faces: int) -> Mesh:
-    """A mesh of roughly `faces` triangles of similar size, as 3D-C needs."""
+    """Build a mesh of roughly `faces` triangles of similar size, as 3D-C needs."""
     area = sum(np.linalg.norm(_area_vector(corners)) for _, corners in solid)
     edge = float(np.sqrt(area / faces / 0.433))  # of an equilateral triangle with that area
     names = tuple(dict.fromkeys(part for part, _ in solid))
@@ -121,7 +121,7 @@ def _outward(part: str, corners: Floats, inside: Floats) -> Polygon:
 
 
 def _fill(corners: Floats, edge: float) -> Floats:
-    """(n, 3, 3) triangles: Delaunay over the divided border and a lattice inside it."""
+    """Cut a polygon into Delaunay triangles (n, 3, 3) over its divided border and a lattice."""
     following = np.roll(corners, -1, axis=0)
     lengths = np.linalg.norm(following - corners, axis=1)
     border = np.concatenate(

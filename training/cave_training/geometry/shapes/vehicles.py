@@ -107,7 +107,7 @@ def boat() -> Solid:
     )
     solid += tube("cabin", 0.007, (0, 0.08, 0.097), (0, 0.09, 0.123))
     solid += tube("sail", 0.008, (0, -0.08, 0.07), (0, -0.08, 0.85))
-    for y in (-0.42, 0.36):  # bellied, so that they show from ahead too
+    for y in (-0.42, 0.36):  # The sails bulge, so that they show from ahead too.
         foot = np.array([(0, -0.08, 0.2), (0.05, y / 2, 0.2), (0, y, 0.2), (-0.05, y / 2, 0.2)])
         solid += loft("sail", [foot, foot * (0.1, 0.1, 0) + (0, -0.072, 0.82)])
     side = tube("bow", 0.004, (0, -0.455, 0.07), (0.072, -0.35, 0.06), (0.125, -0.2, 0.01), sides=3)
