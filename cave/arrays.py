@@ -1,4 +1,4 @@
-"""Names for the array types that the packages pass around, and unit length."""
+"""Names for the array types that the packages pass around, and scaling to unit length."""
 
 from typing import Any
 

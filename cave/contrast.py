@@ -1,4 +1,4 @@
-"""Why this class and not that: the `versus` option."""
+"""Explain why a photo is of one class and not another, for the `versus` option."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -15,12 +15,12 @@ from cave.photos.box import Box
 from cave.pictures.palette import colour
 
 MOST_MISSING = 5
-NEARLY = 0.9  # of its usual cosine: a concept that comes so near is not missing
-IN_VIEW = 0.35  # of a concept must face the camera, or its absence tells nothing
+NEARLY = 0.9  # A concept that reaches this share of its usual cosine is not missing.
+IN_VIEW = 0.35  # This much of a concept must face the camera, or its absence tells nothing.
 
 
 class Contest:
-    """Two classes, in each cell of one reading."""
+    """A comparison of two classes in each cell of one reading."""
 
     def __init__(self, engine: Engine, reading: Reading, target: int, rival: int) -> None:
         self._engine, self._reading, self.labels = engine, reading, (target, rival)
@@ -32,7 +32,7 @@ class Contest:
         self._margins = gaps * self._won[0], -gaps * self._won[1]
 
     def contrast(self, target: ClassAtlas, rival: ClassAtlas, pose: Pose | None = None) -> Contrast:
-        """`pose` is the target's, if it is known."""
+        """Contrast the target with its rival. `pose` is the target's, if it is known."""
         match, won = self._reading.match, self._reading.match.won_by(self.labels[0])
         looked, sides = (
             won if won.any() else match.counted,
@@ -69,7 +69,7 @@ class Contest:
         )
 
     def maps(self) -> ContrastMaps:
-        """Each side's margins, traced to the pixels along the way from the other's concept."""
+        """Trace each side's margins to the pixels, in the direction from the other's concept."""
         reading, maps = self._reading, []
         for side, margins in enumerate(self._margins):
             values = np.zeros(reading.image.shape[1:], np.float32)
@@ -106,8 +106,8 @@ class Contest:
 
 
 def in_view(page: ClassAtlas, pose: Pose) -> Bools:
-    """Which of a class's concepts face the camera, if the class is taken to be an ellipsoid."""
-    if not page.mesh.vertices[:, 1].any():  # it is flat
+    """Mark the concepts that face the camera, taking the class to be an ellipsoid."""
+    if not page.mesh.vertices[:, 1].any():  # The mesh is flat.
         return np.ones(len(page.concepts), bool)
     low, high = page.mesh.vertices.min(axis=0), page.mesh.vertices.max(axis=0)
     outward = unit((page.mesh.centres - (low + high) / 2) / ((high - low) / 2 + 1e-9))
@@ -129,7 +129,7 @@ def _by_part(ahead: Sequence[Side], behind: Sequence[Side]) -> tuple[PartMargin,
 
 
 def around_best(reading: Reading, values: Floats, cells: Bools) -> Box:
-    """The best of `cells`, with its neighbours."""
+    """Return the box around the one of `cells` with the highest value, and its neighbours."""
     row, column = divmod(int(np.where(cells, values, -np.inf).argmax()), cells.shape[1])
     near = np.zeros_like(cells)
     near[max(row - 1, 0) : row + 2, max(column - 1, 0) : column + 2] = True

@@ -1,4 +1,4 @@
-"""The three parts together: canvas ─ extractor ─▶ cells ─ head ─▶ match ─ tracer ─▶ maps.
+"""Run a model: canvas ─ extractor ─▶ cells ─ head ─▶ match ─ tracer ─▶ maps.
 
 Serving, calibration, the atlas and evaluation all go through here, so what is measured is what
 is served.
@@ -24,7 +24,7 @@ from cave.photos.grid import Grid
 from cave.photos.tiling import Tile, TiledFraming
 from cave.tracer.runtime import Tracer, Trail
 
-Recall = Callable[[Floats], Floats]  # as the extractor, from features that training has kept
+Recall = Callable[[Floats], Floats]  # stands in for the extractor, with features that training kept
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class Engine:
         traceable: bool = True,
         recall: Recall | None = None,
     ) -> Reading:
-        """A reading that need not be `traceable` is faster, and may share a batch or `recall`."""
+        """Read `place` in `photo`. Unless `traceable`, it is faster, and may batch or `recall`."""
         start = time.perf_counter()
         frame = self.framing.frame(photo.size, place)
         view = frame.view(photo)
@@ -80,7 +80,7 @@ class Engine:
         return Reading(grid, image, view, features, trail, match, seconds)
 
     def passes(self, size: tuple[int, int]) -> int:
-        """How many one reading of a whole photo of that size takes."""
+        """Return how many forward passes it takes to read a whole photo of that size."""
         if not isinstance(framing := self.framing, TiledFraming):
             return 1
         canvas = framing.frame(size, Box(0, 0, *size)).framing
@@ -89,7 +89,7 @@ class Engine:
     def maps(
         self, reading: Reading, label: int, concepts: Sequence[int], exact: bool = False
     ) -> Floats:
-        """Each concept's relevance on the canvas: (n, H, W).
+        """Return each concept's relevance on the canvas, as (n, H, W).
 
         They follow their class's routes, unless `exact`: then each takes a pass of its own.
         """
@@ -101,12 +101,12 @@ class Engine:
         return self._trace(reading, match.paid_to(label), np.array(parts))
 
     def all_maps(self, reading: Reading, label: int) -> dict[int, Floats]:
-        """By concept, for those of the class that won a cell."""
+        """Return the map of each of the class's concepts that won a cell, by its index."""
         present = np.flatnonzero(reading.match.contributions[label]).tolist()
         return dict(zip(present, self.maps(reading, label, present), strict=True))
 
     def trace(self, reading: Reading, payments: Floats) -> Floats:
-        """The exact relevance (H, W) of any (h, w) selection of the match's payments."""
+        """Return the exact relevance (H, W) of any (h, w) selection of the match's payments."""
         return self._trace(reading, payments, payments[None])[0]
 
     @one_blas_thread
@@ -134,7 +134,7 @@ class Engine:
         return maps
 
     def _tiles(self, image: Floats) -> list[Tile]:
-        """None, if the network can read the canvas whole."""
+        """List the canvas's tiles. There are none if the network can read it whole."""
         if isinstance(self.framing, TiledFraming) and image.shape[1:] != self.extractor.canvas:
             return list(self.framing.tiles(image.shape[1:], self.extractor.stride))
         return []

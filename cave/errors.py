@@ -70,13 +70,13 @@ class ServiceError(CaveError):
 
 
 def quoted(value: object, limit: int = 60) -> str:
-    """A user's text, escaped and cut short, to put in a message."""
+    """Escape a user's text and cut it short, so that it can go in a message."""
     text = str(value)
     return repr(text if len(text) <= limit else text[:limit] + "…")
 
 
 def describe(error: ValidationError) -> str:
-    """The first few faults that pydantic found, on one line, without echoing the input."""
+    """Describe the first few faults that pydantic found, on one line, without the input."""
     faults = []
     for fault in error.errors()[:5]:
         message = fault["msg"].removeprefix("Value error, ")

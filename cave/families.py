@@ -16,8 +16,8 @@ from cave.tracer.runtime import Rules
 class Family(NamedTuple):
     title: str  # for the card
     read: Callable[[Mapping[str, Any], Weights, Mapping[str, bytes]], Network]
-    rules: Callable[[Any, Extractor], Rules]  # of relevance, for a network that `read` gave
-    files: tuple[str, ...] = ()  # that `read` needs of the bundle, beside the weights
+    rules: Callable[[Any, Extractor], Rules]  # the relevance rules for a network that `read` gave
+    files: tuple[str, ...] = ()  # what `read` needs of the bundle, beside the weights
 
 
 FAMILIES = {
@@ -30,7 +30,7 @@ FAMILIES = {
 
 
 def family_name(architecture: Mapping[str, Any]) -> str:
-    """A ResNet's name has its depth, and any other plain graph is served as one is."""
+    """Return the name of the backbone's family. Any plain graph is served as a ResNet is."""
     name = architecture.get("backbone")
     return name if name in FAMILIES else "resnet"
 

@@ -1,4 +1,4 @@
-"""A drawn input with a model's answer to it, which shows whether a device computes rightly."""
+"""A drawn input with a model's answer to it, which shows whether a device computes correctly."""
 
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ from cave.engine import Engine
 from cave.errors import DeviceError
 from cave.extractor.network import network_input
 
-CELLS, TILE = 4, 8  # features are kept for one cell in four each way, and maps by tiles of pixels
+CELLS, BIN = 4, 8  # Features are kept for one cell in four each way, and maps by bins of pixels.
 
 
 class Errors(NamedTuple):
@@ -28,7 +28,7 @@ ALLOWED = {
 
 
 def record(engine: Engine) -> Weights:
-    """The input is a pattern, so that the bundle gives away no photo."""
+    """Return an input and the engine's answer. It is a pattern, so it gives away no photo."""
     height, width = engine.extractor.canvas
     colours = np.random.default_rng(0).integers(0, 256, (5, 5, 3), np.uint8)
     canvas = np.array(Image.fromarray(colours).resize((width, height), Image.Resampling.NEAREST))
@@ -38,7 +38,7 @@ def record(engine: Engine) -> Weights:
 
 
 def check(engine: Engine, known: Weights) -> Errors:
-    """Raises a DeviceError if the engine's answer is not the known one."""
+    """Return the errors in the engine's answer, and raise a DeviceError if one is too large."""
     found, extractor = _answer(engine, known["canvas"]), engine.extractor
     (batched, *_) = extractor.extract([_input(known["canvas"])] * extractor.batch)
     features = np.array([found["features"], _sampled(batched)])
@@ -60,7 +60,7 @@ def check(engine: Engine, known: Weights) -> Errors:
 
 
 def _answer(engine: Engine, canvas: Floats) -> Weights:
-    """The maps are of each half of the cells, since the pattern may match no concept."""
+    """Answer for a canvas. The maps trace each half of the cells, since no concept may match."""
     trail = engine.tracer.forward(_input(canvas))
     cells = trail.features.shape[1:]
     left = np.indices(cells)[1] < cells[1] // 2
@@ -68,7 +68,7 @@ def _answer(engine: Engine, canvas: Floats) -> Weights:
     directions = unit(trail.features.transpose(1, 2, 0))
     maps = engine.tracer.trace(trail, directions, halves.sum(axis=0), halves)
     for axis in (1, 2):
-        maps = np.add.reduceat(maps, np.arange(0, maps.shape[axis], TILE), axis)
+        maps = np.add.reduceat(maps, np.arange(0, maps.shape[axis], BIN), axis)
     logits = engine.head.match(trail.features, np.ones(cells, bool)).logits
     return {"features": _sampled(trail.features), "logits": logits, "maps": maps}
 

@@ -64,7 +64,7 @@ def load(
 
 
 class Model(Classifier):
-    """It holds no state between calls, so threads may share it."""
+    """A loaded model. It holds no state between calls, so threads may share it."""
 
     def __init__(
         self,
@@ -98,7 +98,7 @@ class Model(Classifier):
 
     @taking(ExplainOptions)
     def explain(self, photo: PhotoSource, options: ExplainOptions) -> Explanation:
-        """As `classify`, with a heatmap for each concept listed.
+        """Classify `photo` as `classify` does, and add a heatmap for each concept listed.
 
         `exact` gives each concept a backward pass of its own, instead of sharing its class's.
         """
@@ -134,7 +134,7 @@ class Model(Classifier):
         )
 
     def preview(self, photo: PhotoSource) -> Image.Image:
-        """The photo as the model sees it: upright, in sRGB, and at most 1,024 px long."""
+        """Return the photo as the model sees it: upright, in sRGB, and at most 1,024 px long."""
         with self._opened(photo) as opened:
             return opened.crop(Box(0, 0, *opened.size), view_size(opened.size))
 
@@ -150,12 +150,12 @@ class Model(Classifier):
         return known_answer.check(self.engine, self.bundle.known)
 
     def atlas(self, name: str) -> ClassAtlas:
-        """A class's mesh and concepts."""
+        """Return a class's mesh and concepts."""
         label, atlas = self.class_index(name), self.bundle.atlas
         return replace(atlas[label], picture=atlas.renders[label, None])
 
     def check(self, options: ClassifyOptions) -> Request:
-        """All that can be wrong with the options, whatever the photo."""
+        """Check the options for every fault that needs no photo, and return them resolved."""
         return resolve(options, self, self.bundle.atlas, self.engine.head)
 
     @contextmanager
@@ -199,7 +199,7 @@ class Model(Classifier):
             if options.objects:
                 readings = find_objects(engine, photo, reading)
                 found = tuple(self._object(each, count, options.pose) for each in readings)
-            del photo, whole  # its pixels go before the next large one's come
+            del photo, whole  # This frees its pixels before the next large photo is decoded.
 
         contrast = decision = pose = None
         if options.pose or options.versus is not None:
@@ -251,7 +251,7 @@ class Model(Classifier):
         )
 
     def _pose(self, reading: Reading, label: int, boxed: bool) -> Pose | None:
-        """None for a flat class, or when there is no box and nothing matched the class."""
+        """Estimate the pose, or return None for a flat class, or with no box and no match."""
         frame, volume = reading.frame, self.bundle.volumes.get(self.classes[label])
         won = reading.match.won_by(label)
         if not volume or volume.shape.flat or not (boxed or won.any()):

@@ -1,4 +1,4 @@
-"""Several objects in one photo: the cells propose boxes, and each is read again close up."""
+"""Find several objects in one photo: the cells propose boxes, and each is read again close up."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -13,24 +13,24 @@ from cave.photos.box import MIN_SIDE, Box
 from cave.photos.decoding import Photo
 
 MOST_REGIONS = 8  # each costs up to three forward passes
-LEAST_SHARE = 0.01  # of the counted cells
+LEAST_SHARE = 0.01  # A region needs this share of the counted cells.
 GROWTH = 1.08  # a volume is round, so its cells stop short of a box's sides
-LEAST_CELLS = 2  # that back a box
-SAME = 0.8  # of the smaller of two boxes of one class, shared with the other
+LEAST_CELLS = 2  # A box needs this many cells to back it.
+SAME = 0.8  # Two boxes of a class are on one object if they share this much of the smaller.
 TWINS = 0.6  # an IoU at which two boxes of a class are on one object
-KNOWN = 0.9  # the share of a find's score in an earlier one's box, at which it is that object
+KNOWN = 0.9  # An object with this share of its score in an earlier one's box is that one.
 AGREED, SPENT = 0.6, 0.4  # overlaps at which a cell's box backs another, and is used up by it
 WIDER = 1.2  # a proposed box is read close up with this much around it
 
 
 class Proposal(NamedTuple):
     box: Box
-    cells: int  # that back it
+    cells: int  # how many cells back it
     backing: float  # their leads, for each cell of the box
 
 
 def find_objects(engine: Engine, photo: Photo, whole: Reading) -> list[Reading]:
-    """A reading of each recognised object in its own box, the largest first."""
+    """Return a reading of each recognised object in its own box, the largest first."""
     found: list[Reading] = []
     for box in (_by_votes if engine.head.boxes else _by_regions)(engine, photo, whole):
         reading = engine.read(photo, box, traceable=False)
@@ -62,7 +62,7 @@ def _by_votes(engine: Engine, photo: Photo, whole: Reading) -> Iterator[Box]:
 
 
 def proposals(boxes: Boxes, reading: Reading, label: int, within: Box) -> Iterator[Proposal]:
-    """The boxes on which most of a class's cells agree, each from the cells that the last left."""
+    """Yield the boxes on which most of a class's cells agree, each from the cells still left."""
     cells, canvas = reading.match.won_by(label), reading.image.shape[:0:-1]
     corners = boxes.corners(reading.features)[cells].reshape(-1, 2, 2) * canvas
     corners = reading.frame.to_photo(corners).clip(within[:2], within[2:]).reshape(-1, 4)
@@ -80,7 +80,7 @@ def proposals(boxes: Boxes, reading: Reading, label: int, within: Box) -> Iterat
 
 
 def _overlaps(corners: Floats) -> Floats:
-    """(n, n) intersections over unions."""
+    """Return the (n, n) intersections over unions of n boxes."""
     x0, y0, x1, y1 = corners.astype(np.float32).T
     across, down = (
         (np.minimum.outer(high, high) - np.maximum.outer(low, low)).clip(min=0)
@@ -91,7 +91,7 @@ def _overlaps(corners: Floats) -> Floats:
 
 
 def _by_regions(engine: Engine, photo: Photo, whole: Reading) -> Iterator[Box]:
-    """For a model that has learnt no boxes: the regions that one class wins."""
+    """Yield the boxes of the regions that one class wins, for a model that learnt no boxes."""
     regions = [
         region
         for cells in whole.match.object_cells().values()
@@ -123,14 +123,14 @@ def _grown(box: Box, factor: float, within: Box) -> Box:
 
 
 def _same(a: Box, reading: Reading) -> bool:
-    """A box with much background in it may overlap little, and still hold nothing new."""
+    """Say whether the reading holds nothing new beside box `a`, even if they overlap little."""
     b, paid = reading.frame.box, reading.match.paid_to(_label(reading))
     known = paid[reading.grid.under([a])].sum() > KNOWN * paid.sum()
     return known or a.overlap(b) > TWINS or a.shared_with(b).area > SAME * min(a.area, b.area)
 
 
 def _regions(cells: Bools) -> Iterator[Bools]:
-    """Each set of marked cells that touch by their sides. Serving has no SciPy to label them."""
+    """Yield each set of marked cells that touch by their sides. Serving has no SciPy for it."""
     left = cells.copy()
     while left.any():
         yield (region := region_around(left, int(left.argmax())))

@@ -1,4 +1,4 @@
-"""Long work reports here. Whoever started it chooses who listens, and by default nobody does."""
+"""Progress reports of long work. Whoever starts it chooses the listener, if there is to be one."""
 
 import sys
 import time
@@ -41,7 +41,7 @@ def say(text: str) -> None:
 
 
 def track(items: Iterable[Item], stage: str, total: int = 0, done: int = 0) -> Iterator[Item]:
-    """`items`, with a report after each. Those that have no length need a `total`."""
+    """Yield `items`, with a report after each. Those that have no length need a `total`."""
     if total := total or (len(items) if isinstance(items, Sized) else 0):
         report(Progress(stage, done, total))
     for count, item in enumerate(items, done + 1):
@@ -51,7 +51,7 @@ def track(items: Iterable[Item], stage: str, total: int = 0, done: int = 0) -> I
 
 @contextmanager
 def reporting(progress: Callback | bool | None) -> Iterator[None]:
-    """True shows it on standard error, so that results can be piped. None changes nothing."""
+    """Set the listener. True is standard error, so results can be piped; None changes nothing."""
     display = _Display()
     if progress is None:
         progress = _listener.get()
@@ -64,7 +64,7 @@ def reporting(progress: Callback | bool | None) -> Iterator[None]:
 
 
 class _Display:
-    """Bars on a terminal. A file gets lines, since a bar would reach it only at the end."""
+    """Progress as bars on a terminal, or as lines in a file, which gets a bar only at the end."""
 
     def __init__(self) -> None:
         self._console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)

@@ -54,7 +54,7 @@ def connect(
     timeout: float = 120,
     patience: float = 60,
 ) -> "RemoteModel":
-    """The default model of the service at `url`, or the one with that name or version.
+    """Connect to the default model of the service at `url`, or one by its name or version.
 
     A busy service is asked again when its `Retry-After` says, for up to `patience` seconds.
     """
@@ -62,7 +62,10 @@ def connect(
 
 
 class RemoteModel(Classifier):
-    """Threads may share it. Its attributes are as of connecting; an answer names its own model."""
+    """A service's model, which threads may share.
+
+    Its attributes date from connecting, and each answer names the model that gave it.
+    """
 
     at_once = 8
 
@@ -95,13 +98,13 @@ class RemoteModel(Classifier):
 
     @taking(ClassifyOptions)
     def classify(self, photo: PhotoSource, options: ClassifyOptions) -> Classification:
-        """As `Model.classify`."""
+        """Classify `photo` on the service, as `Model.classify` does."""
         fields, _ = self._answer("classify", photo, options)
         return adapter(Classification).validate_python(fields)
 
     @taking(ExplainOptions)
     def explain(self, photo: PhotoSource, options: ExplainOptions) -> Explanation:
-        """As `Model.explain`."""
+        """Explain `photo` on the service, as `Model.explain` does."""
         fields, opened = self._answer("explain", photo, options, heatmap="npy")
         region = Box(*fields["region"])
         hidden = [Box(*box) for box in fields["hidden"]["boxes"]] if fields["hidden"] else []
@@ -110,12 +113,12 @@ class RemoteModel(Classifier):
         return adapter(Explanation).validate_python(fields)
 
     def preview(self, photo: PhotoSource) -> Image.Image:
-        """As `Model.preview`."""
+        """Return the photo as the model sees it, as `Model.preview` does."""
         opened = Photo(photo, self.limits)
         return opened.crop(Box(0, 0, *opened.size), view_size(opened.size))
 
     def atlas(self, name: str) -> ClassAtlas:
-        """As `Model.atlas`, but each concept's `relevance` is known only as it is painted."""
+        """Return a class's mesh and concepts. Their `relevance` is known only as it is painted."""
         path = f"concepts/{quote(self.classes[self.class_index(name)], safe='')}"
         facts, shape = self._ask(path).json(), self._ask(f"{path}/mesh", format="json").json()
         arrays = map(np.array, (shape["vertices"], shape["faces"], shape["parts"]["faces"]))

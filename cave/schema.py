@@ -12,13 +12,13 @@ Answer = TypeVar("Answer")
 
 
 class Typed(NamedTuple):
-    """Marks an argument that the command line takes as this other type."""
+    """A mark on an argument that the command line takes as this other type."""
 
     kind: Any
 
 
 def about(text: str) -> Any:
-    """A field's description, for the OpenAPI schema and `--help`."""
+    """Describe a field, for the OpenAPI schema and `--help`."""
     return Field(description=text)
 
 
@@ -27,7 +27,7 @@ def names_in(kind: Any) -> list[str]:
 
 
 def adapter(kind: Any) -> TypeAdapter[Any]:
-    """Checks, serialises and describes a dataclass."""
+    """Return the cached adapter that checks, serialises and describes a dataclass."""
     return _adapter(kind)
 
 

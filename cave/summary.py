@@ -9,7 +9,7 @@ from cave.photos.box import Box
 from cave.verdict import Verdict
 
 MOST_NAMED, MOST_KNOWN = 3, 12
-LEAST_NAMED = 0.15  # of the strongest; a weaker part is no reason
+LEAST_NAMED = 0.15  # A part with less than this share of the strongest is no reason.
 _RULED_OUT = {
     "pass": "a defect is ruled out",
     "reject": "it cannot be normal",
@@ -20,7 +20,7 @@ _RULED_OUT = {
 def summarise(
     answer: Classification, plurals: Mapping[str, str], hide: Sequence[str] = (), needed: int = 0
 ) -> str:
-    """`plurals` are of the target's parts, and `hide` names what was hidden.
+    """Sum up an answer. `plurals` are of the target's parts, and `hide` names what was hidden.
 
     `needed` is the least area that gets a label, if the box is smaller.
     """
@@ -67,7 +67,7 @@ def _change(before: float, after: float) -> str:
 
 
 def others_than(name: str, answer: Classification | Verdict) -> list[str]:
-    """The likeliest first. Those that scored nothing go by their similarity."""
+    """List the other classes, the likeliest first. Those that scored 0 go by their similarity."""
     ranks = {
         n: (-logit, -answer.similarities[n]) for n, logit in answer.logits.items() if n != name
     }

@@ -114,7 +114,7 @@ def plain_name(name: str) -> str:
 
 
 def inert(value: Any) -> Any:
-    """A spreadsheet would run a name that starts like a formula."""
+    """Quote text that starts like a formula, which a spreadsheet would otherwise run."""
     return f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) else value
 
 
@@ -125,7 +125,7 @@ def column_name(cell: str) -> str:
 def _first_lines(path: Path, text: str, delimiter: str) -> Iterator[Line]:
     try:
         yield from islice(_lines(path, text, delimiter), _MOST_TITLES)
-    except TableError:  # it is told when the whole file is read, if this is the delimiter
+    except TableError:  # It is raised again when the whole file is read with this delimiter.
         return
 
 
@@ -146,7 +146,7 @@ def _lines(path: Path, text: str, delimiter: str) -> Iterator[Line]:
 
 
 def _has_swallowed_rows(cell: str, used: bool) -> bool:
-    """A remark may run over several lines, but those do not name photos."""
+    """Say whether a cell holds rows. A remark may run over lines, but those name no photos."""
     _, *below = cell.splitlines() or [""]
     like_rows = [line for line in below if re.search(f"[{DELIMITERS}]", line)]
     return any(used or _PHOTO.search(line) for line in like_rows)

@@ -16,7 +16,7 @@ def new_app(summary: str) -> typer.Typer:
 
 
 def run_app(app: typer.Typer) -> None:
-    """A user's mistake gives one line on standard error, never a traceback."""
+    """Run a command, and report a user's mistake in one line on standard error, not a traceback."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name may not fit the terminal's encoding
         sys.stdout.reconfigure(errors="backslashreplace")
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # unwinds, so that writers clear up
@@ -40,5 +40,5 @@ def complain(message: str) -> None:
 
 
 def printable(text: str) -> str:
-    """File and class names may hold line breaks or escape codes. Show them as text."""
+    """Escape the line breaks and control codes that file and class names may hold."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

@@ -27,7 +27,7 @@ def decode(raw: bytes) -> str:
 
 
 def parse_toml(text: str) -> dict[str, Any]:
-    """Every fault is a ValueError."""
+    """Parse TOML, and raise a ValueError for every fault."""
     try:
         values = tomllib.loads(text)
         repr(values)  # dotted keys nest without any recursion in the parser
@@ -37,7 +37,7 @@ def parse_toml(text: str) -> dict[str, Any]:
 
 
 def version_fault(found: object, newest: int) -> str:
-    """Why a file of this version cannot be read, if it cannot. People also write "1" and 1.0."""
+    """Say why a file of this version cannot be read, if so. People also write "1" and 1.0."""
     text = str(found).strip().removesuffix(".0")
     if text in map(str, range(1, newest + 1)):
         return ""

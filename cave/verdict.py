@@ -1,4 +1,4 @@
-"""One reading as an answer lists it: the verdict, and a class's concepts and parts."""
+"""Turn one reading into what an answer lists: the verdict, and a class's concepts and parts."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -60,7 +60,7 @@ def decide(head: Head, probabilities: Floats, labelled: bool, rate: float) -> De
 
 
 def findings_of(head: Head, reading: Reading) -> tuple[Finding, ...] | None:
-    """Place the head's defects in the photo. There are none without a normal class."""
+    """Place the head's defects in the photo, or return None if there is no normal class."""
     if (defects := head.defects(reading.match)) is None:
         return None
     found, cell_area = [], reading.grid.stride**2 / reading.frame.scale.prod()
@@ -74,7 +74,7 @@ def findings_of(head: Head, reading: Reading) -> tuple[Finding, ...] | None:
 def concepts_of(
     reading: Reading, page: ClassAtlas, label: int, count: int | None = None
 ) -> tuple[Concept, ...]:
-    """The strongest first, without those that won nothing."""
+    """List a class's concepts, the strongest first, without those that won nothing."""
     match, contributions = reading.match, reading.match.contributions[label]
     return tuple(
         Concept(
@@ -113,7 +113,7 @@ def parts_of(concepts: Sequence[Concept], page: ClassAtlas) -> tuple[Part, ...]:
 
 
 def _nearest_example(reading: Reading, page: ClassAtlas, label: int, index: int) -> int | None:
-    """The first, in a bundle that keeps its patches' pictures and not their features."""
+    """Find the example most like the concept's best cell, or the first if none has features."""
     if not (count := page.concepts[index].examples):
         return None
     if page.patches is None:

@@ -1,4 +1,4 @@
-"""What if this were hidden: the `hide` and `verify` options.
+"""Answer what would change if something were hidden, for the `hide` and `verify` options.
 
 A concept's pixels are those of the cells that it won with nothing hidden, for both of them. So a
 stated effect is exactly what hiding it then does.
@@ -25,7 +25,7 @@ Item = str | Box
 
 
 def known_names(items: Sequence[Item], atlas: Sequence[ClassAtlas]) -> list[Item]:
-    """`items`, with lists of names split at their commas, unless a name has its own.
+    """Check `items`, and split lists of names at their commas, unless a name has its own.
 
     A name with a semicolon has been split at it, and is put together again.
     """
@@ -66,7 +66,7 @@ class WhatIf:
         return self._given + self._original.grid.runs(self._cells | more)
 
     def marked(self, items: Sequence[Measured], label: int) -> tuple[Measured, ...]:
-        """With `hidden` set where all its cells are grey. One that is new had none to hide."""
+        """Set `hidden` on the items whose cells are all grey. A new one had none to hide."""
         gone = self._cells | self._original.grid.under(self._given)
         pairs = ((item, gone[self._cells_of(item, label)]) for item in items)
         return tuple(replace(item, hidden=bool(own.size and own.all())) for item, own in pairs)
@@ -80,7 +80,7 @@ class WhatIf:
         now: Reading,
         label: int,
     ) -> tuple[Measured, ...]:
-        """With an `effect` for the first `count`, each by a new forward pass over `photo`."""
+        """Give the first `count` items an `effect`, each by a new forward pass over `photo`."""
 
         def effect(item: Measured) -> float:
             if (key := (cells := self._cells_of(item, label)).tobytes()) not in self._effects:
@@ -126,15 +126,15 @@ class WhatIf:
 
 
 def part_id(page: ClassAtlas, index: int) -> str:
-    """Of a concept's part. One with no part is a group of its own."""
+    """Return the id of a concept's part, or the concept's own id if it has no part."""
     part = page.concepts[index].part
-    if part and part.isdecimal():  # or it would be another concept's number
+    if part and part.isdecimal():  # A bare number would be another concept's id.
         part = f"#{part}"
     return f"{page.name}/{part or index}"
 
 
 def _keys(page: ClassAtlas, index: int) -> list[str]:
-    """The two that name the class come first."""
+    """List the keys that pick a concept. The two that name the class come first."""
     facts = page.concepts[index]
     part = facts.group
     names = (

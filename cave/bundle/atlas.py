@@ -12,7 +12,7 @@ from cave.arrays import Floats
 from cave.geometry.mesh import Mesh
 
 EXAMPLE_SIDE = 96  # pixels
-# What a name rests on: part labels, the mesh's parts, an image-text model, a colour or a place.
+# A name rests on part labels, the mesh's parts, an image-text model, a colour or a place.
 # A part that was found by its "appearance" has only a number.
 NamedBy = Literal["labels", "mesh", "model", "colour", "position", "owner", "appearance"]
 
@@ -27,17 +27,17 @@ class ConceptFacts(BaseModel):
     strict_consistency: float | None  # the same, with relevance off the mesh as disagreement
     on_mesh: float | None  # the share of its relevance that lands on the mesh
     examples: int = 0  # how many example patches the bundle holds
-    part: str | None = None  # several concepts may share one
+    part: str | None = None  # several concepts may share a part
     plural: str | None = None  # of the part, if the object has several
     named_by: NamedBy = "position"
     precision: float | None = None  # the share of its heatmaps that peak on the labelled part
-    precision_photos: int = 0  # in which labels could tell
+    precision_photos: int = 0  # the photos in which labels could tell
     off: bool = False  # its owner has made it background
     usual: float | None = None  # its mean best cosine, in the training objects in which it wins
 
     @property
     def group(self) -> str:
-        """Its part. One with no part is a group of its own."""
+        """The concept's part, or its own name if it has no part."""
         return self.part or self.name
 
 
@@ -64,7 +64,7 @@ class ClassAtlas:
     measured_on: MeasuredOn
     patches: Floats | None = None  # D, n, C: each example patch's unit feature, or zeros
     picture: bytes | None = field(default=None, repr=False)  # a PNG of its mesh, for a notebook
-    trained: "ClassAtlas | None" = field(default=None, repr=False)  # if its owner renamed any
+    trained: "ClassAtlas | None" = field(default=None, repr=False)  # the page before any renaming
 
     def _repr_png_(self) -> bytes | None:
         return self.picture
@@ -88,14 +88,15 @@ class ClassAtlas:
 
     @cached_property
     def values(self) -> Floats:
-        """(D, F) relevance for each unit of area, scaled from min to max, for painting."""
+        """The (D, F) relevance per unit of area, scaled from min to max for painting."""
         areas = self.mesh.areas
-        density = self.relevance / np.maximum(areas, np.median(areas[areas > 0]) / 4)  # slivers
+        # The area has a floor, or a sliver of a face would outshine all the others.
+        density = self.relevance / np.maximum(areas, np.median(areas[areas > 0]) / 4)
         density = density - density.min(axis=1, keepdims=True)
         return density / np.maximum(density.max(axis=1, keepdims=True), 1e-30)
 
     def encode(self) -> tuple[bytes, bytes]:
-        """The contents of `mesh.safetensors` and `concepts.json`."""
+        """Return the contents of `mesh.safetensors` and `concepts.json`."""
         peaks = np.maximum(self.relevance.max(axis=1, keepdims=True), 1e-30).astype(np.float32)
         tensors = {
             "vertices": self.mesh.vertices.astype(np.float32),

@@ -29,7 +29,7 @@ class HubWeights(BaseModel):
     revision: str | None = None
 
     def fetch(self) -> Path:
-        """The checked file, from the hub's local cache if it is there."""
+        """Return the file's path, downloading it unless it is cached, and check its hash."""
         path = download(self.repository, self.file, self.revision)
         if sha256(path) != self.sha256:
             raise BundleError(

@@ -24,9 +24,9 @@ VOLUMES = "volumes.safetensors"  # only if a class has one
 CONCEPTS = "concepts.safetensors"
 BASELINE = "baseline.safetensors"  # only with a frozen backbone
 PHOTOS = "photos.safetensors"  # the hashes of the photos that it was made from
-SCORES = "scores.safetensors"  # of the photos that calibrated it, for decisions
+SCORES = "scores.safetensors"  # the calibration photos' scores, for decisions
 KNOWN = "known.safetensors"  # an input and its right answer, by which a device is checked
-DECISIONS = "decisions.json"  # those that were made in the studio
+DECISIONS = "decisions.json"  # the choices that were made in the studio
 CARD = "MODEL_CARD.md"
 
 Poses = Literal["labelled", "estimated", "none"]  # where training's viewpoints came from
@@ -66,7 +66,7 @@ class Manifest(BaseModel):
 
     @property
     def version(self) -> str:
-        """A hash of all that decides an answer. Names, renders and packing do not change it."""
+        """A hash of all that determines an answer. Names, renders and packing do not change it."""
         deciding: list[object] = [
             self.classes,
             self.backbone and self.backbone.sha256,
@@ -83,7 +83,7 @@ class Manifest(BaseModel):
 
     @property
     def atlas_version(self) -> str:
-        """A hash of all that decides a mesh's render."""
+        """A hash of all that determines a mesh's render."""
         atlas = {name: sha for name, sha in self.files.items() if name.startswith("atlas/")}
         return _digest([self.version, atlas])
 
@@ -128,7 +128,7 @@ def read_manifest(folder: Path) -> Manifest:
 
 
 def atlas_file(label: int, name: str) -> str:
-    """Folders go by number, because a class's name need not be a legal file name."""
+    """Return an atlas file's path, by number, since a class's name may be no legal file name."""
     return f"atlas/{label:03}/{name}"
 
 

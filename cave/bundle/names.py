@@ -36,7 +36,7 @@ class Renames:
         return page if concepts == page.concepts else replace(page, concepts=concepts, trained=page)
 
     def within(self, pages: Sequence[ClassAtlas]) -> "Renames":
-        """Without those of what the `pages` lack."""
+        """Return only the renames of parts and concepts that the `pages` have."""
         parts = {part.casefold() for part in _parts(pages)}
         ids = {key.casefold() for page in pages for key in _ids(page)}
         return Renames(
@@ -45,7 +45,7 @@ class Renames:
         )
 
     def file(self, pages: Sequence[ClassAtlas]) -> bytes:
-        """A commented line for all that can be named, and then the owner's entries."""
+        """Return `names.toml`: a commented line for each name, then the owner's entries."""
         pages = [page.as_trained for page in pages]
         blocks = [_lines({part: part for part in _parts(pages)}, f"# {PARTS}.")]
         blocks += [_lines(dict(zip(_ids(p), p.names, strict=True)), "# ") for p in pages]
@@ -68,7 +68,7 @@ class Renames:
 
 
 def tidied(name: object) -> str:
-    """With single spaces. It is empty if `name` will not do."""
+    """Return `name` with single spaces, or "" if it is not a valid name."""
     text = " ".join(name.split()) if isinstance(name, str) else ""
     return text if len(text) <= LONGEST and not any(c < " " or c == "\x7f" for c in text) else ""
 
@@ -83,7 +83,7 @@ def read_names_file(folder: Path) -> bytes | None:
 
 
 def read_renames(folder: Path, pages: Sequence[ClassAtlas] = ()) -> Renames:
-    """If there are `pages`, every entry must name something in them."""
+    """Read the owner's renames. If there are `pages`, each entry must name something in them."""
     path, raw = folder / NAMES, read_names_file(folder) or b""
     try:
         entries = parse_toml(decode(raw))

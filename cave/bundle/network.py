@@ -20,7 +20,7 @@ from cave.tracer.runtime import Tracer
 
 @dataclass(frozen=True)
 class StoredNetwork:
-    """It holds its files, so a tracer can be built from it whatever has become of the folder."""
+    """A network's files in memory, so that a tracer can be built even if the folder is gone."""
 
     architecture: dict[str, Any]
     hub: HubWeights | None  # a frozen backbone, which is named and not held, unless it is packed
@@ -34,7 +34,7 @@ class StoredNetwork:
         return cls(manifest.architecture, manifest.backbone, {n: files.read(n) for n in wanted})
 
     def weights(self) -> Weights:
-        """Every weight by name, downloading the backbone if need be."""
+        """Return every weight by name, downloading the backbone if need be."""
         weights = load(self.files[names.WEIGHTS])
         if self.hub:
             packed = self.files.get(names.BACKBONE)
@@ -46,7 +46,7 @@ class StoredNetwork:
         return self.family.read(self.architecture, self.weights(), self.files)
 
     def start(self, framing: Framing, head: Head, **settings: Any) -> Engine:
-        """`settings` are the extractor's."""
+        """Start an engine with this network, passing `settings` to the extractor."""
         extractor = Extractor(self.read, **settings)
         return Engine(framing, extractor, head, Tracer(self.read, extractor, self.family.rules))
 

@@ -1,4 +1,4 @@
-"""A bundle, read: its head, its volumes and its atlas, and the way to its network."""
+"""Read a bundle's head, volumes and atlas, and start its network."""
 
 import hashlib
 from dataclasses import replace
@@ -27,7 +27,7 @@ __all__ = ["Bundle", "locate"]
 
 
 class Bundle(Files):
-    """The small files are read at once, so a running model outlives changes to its folder."""
+    """A bundle whose small files are read at once, so a model outlives changes to its folder."""
 
     def __init__(self, folder: Path) -> None:
         super().__init__(folder)
@@ -37,7 +37,7 @@ class Bundle(Files):
         self.head = replace(head, names=[page.names for page in self.atlas])
 
     def start(self, **settings: Any) -> Engine:
-        """`settings` are the extractor's."""
+        """Start the bundle's engine, passing `settings` to the extractor."""
         framing = self.manifest.framing
         engine = StoredNetwork.of(self).start(framing, self.head, **settings)
         if engine.extractor.canvas != (framing.height, framing.width):
@@ -45,7 +45,7 @@ class Bundle(Files):
         return engine
 
     def baseline(self) -> Weights | None:
-        """The linear classifier that was trained beside a frozen backbone."""
+        """Return the linear classifier that was trained beside a frozen backbone, if any."""
         return load(self.read(names.BASELINE)) if names.BASELINE in self.manifest.files else None
 
     def _read_head(self) -> Head:
@@ -64,7 +64,7 @@ class Bundle(Files):
         return head
 
     def _read_volumes(self) -> dict[str, NeuralVolume]:
-        """By class, for those that have one."""
+        """Return the volume of each class that has one, by the class's name."""
         if names.VOLUMES not in self.manifest.files:
             return {}
         stored = migrate_volumes(self.manifest, load(self.read(names.VOLUMES)))
@@ -96,7 +96,7 @@ class Atlas(list[ClassAtlas]):
             for concept, facts in enumerate(page.concepts)
             if facts.examples
         }
-        self.version = files.manifest.atlas_version  # of all that decides a render
+        self.version = files.manifest.atlas_version  # a hash of all that determines a render
         self._drawn_by: int | None = files.manifest.renderer
         self.renames = read_renames(files.folder, self)
         self._rename(self.renames)
@@ -112,7 +112,7 @@ class Atlas(list[ClassAtlas]):
         self._drawn_by = None
 
     def _rename(self, renames: Renames) -> None:
-        """Renders have names on them, so those are drawn again."""
+        """Apply the owner's names, and draw again the renders that show a changed name."""
         for label, page in enumerate(self):
             self[label] = new = renames.applied(page)
             if changed := [n for n, facts in enumerate(page.concepts) if facts != new.concepts[n]]:

@@ -13,7 +13,7 @@ SHIPPED = (_PACKAGE / "model_store", _PACKAGE.parent / "model_store")
 
 
 def locate(model: str | os.PathLike[str] | None) -> Path:
-    """A folder, or a name in the model store; None is the built-in model."""
+    """Return the folder for a path or a name in the model store. None is the built-in model."""
     stores = list(SHIPPED)
     if model is None:
         model = BUILT_IN

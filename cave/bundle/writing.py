@@ -68,9 +68,9 @@ def write_bundle(
     force: bool = False,
     names_file: bytes | None = None,
 ) -> None:
-    """The manifest lists neither the card nor the names, so that the model's owner can edit them.
+    """Write a bundle to `folder`. A `card` of bytes is another bundle's, and is copied as it is.
 
-    A `card` of bytes is another bundle's, and is copied as it is.
+    The manifest lists neither the card nor the names, so that the model's owner can edit them.
     """
     check_target(folder, force, keeps_names=names_file == read_names_file(folder))
     sums = {name: digest(content) for name, content in sorted(files.items())}
@@ -143,7 +143,7 @@ def sealed_card(text: str) -> bytes:
 
 
 def own_notes(folder: Path) -> bytes | None:
-    """What the owner has added to the card, or None if their words cannot be told from ours."""
+    """Return what the owner added to the card, or None if it cannot be told from our text."""
     old = (folder / CARD).read_bytes() if (folder / CARD).exists() else b""
     if (end := re.search(rb"cave-seal-\w+ -->", old)) and is_intact(old[: end.end()]):
         return old[end.end() :].removeprefix(b"\n")
@@ -151,7 +151,7 @@ def own_notes(folder: Path) -> bytes | None:
 
 
 def with_notes(card: bytes, folder: Path) -> bytes:
-    """`card`, and then what the owner has added to the one in `folder`."""
+    """Return `card`, followed by what the owner has added to the card in `folder`."""
     notes, heading = own_notes(folder), b""
     if notes is None:
         notes, heading = (folder / CARD).read_bytes(), _EARLIER

@@ -11,7 +11,7 @@ Result = TypeVar("Result")
 
 
 class Batcher(Generic[Item, Result]):
-    """Calls that arrive while a batch runs make up the next one, so a lone call never waits."""
+    """A batcher of the calls that arrive while a batch runs. A lone call never waits."""
 
     def __init__(self, run: Callable[[list[Item]], Sequence[Result]], most: int) -> None:
         self._run, self._most = run, most
@@ -36,7 +36,7 @@ class Batcher(Generic[Item, Result]):
         return future.result()
 
     def _turn(self, own: Future[Result]) -> list[tuple[Item, Future[Result]]]:
-        """The calls for this thread to run, or none once its own has been answered."""
+        """Return the calls for this thread to run, or none once its own has been answered."""
         with self._changed:
             self._changed.wait_for(lambda: own.done() or not self._busy)
             if own.done():
@@ -50,7 +50,7 @@ class Batcher(Generic[Item, Result]):
         except Exception as error:
             if len(calls) == 1:
                 calls[0][1].set_exception(error)
-            else:  # alone, the others may well succeed
+            else:  # Each is tried alone, since the others may well succeed.
                 for call in calls:
                     self._answer([call])
             return

@@ -29,7 +29,7 @@ class Layer:
 
 @dataclass(frozen=True)
 class ConvolutionalNetwork:
-    """Maps IMAGE (1, 3, H, W) to FEATURES (1, C, h, w)."""
+    """A network that maps IMAGE (1, 3, H, W) to FEATURES (1, C, h, w)."""
 
     layers: list[Layer]
     constants: dict[str, NDArray[Any]]
@@ -57,7 +57,7 @@ class ConvolutionalNetwork:
         return [self.forward_graph(precision=precision)]
 
     def forward_graph(self, taps: Sequence[str] = (), *, precision: Precision = "fp32") -> Graph:
-        """With `taps`, listed from the last layer back, it also gives those and POOLED."""
+        """Build the graph. With `taps`, listed last layer first, it gives those and POOLED too."""
         if precision != "fp32":
             raise OptionError(
                 f"precision {precision} needs a DINOv2 backbone, and this model's is "
@@ -79,14 +79,14 @@ class ConvolutionalNetwork:
 
 
 def tapped(name: str) -> str:
-    """The output that holds the activation `name`, as (1, h, w, C)."""
+    """Name the output that holds the activation `name`, as (1, h, w, C)."""
     return f"cave/tap/{name}"
 
 
 def read_convolutional(
     _: Mapping[str, Any], weights: Weights, files: Mapping[str, bytes]
 ) -> ConvolutionalNetwork:
-    """The graph's inputs, other than the image, name entries of `weights`."""
+    """Read a stored graph, whose inputs other than the image name entries of `weights`."""
     graph = files[GRAPH]
     model = onnx.shape_inference.infer_shapes(onnx.load_from_string(graph), strict_mode=True)
     constants = {item.name: numpy_helper.to_array(item) for item in model.graph.initializer}
@@ -112,7 +112,7 @@ def read_convolutional(
 
 
 def _fold_batch_norm(network: ConvolutionalNetwork) -> ConvolutionalNetwork:
-    """Relevance needs the folded weights: a negative scale turns every weight's sign."""
+    """Fold each batch norm into its convolution, since a negative scale flips z⁺'s signs."""
     constants = dict(network.constants)
     layers: dict[str, Layer] = {}
     for layer in network.layers:

@@ -20,7 +20,7 @@ class Linear(NamedTuple):
         return Linear(self.weight * scale, self.bias * scale)
 
     def after_norms(self, *norms: tuple[Floats, Floats]) -> "Linear":
-        """With the gain and shift of the layer norms whose outputs, side by side, it reads.
+        """Fold in the gain and shift of the layer norms whose outputs it reads side by side.
 
         The norms' centring goes in too. It changes no output, and a gradient then needs none.
         """
@@ -47,7 +47,7 @@ class Linear(NamedTuple):
         uneven: bool = False,
         output: str = "",
     ) -> str:
-        """Without the bias.
+        """Add the product of `x` and the weight to the graph, without the bias.
 
         In int8 the rows of `x` share one scale. If they are `uneven`, a few would take all of
         it, and in fp16 a small gradient would vanish, so each is first brought to the same size.
@@ -71,5 +71,5 @@ class Linear(NamedTuple):
         return add("DynamicQuantizeMatMul", x, levels, steps, output=output, domain=MICROSOFT)
 
     def back(self, add: Builder, gradient: str, precision: Precision = "fp32") -> str:
-        """The gradient at its input, from that at its output."""
+        """Add the nodes that turn the gradient at the layer's output into that at its input."""
         return self._replace(weight=self.weight.T).product(add, gradient, precision, uneven=True)

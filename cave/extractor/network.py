@@ -21,14 +21,14 @@ class Network(Protocol):
 
     @property
     def canvas(self) -> tuple[int, ...]:
-        """Its height and width, in pixels."""
+        """The canvas's height and width, in pixels."""
 
     @property
     def projection(self) -> tuple[Floats, Floats]:
         """The last layer's weight (C, hidden) and bias."""
 
     def stages(self, precision: Precision = "fp32") -> list[Graph]:
-        """Graphs that lead from IMAGE (n, 3, H, W) to FEATURES (n, C, h, w)."""
+        """Return the graphs that lead from IMAGE (n, 3, H, W) to FEATURES (n, C, h, w)."""
 
 
 def network_input(canvas: Image.Image) -> Floats:

@@ -27,7 +27,7 @@ log = logging.getLogger("cave")
 
 
 class Extractor:
-    """It knows no class or concept, and keeps nothing between calls, so threads may share it."""
+    """A network on a device. It knows no class and keeps no state, so threads may share it."""
 
     def __init__(
         self,
@@ -37,7 +37,7 @@ class Extractor:
         batch: int = 1,
         precision: Precision = "fp32",
     ) -> None:
-        """`batch` is the most canvases in one pass; 0 suits it to the device.
+        """Start the network. `batch` is the most canvases in a pass; 0 suits it to the device.
 
         The network comes from `read`, so that its weights can be freed before the warm-up.
         """
@@ -71,11 +71,11 @@ class Extractor:
         return PROVIDERS[self.device]
 
     def __call__(self, image: Floats) -> Floats:
-        """Features (C, h, w), not of unit length. Calls from several threads may share a pass."""
+        """Return features (C, h, w), not of unit length. Concurrent calls may share a pass."""
         return self._batcher(image)
 
     def extract(self, images: Sequence[Floats]) -> list[Floats]:
-        """One pass, for up to `batch` images (3, H, W)."""
+        """Return the features of up to `batch` images (3, H, W), from one pass."""
         features = self.session.run({IMAGE: self.padded(images)}, [FEATURES], keep=())[FEATURES]
         return list(features[: len(images)])
 
@@ -84,7 +84,7 @@ class Extractor:
         return np.stack([*images, *[images[0]] * (size - len(images))])
 
     def open(self, *graphs: Graph, as_written: bool = False) -> Chain:
-        """On the same device, so that activations need never leave it."""
+        """Open `graphs` on the extractor's device, so that activations need never leave it."""
         sessions = [open_session(graph, self.device, self._threads, as_written) for graph in graphs]
         return Chain(sessions, {k: v for graph in graphs for k, v in graph.constants.items()})
 

@@ -24,7 +24,7 @@ HIDDEN = "cave/hidden"
 
 
 class Architecture(BaseModel):
-    """What the weights' shapes do not tell."""
+    """The facts about a transformer that its weights' shapes do not tell."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -36,7 +36,7 @@ class Architecture(BaseModel):
 
 
 class Block(NamedTuple):
-    """The norms' gains and the layer scales are folded in.
+    """One transformer block, with the norms' gains and the layer scales folded in.
 
     The keys' bias changes no attention, and the values' is in `mix`'s, so neither is added.
     """
@@ -50,12 +50,12 @@ class Block(NamedTuple):
 
 
 def kept(depth: int, what: str) -> str:
-    """The output that holds one of a block's activations, as (tokens, channels)."""
+    """Name the output that holds one of a block's activations, as (tokens, channels)."""
     return f"cave/block/{depth}/{what}"
 
 
 def raising(patches: int) -> Floats:
-    """(cells, patches): bilinear weights along one axis. Each row adds up to 1."""
+    """Return bilinear weights (cells, patches) along one axis. Each row adds up to 1."""
     centres = ((np.arange(patches * RAISED) + 0.5) / RAISED - 0.5).clip(0, patches - 1)
     return (1 - np.abs(centres[:, None] - np.arange(patches))).clip(0).astype(np.float32)
 
@@ -75,7 +75,7 @@ class TransformerNetwork:
 
     @property
     def patches(self) -> tuple[int, int]:
-        """Rows and columns."""
+        """The number of rows and of columns of patches."""
         side = self.embedding.shape[-1]
         return self.canvas[0] // side, self.canvas[1] // side
 
@@ -88,11 +88,11 @@ class TransformerNetwork:
         return self.decoder[-1].weight.T, self.decoder[-1].bias
 
     def stages(self, precision: Precision = "fp32") -> list[Graph]:
-        """They also give what the tracer needs, so that one copy of the weights serves both."""
+        """Return graphs that also give what the tracer needs, so both share the weights."""
         return [self.backbone(precision), self._decoder()]
 
     def backbone(self, precision: Precision) -> Graph:
-        """It is the same for any canvas and any decoder."""
+        """Build the backbone's graph, which is the same for any canvas and any decoder."""
         add, width = Builder(), self.offsets.shape[1]
         patches = add("Conv", IMAGE, self.embedding, strides=self.embedding.shape[2:])
         patches = add("Transpose", add.reshape(patches, 0, width, -1), perm=(0, 2, 1))
@@ -131,7 +131,7 @@ class TransformerNetwork:
     def _block(
         self, add: Builder, block: Block, depth: int, shape: str, precision: Precision
     ) -> list[str]:
-        """Adds its nodes, and returns the activations to keep, with its output last."""
+        """Add a block's nodes, and return the activations to keep, with its output last."""
         x, width = kept(depth, "input"), self.offsets.shape[1]
         normed = self._norm(add, x)
         qkv = [
@@ -149,8 +149,8 @@ class TransformerNetwork:
         middle = add("Add", x, mixed, output=kept(depth, "middle"))
         normed = self._norm(add, middle)
         wide = block.widen.product(add, normed, precision, output=kept(depth, "wide"))
-        gated = add("BiasGelu", wide, block.widen.bias, domain=MICROSOFT)
-        narrow = block.narrow(add, gated, precision, uneven=True)
+        activated = add("BiasGelu", wide, block.widen.bias, domain=MICROSOFT)
+        narrow = block.narrow(add, activated, precision, uneven=True)
         return [*qkv, middle, wide, add("Add", middle, narrow, output=kept(depth + 1, "input"))]
 
     def _norm(self, add: Builder, x: str) -> str:
@@ -161,7 +161,7 @@ class TransformerNetwork:
 def read_transformer(
     described: Mapping[str, Any], weights: Weights, _: object = None
 ) -> TransformerNetwork:
-    """The backbone's `weights` are named as in the hub's file, after "backbone."."""
+    """Build the network from `weights`, named as in the hub's file after "backbone."."""
     architecture = Architecture.model_validate(described)
 
     def get(name: str) -> Floats:

@@ -45,7 +45,7 @@ def estimate_pose(
 ) -> tuple[Pose, float]:
     """Score a grid of viewpoints with the volume fitted to `box`, then a finer one at the best.
 
-    The number is a confidence: the probability that the grid gives to all within 30° of it.
+    Return the pose and a confidence: the probability that the grid gives to all within 30° of it.
     """
     stride = frame.framing.height / features.shape[1]
     points = frame.to_canvas(SPOTS * box.size + box[:2]) / stride - 0.5

@@ -1,4 +1,4 @@
-"""Ray casting in NumPy alone. Each face meets only the pixels of the tiles that it covers."""
+"""Cast rays in NumPy alone. Each face meets only the pixels of the bins that it covers."""
 
 import numpy as np
 
@@ -6,12 +6,12 @@ from cave.arrays import Floats, Ints
 from cave.geometry.camera import Camera
 from cave.geometry.mesh import Mesh
 
-PER_TILE, MOST_PAIRS = 16, 500_000  # pixels; and pairs of a face and a pixel in memory at once
-SLACK = 1e-9  # or rays slip between neighbouring faces
+PER_BIN, MOST_PAIRS = 16, 500_000  # pixels in a bin; pairs of a face and a pixel held at once
+SLACK = 1e-9  # Without this tolerance, rays slip between neighbouring faces.
 
 
 def nearest_faces(mesh: Mesh, camera: Camera, pixels: Floats) -> Ints:
-    """As `Rasteriser.pixel_to_face`."""
+    """Return the nearest face at each of `pixels` (..., 2), or -1 where there is none."""
     points = pixels.reshape(-1, 2).astype(float)
     found, depths = np.full(len(points), -1, np.int32), np.full(len(points), np.inf)
     if not len(points):
@@ -39,20 +39,20 @@ def nearest_faces(mesh: Mesh, camera: Camera, pixels: Floats) -> Ints:
 
 
 def _runs(mesh: Mesh, camera: Camera, points: Floats) -> tuple[Ints, Ints, Ints, Ints]:
-    """The pixels' order by tile; and for each face's rows of tiles, their run in that order."""
-    side = int(np.sqrt(len(points) / PER_TILE)) + 1
+    """Sort the pixels by bin, and find the run of them in each row of bins that a face covers."""
+    side = int(np.sqrt(len(points) / PER_BIN)) + 1
     low, step = points.min(axis=0), np.maximum(np.ptp(points, axis=0), 1e-9) / side
 
-    def tile(places: Floats) -> Ints:
+    def bin_of(places: Floats) -> Ints:
         return ((places - low) / step).clip(0, side - 1).astype(int)
 
-    numbers = tile(points) @ (1, side)
+    numbers = bin_of(points) @ (1, side)
     order = np.argsort(numbers, kind="stable")
     bounds = np.searchsorted(numbers[order], np.arange(side * side + 1))
     drawn = camera.project(mesh.vertices)[mesh.faces]
-    first, last = tile(drawn.min(axis=1) - 1e-3), tile(drawn.max(axis=1) + 1e-3)
+    first, last = bin_of(drawn.min(axis=1) - 1e-3), bin_of(drawn.max(axis=1) + 1e-3)
     behind = mesh.vertices @ camera.pose.rotation()[2] > camera.distance - 1e-3
-    anywhere = behind[mesh.faces].any(axis=1)  # its corners' places say nothing
+    anywhere = behind[mesh.faces].any(axis=1)  # A corner behind the camera has no projection.
     first[anywhere], last[anywhere] = 0, side - 1
     faces, rows = _expand(first[:, 1], last[:, 1] - first[:, 1] + 1)
     starts = bounds[rows * side + first[faces, 0]]
@@ -60,6 +60,6 @@ def _runs(mesh: Mesh, camera: Camera, points: Floats) -> tuple[Ints, Ints, Ints,
 
 
 def _expand(starts: Ints, counts: Ints) -> tuple[Ints, Ints]:
-    """For each member of each range: the range's index, and the member."""
+    """Expand ranges, and return the index of each member's range, and the member."""
     owners = np.repeat(np.arange(len(counts)), counts)
     return owners, np.arange(len(owners)) + (starts - counts.cumsum() + counts)[owners]

@@ -16,11 +16,11 @@ class Volume:
 
     @property
     def flat(self) -> bool:
-        """Whether it only stands for the object's box, in a class that has no 3D."""
+        """Whether the volume only stands for the object's box, in a class that has no 3D."""
         return not self.positions[:, 1].any()
 
     def facing(self, camera: Camera) -> Floats:
-        """How squarely each Gaussian faces the camera: a cosine, and 0 on the far side."""
+        """Return how squarely each Gaussian faces the camera: a cosine, or 0 on the far side."""
         sight = camera.position - self.positions
         return ((sight * self.normals).sum(axis=1) / np.linalg.norm(sight, axis=1)).clip(min=0)
 
@@ -34,13 +34,13 @@ class NeuralVolume(NamedTuple):
 
 
 def ellipsoid(low: Floats, high: Floats, count: int) -> Volume:
-    """`count` Gaussians on the ellipsoid that fits between the corners `low` and `high`."""
+    """Spread `count` Gaussians over the ellipsoid between the corners `low` and `high`."""
     radii = (high - low) / 2
     step = np.arange(count)
     height, around = (step + 0.5) / count, step * (5**0.5 - 1) / 2 % 1  # a Fibonacci lattice
 
-    # Wrapped on the longest axis, with both coordinates spaced by surface area: stretching a
-    # sphere's lattice would crowd a train's Gaussians at its two ends.
+    # The lattice wraps the longest axis, with both coordinates spaced by surface area. Stretching
+    # a sphere's lattice would crowd a train's Gaussians at its two ends.
     order = np.argsort(radii)
     levels, turns = np.linspace(-1, 1, 257), np.linspace(0, 2 * np.pi, 257)
     area = np.linalg.norm(_on_sphere(levels[:, None], turns) / radii[order], axis=-1)

@@ -56,7 +56,7 @@ class Builder:
         return name
 
     def given(self, name: str, value: NDArray[Any]) -> str:
-        """A constant that is fed in as an input, of any size."""
+        """Add a constant that is fed in as an input, and so may be of any size."""
         self._given[name] = np.ascontiguousarray(value, np.float32)
         return name
 

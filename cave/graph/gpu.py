@@ -36,7 +36,7 @@ class Card(NamedTuple):
 
 
 def find_card() -> Card | None:
-    """The first one. ONNX Runtime lists CUDA as available even where there is no GPU."""
+    """Return the first card, if any. ONNX Runtime lists CUDA even where there is no GPU."""
     try:
         driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
     except OSError:
@@ -55,13 +55,13 @@ def find_card() -> Card | None:
 
 
 def load_libraries() -> None:
-    """It would print its failures on standard output, where they would spoil `--json`."""
+    """Load CUDA's libraries silently, since failures on standard output would spoil `--json`."""
     with contextlib.redirect_stdout(io.StringIO()):
         onnxruntime.preload_dlls()
 
 
 def diagnose(card: Card | None, error: Exception) -> str:
-    """The cause of a failure to start on the card, and its remedy."""
+    """Return the cause of a failure to start on the card, and its remedy."""
     if card and not any(card.capability[0] == a and card.capability[1] >= b for a, b in SUPPORTED):
         return (
             f"ONNX Runtime has no code for the {card}. "

@@ -31,11 +31,11 @@ _CUDA_OPTIONS = {
 
 class Session:
     def __init__(self, graph: Graph, device: str, threads: int, as_written: bool = False) -> None:
-        """`as_written` runs the nodes in the order of their adding, which frees memory early."""
+        """Open `graph`. `as_written` keeps the nodes in their order, which frees memory early."""
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
         options.log_severity_level = 3
-        # Or one session's idle threads spin on the cores that the next one needs.
+        # Otherwise one session's idle threads spin on the cores that the next one needs.
         options.add_session_config_entry("session.force_spinning_stop", "1")
         if as_written:
             options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
@@ -43,7 +43,7 @@ class Session:
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         if as_written and sum(weight.nbytes for weight in graph.weights.values()) > MOST_PACKED:
             options.add_session_config_entry("session.disable_prepacking", "1")
-        options.enable_mem_pattern = False  # its block would come on top of the first run's
+        options.enable_mem_pattern = False  # Its block would add to the first run's memory.
         values = list(map(onnxruntime.OrtValue.ortvalue_from_numpy, graph.weights.values()))
         options.add_external_initializers(list(graph.weights), values)
         provider = PROVIDERS[device]
@@ -51,7 +51,7 @@ class Session:
         self._session = onnxruntime.InferenceSession(
             graph.model, options, providers, enable_fallback=0
         )
-        if provider not in self._session.get_providers():  # it falls back without raising
+        if provider not in self._session.get_providers():  # ONNX Runtime falls back silently.
             raise DeviceError(f"ONNX Runtime could not load its {provider}")
         self._device = device
         self.inputs = [each.name for each in self._session.get_inputs()]
@@ -63,8 +63,9 @@ class Session:
         fetch: Collection[str] = (),
         keep: Collection[str] | None = None,
     ) -> dict[str, Any]:
-        """The outputs in `fetch` come back as arrays. Those in `keep`, by default all the
-        others, stay on the device as OrtValues.
+        """Run the graph, and return the outputs in `fetch` as arrays.
+
+        Those in `keep`, by default all the others, stay on the device as OrtValues.
         """
         names = [n for n in self._outputs if keep is None or n in keep or n in fetch]
         binding = self._session.io_binding()
@@ -107,7 +108,7 @@ class Chain:
         fetch: Collection[str] = (),
         keep: Collection[str] | None = None,
     ) -> dict[str, Any]:
-        """As `Session.run`."""
+        """Run the sessions in turn, with the arguments and results of `Session.run`."""
         if keep is not None:
             keep = {*keep, *(name for session in self.sessions for name in session.inputs)}
         outputs: dict[str, Any] = {}
@@ -122,7 +123,7 @@ _opening = threading.Lock()
 
 
 def open_session(graph: Graph, device: str, threads: int, as_written: bool = False) -> Session:
-    """Equal graphs share one session, so that models on one backbone hold it only once."""
+    """Open a session, or share an equal graph's, so that models hold one backbone only once."""
     content = hashlib.sha256(graph.model)
     for weight in graph.weights.values():
         content.update(weight.data)
@@ -134,7 +135,7 @@ def open_session(graph: Graph, device: str, threads: int, as_written: bool = Fal
 
 
 def release_memory() -> None:
-    """glibc would keep the copies of the weights that loading has finished with."""
+    """Hand freed memory back, or glibc would keep the copies of weights that loading made."""
     if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "malloc_trim"):
         libc.malloc_trim(0)
 

@@ -8,9 +8,9 @@ from threadpoolctl import ThreadpoolController
 
 
 class _OneBlasThread(ContextDecorator):
-    """After one small product, BLAS's threads spin for long enough to halve a pass's speed.
+    """A limit of one BLAS thread for the whole process, lifted when the last caller leaves.
 
-    The limit is the whole process's, so it is lifted when the last caller leaves.
+    After one small product, BLAS's threads spin for long enough to halve a pass's speed.
     """
 
     def __init__(self) -> None:

@@ -1,4 +1,4 @@
-"""What every head has and does. Nothing outside a head's own file needs to know which it is."""
+"""The base of every head. Nothing outside a head's own file needs to know which it is."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -42,7 +42,7 @@ class Defect(NamedTuple):
 
 @dataclass(frozen=True)
 class Head(ABC):
-    """The concepts. A class may have any number, and they are numbered in the order of the rows."""
+    """A model's concepts. A class may have any number, numbered in the order of the rows."""
 
     # Whether a part is the same in every class, so that one that is out of sight tells nothing.
     shares_parts: ClassVar[bool] = False
@@ -104,11 +104,11 @@ class Head(ABC):
         return None
 
     def outcome(self, plausible: Bools, labelled: bool) -> Outcome:
-        """Decide on a photo, given the classes that cannot be ruled out."""
+        """Return the decision on a photo, given the classes that cannot be ruled out."""
         return "accept" if plausible.sum() == 1 and labelled else "review"
 
     def thresholded(self, scores: Floats) -> Floats:
-        """Return those of the recognition `scores` that a threshold can change the fate of."""
+        """Return those of the recognition `scores` whose label a threshold can change."""
         return scores
 
     def usual_score(self, scores: Floats) -> float:

@@ -1,4 +1,4 @@
-"""From each cell's feature, the box of the object that the cell is on."""
+"""Predict, from each cell's feature, the box of the object that the cell is on."""
 
 from dataclasses import dataclass
 
@@ -6,19 +6,19 @@ import numpy as np
 
 from cave.arrays import Floats, Weights, unit
 
-PREFIX = "boxes."  # of its weights, beside the concepts
+PREFIX = "boxes."  # A bundle stores the weights under this, beside the concepts.
 GAIN = 8.0  # brings a unit feature's values near 1
 FARTHEST = 1.0  # the log of the greatest distance to a side, in canvases
 
 
 @dataclass(frozen=True)
 class Boxes:
-    """Two layers read the feature and the cell's place, and give the distance to each side."""
+    """Two layers that read a cell's feature and place, and give the distance to each side."""
 
     weights: Weights
 
     def corners(self, features: Floats) -> Floats:
-        """(h, w, 4) for `features` (C, h, w), as shares of the canvas's sides."""
+        """Return boxes (h, w, 4) for `features` (C, h, w), as shares of the canvas's sides."""
         places = cell_places(*features.shape[1:])
         values = np.concatenate([GAIN * unit(features.transpose(1, 2, 0)), places - 0.5], axis=2)
         hidden = (values @ self.weights["0.weight"].T + self.weights["0.bias"]).clip(min=0)
@@ -27,6 +27,6 @@ class Boxes:
 
 
 def cell_places(rows: int, columns: int) -> Floats:
-    """(h, w, 2): each cell's centre, as shares of the canvas's sides."""
+    """Return each cell's centre (h, w, 2), as shares of the canvas's sides."""
     places = (np.indices((rows, columns))[::-1].transpose(1, 2, 0) + 0.5) / (columns, rows)
     return places.astype(np.float32)

@@ -1,4 +1,4 @@
-"""From logits to probabilities, and from a recognition score to a label or none."""
+"""Turn logits into probabilities, and a recognition score into a label or none."""
 
 from typing import Literal
 
@@ -6,8 +6,8 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from cave.arrays import Bools, Floats
 
-# What recognition judges a cell by: its lead over all other owners, or over only the background,
-# or its cosine, which says more among classes so alike that every lead is small.
+# Recognition judges a cell by its lead over all other owners, or over only the background,
+# or by its cosine, which says more among classes so alike that every lead is small.
 Score = Literal["lead", "background", "match"]
 
 

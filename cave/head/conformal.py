@@ -1,6 +1,6 @@
-"""Which classes can be ruled out at a stated miss rate: conformal prediction for each class.
+"""Rule classes out at a stated miss rate, by conformal prediction for each class.
 
-Photos of one thing share one vote, so the rate holds for new things, and not only new photos.
+Photos of one group share one vote, so the rate holds for new groups, and not only new photos.
 """
 
 import math
@@ -14,12 +14,12 @@ from cave.errors import OptionError
 
 @dataclass(frozen=True)
 class Conformal:
-    """Each array has an entry for each photo that calibrated the model, and did not fit it."""
+    """The scores of the photos that calibrated the model and did not fit it, one entry each."""
 
     labels: Ints
     groups: Ints
     own: Floats  # the probability of its own class
-    unusual: Floats  # that of all but the normal class, if there is one
+    unusual: Floats  # the probability of all but the normal class, if there is one
 
     @classmethod
     def of(
@@ -45,7 +45,7 @@ class Conformal:
             )
 
     def plausible(self, probabilities: Floats, rate: float, normal: int | None) -> Bools:
-        """The likeliest class is never ruled out, which can only lower the rate."""
+        """Mark the classes not ruled out. The likeliest stays, which can only lower the rate."""
         kept = np.array(
             [
                 self._as_low(self.own, self.labels == label, chance) > rate
@@ -62,7 +62,7 @@ class Conformal:
         return kept
 
     def _fewest(self, classes: list[str], normal: int | None) -> tuple[str, int]:
-        """The class with the fewest things, and their number. All but a normal one count as one."""
+        """Return the class with fewest groups, and their count. All but a normal class are one."""
         sides = {name: self.labels == label for label, name in enumerate(classes)}
         if normal is not None:
             name = classes[normal]
@@ -71,7 +71,7 @@ class Conformal:
         return min(counts, key=lambda pair: pair[1])
 
     def _as_low(self, scores: Floats, rows: Bools, score: float) -> float:
-        """The p-value: the share of those things, and this one, that scored no higher."""
+        """Return the p-value: the share of those groups, and this one, that scored no higher."""
         _, groups, sizes = np.unique(self.groups[rows], return_inverse=True, return_counts=True)
         lower = float((scores[rows] <= score) @ (1 / sizes[groups]))
         return round((1 + lower) / (len(sizes) + 1), 9)

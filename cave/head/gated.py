@@ -25,7 +25,7 @@ class GatedMatch(PooledMatch):
 
 @dataclass(frozen=True)
 class GatedHead(PooledHead, EditableHead):
-    """Any rows of the readout beyond the classes score photos that show none of them."""
+    """A gated head. Readout rows beyond the classes score out-of-distribution photos."""
 
     @one_blas_thread
     def match(self, features: Floats, counted: Bools, hidden: Hidden = np.False_) -> GatedMatch:
@@ -35,7 +35,7 @@ class GatedHead(PooledHead, EditableHead):
         cosines[:, ~distinct.any(axis=1)] = -2
         barred = cosines[:, columns[self.owners == BACKGROUND]].max(axis=1, initial=-2)
         own = cosines[:, np.unique(columns[self.owners != BACKGROUND])].max(axis=1)
-        # The gate seeks what is unusual, and a cell beside grey paint is partly made of it.
+        # The gate seeks what is anomalous, and a cell beside grey paint is partly made of it.
         shown = counted & ~widened(hidden & counted)
         gate = gate_of(self.weights, cells, shown.ravel() & (own >= barred))
         scores = (cells @ self.weights["readout"].T + self.weights["bias"]).clip(max=1)
@@ -110,7 +110,7 @@ class GatedHead(PooledHead, EditableHead):
         return readout[self.owners[nearest.best]] - rival
 
     def without(self, label: int) -> Self:
-        """Keep the class's readout, as one for photos that show none of the classes."""
+        """Remove a class, and keep its readout as one for out-of-distribution photos."""
         order = [*np.delete(np.arange(len(self.weights["bias"])), label), label]
         by_class = self.weights.keys() & {"readout", "bias", "means", "masses"}
         moved = {name: self.weights[name][order] for name in by_class}
@@ -125,7 +125,7 @@ class GatedHead(PooledHead, EditableHead):
 
     @cached_property
     def distinct(self) -> tuple[Floats, Ints]:
-        """The distinct vectors, and each row's among them. Shared parts then tie exactly."""
+        """The distinct vectors, and each row's index among them, so shared parts tie exactly."""
         firsts: dict[bytes, int] = {}
         same = [firsts.setdefault(row.tobytes(), n) for n, row in enumerate(self.vectors)]
         rows, columns = np.unique(same, return_inverse=True)

@@ -18,7 +18,7 @@ from cave.head.pooled import PooledHead, PooledMatch, exported_shares, shares_of
 
 DECIDING = 8  # The photo's log-odds are the mean of this many cells'.
 MIXED = 0.75  # This much of a cell's novelty, in deviations, is added to the perceptron's margin.
-STRANGE = 2.5  # This novelty alone gives even odds.
+EVEN_NOVELTY = 2.5  # This novelty alone gives even odds.
 STEEPNESS = 2.0  # Each further deviation adds this much to the log-odds.
 PAINT = 3  # Cells this near to hidden pixels would take the edge of the paint for a defect.
 AT_ONCE = 8192  # A tiled canvas has too many cells to match in one product.
@@ -46,19 +46,22 @@ class Signs(NamedTuple):
 
 @dataclass(frozen=True)
 class InspectionMatch(PooledMatch):
-    """Its `scores` are each class's probability, if the cell shows the photo's kind of defect."""
+    """A match whose `scores` are each class's probability, if that cell shows the defect."""
 
     log_odds: Floats  # h, w: the log-odds of a defect; -inf where a cell is not counted
     novel: Bools  # h, w: where the perceptron alone would see nothing
 
     def object_cells(self) -> dict[int, Bools]:
-        """There are defects, and no objects."""
+        """Return no cells, since an inspected photo has defects and no objects."""
         return {}
 
 
 @dataclass(frozen=True)
 class InspectionHead(PooledHead):
-    """A class's first concept is its look, and its last is any novel place. Normal has one."""
+    """The inspection head. A defect class's concepts are its look and, last, any novel place.
+
+    The normal class has one concept.
+    """
 
     @one_blas_thread
     def match(
@@ -71,12 +74,12 @@ class InspectionHead(PooledHead):
         shown = some & ~widened(hidden & counted, PAINT).ravel() if hidden.any() else some
         log_odds[~shown] = -np.inf
         gate = shares_of(log_odds, shown) if shown.any() else np.zeros(len(flat))
-        odds = deciding(log_odds[shown]) if shown.any() else 0.0
-        chance, kinds = probability(odds), np.zeros((len(flat), len(self.classes) - 1))
-        kinds[some] = (
+        overall = deciding(log_odds[shown]) if shown.any() else 0.0  # the photo's log-odds
+        chance, by_class = probability(overall), np.zeros((len(flat), len(self.classes) - 1))
+        by_class[some] = (
             _softmax(signs.margins * self.weights["sharpness"]) if signs.margins.size else 1
         )
-        scores = np.insert(chance * kinds, self.normal or 0, probability(-odds), axis=1)
+        scores = np.insert(chance * by_class, self.normal or 0, probability(-overall), axis=1)
 
         def concepts_of(label: int) -> Ints:
             return novel.astype(int) * (len(self.rows[label]) - 1)
@@ -112,8 +115,8 @@ class InspectionHead(PooledHead):
             weights["novelty"],
         )
         novelty = add("Div", add("Sub", usual, nearness), spread)
-        log_odds = add("Mul", add("Sub", novelty, STRANGE), STEEPNESS)
-        novel = kinds = add("Add", add("Mul", log_odds, 0.0), 1.0)
+        log_odds = add("Mul", add("Sub", novelty, EVEN_NOVELTY), STEEPNESS)
+        novel = by_class = add("Add", add("Mul", log_odds, 0.0), 1.0)
         if weights["bias"].size:
             hidden = add("Relu", add("Gemm", cells, weights["hidden"].T, weights["lift"]))
             margins = add("Gemm", hidden, weights["readout"].T, weights["bias"])
@@ -124,21 +127,21 @@ class InspectionHead(PooledHead):
             )
             log_odds = add("Max", log_odds, add("Add", add("Mul", mixed, slope), offset))
             novel = add.floats(add("LessOrEqual", margin, 0.0))
-            kinds = add("Softmax", add("Mul", margins, weights["sharpness"]))
+            by_class = add("Softmax", add("Mul", margins, weights["sharpness"]))
 
         count = add.total(add.floats(counted), 0)
         few = add("Min", count, float(DECIDING))
-        odds = add(
+        overall = add(
             "Div", add.total(add.highest(add("Where", counted, log_odds, NEVER), few), 0), few
         )
-        beyond = add("Relu", add("Sub", add("Abs", odds), SUREST))
+        beyond = add("Relu", add("Sub", add("Abs", overall), SUREST))
         excess = add("Sub", beyond, add("Log", add("Add", beyond, 1.0)))
-        odds = add("Sub", odds, add("Mul", add("Sign", odds), excess))
+        overall = add("Sub", overall, add("Mul", add("Sign", overall), excess))
         places = np.eye(classes)
         others = add(
-            "Mul", add("MatMul", kinds, np.delete(places, normal, 0)), add("Sigmoid", odds)
+            "Mul", add("MatMul", by_class, np.delete(places, normal, 0)), add("Sigmoid", overall)
         )
-        scores = add("Add", others, add("Mul", add("Sigmoid", add("Neg", odds)), places[normal]))
+        scores = add("Add", others, add("Mul", add("Sigmoid", add("Neg", overall)), places[normal]))
 
         concepts = np.eye(self.most_concepts)
         first, last = concepts[[0] * classes], concepts[[len(rows) - 1 for rows in self.rows]]
@@ -186,7 +189,7 @@ class InspectionHead(PooledHead):
         return "pass" if plausible.sum() == 1 and labelled else "review"
 
     def usual_score(self, scores: Floats) -> float:
-        """Take the lowest, since a large defect must keep its label."""
+        """Return the lowest score, since a photo with a large defect must keep its label."""
         return float(scores.min())
 
 
@@ -204,7 +207,7 @@ def signs_of(weights: Weights, cells: Floats) -> Signs:
 
 def log_odds_of(weights: Weights, signs: Signs) -> Floats:
     slope, offset = weights["odds"]
-    return np.maximum(slope * signs.mixed + offset, STEEPNESS * (signs.novelty - STRANGE))
+    return np.maximum(slope * signs.mixed + offset, STEEPNESS * (signs.novelty - EVEN_NOVELTY))
 
 
 def deciding(values: Floats) -> float:
@@ -215,8 +218,8 @@ def probability(odds: float) -> float:
     return float(1 / (1 + np.exp(-np.sign(odds) * _eased(abs(odds)))))
 
 
-def _eased(odds: float) -> float:
-    return min(odds, SUREST + float(np.log1p(max(odds - SUREST, 0))))
+def _eased(log_odds: float) -> float:
+    return min(log_odds, SUREST + float(np.log1p(max(log_odds - SUREST, 0))))
 
 
 def _softmax(logits: Floats) -> Floats:

@@ -18,7 +18,7 @@ Values = TypeVar("Values", bound=Any)  # arrays, or torch's tensors
 
 @dataclass(frozen=True)
 class MatchingHead(EditableHead):
-    # With these, a cell counts as far as it shows one part and no other. There is a number for
+    # With `parts`, a cell's payment is weighted by its purity. There is a number for
     # each of the first rows, and any later row is a part of its own.
     parts: Ints | None = None
 
@@ -89,7 +89,7 @@ class MatchingHead(EditableHead):
         return Paid(payments, winners, add("Div", add.total(clearest, 0), few))
 
     def similarities(self, features: Floats, match: Match) -> Floats:
-        """Average each class's best cosine over the top class's cells, or else the counted."""
+        """Average each class's best cosine over the top class's cells, or else all counted."""
         won = match.won_by(int(match.logits.argmax()))
         cosines = self.cosines(features[:, won if won.any() else match.counted])
         return np.array([cosines[:, rows].max(axis=1).mean() for rows in self.rows], float)

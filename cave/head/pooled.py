@@ -20,7 +20,7 @@ USUAL_CONCEPTS = 20  # The data decides the number of concepts, so a request may
 
 @dataclass(frozen=True)
 class PooledMatch(Match):
-    """The fields of `Match` are as the top class sees it."""
+    """A pooled head's match, which has the fields of `Match` as the top class sees them."""
 
     gate: Floats  # h, w; it adds up to 1, or to 0 if no cell may pay
     scores: Floats  # h, w, classes; at most 1, and negative where a cell speaks against one
@@ -59,7 +59,7 @@ class PooledHead(Head):
     def contrast(
         self, match: Match, labels: tuple[int, int], cosines: Sequence[Floats]
     ) -> tuple[Floats, tuple[Bools, Bools]]:
-        """A cell pays both classes, and is won by the one that it pays more."""
+        """Return the leads in payment. A cell pays both classes, and the better paid wins it."""
         leads = match.paid_to(labels[0]) - match.paid_to(labels[1])
         return leads, (leads > 0, leads < 0)
 
@@ -67,7 +67,7 @@ class PooledHead(Head):
         return match.logits[label] - match.contributions[label]
 
     def thresholded(self, scores: Floats) -> Floats:
-        """A photo that is taken for none of the classes scores 0, whatever the threshold."""
+        """Leave out the zeros, since a photo taken for an outlier scores 0 at any threshold."""
         return scores[scores > 0] if scores.any() else scores
 
     def tensors(self) -> Weights:

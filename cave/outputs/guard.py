@@ -59,7 +59,7 @@ class SharedFolder:
 
     path: Path
     index: str  # the JSON file that has the others' checksums
-    patterns: Collection[str]  # of the names that the others may have
+    patterns: Collection[str]  # the patterns of the names that the others may have
 
     def check(self, force: bool, inputs: Iterable[Path] = ()) -> None:
         check_writable(self.path / self.index)
@@ -69,7 +69,7 @@ class SharedFolder:
             raise OutputError(f"{self.path} already holds {self.index}: add --force to replace it")
 
     def write(self, index: Mapping[str, Any], files: Mapping[str, bytes]) -> None:
-        """An earlier result's other files go, or they would pass for this one's."""
+        """Write a result, and delete an earlier one's other files, or they would pass for new."""
         contents = {self.path / name: new for name, new in files.items()}
         earlier = self._vouched()
         sums = {name: digest(content) for name, content in files.items()}
@@ -90,6 +90,6 @@ class SharedFolder:
 
 
 def _identity(path: Path) -> tuple[int, int]:
-    """The same through any link, and in any letter case that the file system ignores."""
+    """Identify a file through any link, and in any letter case that the file system ignores."""
     facts = path.stat()
     return facts.st_dev, facts.st_ino

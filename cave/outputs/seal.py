@@ -12,7 +12,7 @@ _SEAL = re.compile(rb"cave-seal-[0-9a-f]{16}")
 
 
 def sealed(content: bytes) -> bytes:
-    """With its last blank filled in. A picture has none, and gets its seal after its end."""
+    """Fill in the last blank with the seal. A picture has no blank, so its seal is appended."""
     before, blank, after = content.rpartition(BLANK.encode())
     if not blank:
         before, after = content, b""

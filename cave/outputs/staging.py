@@ -10,9 +10,9 @@ from cave.errors import OutputError
 
 
 def put_files(files: Mapping[Path, bytes], tag: str = "", durable: bool = True) -> None:
-    """All are written before any takes its place. Writers that may meet each need a `tag`."""
+    """Write all the files before any takes its place. Concurrent writers each need a `tag`."""
     targets = {Path(os.path.realpath(path)): content for path, content in files.items()}
-    # A fixed name, so that the next run clears up after one that was killed.
+    # The name is fixed, so that the next run clears up after one that was killed.
     partials = {path: path.with_name(f".{path.name}{tag}.partial") for path in targets}
     with contextlib.ExitStack() as undo:
         for path, content in targets.items():
@@ -24,7 +24,7 @@ def put_files(files: Mapping[Path, bytes], tag: str = "", durable: bool = True) 
 
 
 def put_folder(folder: Path, files: Mapping[str, bytes]) -> None:
-    """It takes the place of all that is there, in one step."""
+    """Write a folder, which takes the place of all that is there in one step."""
     folder = Path(os.path.realpath(folder))
     new, old = (folder.with_name(f".{folder.name}.{end}") for end in ("partial", "replaced"))
 
@@ -35,7 +35,7 @@ def put_folder(folder: Path, files: Mapping[str, bytes]) -> None:
             shutil.rmtree(leftover, ignore_errors=True)
 
     with writing(folder):
-        tidy()  # after a run that was killed
+        tidy()  # An earlier run may have been killed.
         try:
             for name, content in files.items():
                 (new / name).parent.mkdir(parents=True, exist_ok=True)
@@ -48,7 +48,7 @@ def put_folder(folder: Path, files: Mapping[str, bytes]) -> None:
 
 
 def check_writable(path: Path) -> None:
-    """So that a mistake shows before the long work."""
+    """Raise an OutputError if `path` cannot be written, so that it shows before long work."""
     above = next(parent for parent in path.absolute().parents if os.path.lexists(parent))
     if not above.is_dir():
         raise OutputError(f"cannot write {path}: {above} is not a folder")
@@ -58,7 +58,7 @@ def check_writable(path: Path) -> None:
 
 @contextlib.contextmanager
 def writing(path: Path) -> Iterator[None]:
-    """Makes the folders above `path`, and removes them again if they stay empty."""
+    """Make the folders above `path`, and remove them again if they stay empty."""
     missing = [parent for parent in path.parents if not parent.exists()]
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -14,7 +14,7 @@ BoxLike = str | Sequence[float]
 
 
 class Box(NamedTuple):
-    """Pixels of the upright photo: 0-based, with `x1` and `y1` exclusive."""
+    """A rectangle in pixels of the upright photo: 0-based, with `x1` and `y1` exclusive."""
 
     x0: int
     y0: int
@@ -47,7 +47,7 @@ class Box(NamedTuple):
         return (self.x0 + self.x1) / 2, (self.y0 + self.y1) / 2
 
     def holds(self, points: Floats) -> Bools:
-        """Which of `points` (..., 2) lie in it."""
+        """Mark those of `points` (..., 2) that lie in the box."""
         return np.asarray(((points >= self[:2]) & (points < self[2:])).all(axis=-1))
 
     def clip(self, size: tuple[int, int]) -> "Box":
@@ -57,7 +57,7 @@ class Box(NamedTuple):
         return Box(*map(max, self[:2], other[:2]), *map(min, self[2:], other[2:]))
 
     def overlap(self, other: "Box") -> float:
-        """The intersection over the union."""
+        """Return the two boxes' intersection over their union."""
         shared = self.shared_with(other).area
         return shared / (self.area + other.area - shared)
 
@@ -78,7 +78,7 @@ def parse_box(value: BoxLike) -> Box:
 
 
 def resolve_box(value: BoxLike | None, size: tuple[int, int]) -> Box:
-    """The part of a photo of `size` that `value` covers; all of it for None."""
+    """Return the part of a photo of `size` that `value` covers, or all of it for None."""
     if value is None:
         return Box(0, 0, *size)
     given = parse_box(value)

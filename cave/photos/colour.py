@@ -11,7 +11,7 @@ _SRGB = ImageCms.createProfile("sRGB")
 
 
 def to_eight_bits(image: Image.Image) -> Image.Image:
-    """The image as L, LA, RGB, RGBA or CMYK: modes that Pillow can resize smoothly."""
+    """Convert the image to L, LA, RGB, RGBA or CMYK, which Pillow can resize smoothly."""
     if image.mode == "F" or image.mode.startswith("I"):
         return deep_grey(image)
     if image.mode == "CMYK":

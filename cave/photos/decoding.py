@@ -74,7 +74,7 @@ if Image.MAX_IMAGE_PIXELS is not None:
 class Photo:
     """A photo whose header has been read. Its pixels are decoded by `crop`."""
 
-    hidden: Sequence[Box] = ()  # greyed out
+    hidden: Sequence[Box] = ()  # the boxes that are greyed out
 
     def __init__(
         self,
@@ -82,7 +82,7 @@ class Photo:
         limits: Limits | None = None,
         admit: Callable[[int], object] | None = None,
     ) -> None:
-        """`admit` gets the number of pixels before any is decoded, and may block."""
+        """Open the photo. `admit` gets the number of pixels before decoding, and may block."""
         limits = limits or Limits()
         if isinstance(source, str | os.PathLike):
             with decoding(None, 0):
@@ -117,7 +117,7 @@ class Photo:
         return self._turn[0]
 
     def crop(self, region: Box, size: tuple[int, int]) -> Image.Image:
-        """`region` of the upright photo, in sRGB, resized to `size`."""
+        """Return `region` of the upright photo, in sRGB, resized to `size`."""
         swap, mirror_x, mirror_y = self._turn
         (x0, y0, x1, y1), (width, height) = region, self.size
         if mirror_x:
@@ -150,7 +150,7 @@ class Photo:
         return part
 
     def file(self) -> bytes:
-        """The file that it came from, or else a PNG of what the model would see."""
+        """Return the file that the photo came from, or else a PNG of what the model sees."""
         if self._given is not None:
             return self._given
         encoded = io.BytesIO()
@@ -170,7 +170,7 @@ class Photo:
 
 
 def stored_size(content: bytes) -> tuple[int, int]:
-    """By its header, or one pixel if that is bad."""
+    """Return the size that a file's header gives, or one pixel if the header is bad."""
     try:
         return Image.open(io.BytesIO(content), formats=_plugins_for(content)).size
     except Exception:  # `Photo` will say what is wrong
@@ -210,10 +210,11 @@ def _is_jpeg(image: Image.Image) -> bool:
 
 
 def _with_end_marker(jpeg: bytes) -> bytes:
-    """Some cameras leave it off. If no pixel is missing, what follows the data changes nothing."""
+    """Add the end marker that some cameras leave off, unless pixels are missing too."""
     end = b"\xff\xd9"
     if jpeg.rfind(end) > jpeg.rfind(b"\xff\xda"):  # the start of the last scan
         return jpeg
+    # If no pixel is missing, then what follows the data changes nothing.
     trials = [
         Image.open(io.BytesIO(jpeg + fill + end), formats=["JPEG"])
         for fill in (b"", bytes(range(255)) * 16)
@@ -226,8 +227,8 @@ def _with_end_marker(jpeg: bytes) -> bytes:
 
 
 def _plugins_for(data: bytes) -> list[str]:
-    """The allowed plugins that know the file's signature. Others, such as EPS, must never run."""
-    if data.startswith(b"BM") and any(data[15:18]):  # text, not the length of a BMP's header
+    """List the allowed plugins that know the file's signature. Others, like EPS, must not run."""
+    if data.startswith(b"BM") and any(data[15:18]):  # This is text, and not a BMP header's length.
         return []
     tests = {name: Image.OPEN[name][1] for name in _PLUGINS if name in Image.OPEN}
     return [name for name, test in tests.items() if test and test(data[:16]) is True]
@@ -246,7 +247,7 @@ def _orientation(image: Image.Image) -> int:
     if image.format in ("TIFF", "HEIF"):  # their plugins turn the pixels themselves
         return 1
     if image.format == "PNG":
-        image.load()  # here, so that damaged pixels are not mistaken for damaged EXIF
+        image.load()  # It loads here, so that damaged pixels are not mistaken for damaged EXIF.
     try:
         return int(image.getexif().get(ExifTags.Base.Orientation, 1))
     except Exception:  # viewers show a photo with malformed EXIF as it is stored

@@ -14,12 +14,12 @@ _LOW_BYTES = {";16B": ";16L", ";16L": ";16B", ";16N": ";16B"}
 
 
 def white_of(samples: NDArray[Any]) -> int:
-    """For 16-bit samples. Cameras store their fewer bits unscaled, and seldom say so."""
+    """Guess white for 16-bit samples. Cameras store fewer bits unscaled, and seldom say so."""
     return _white([samples])
 
 
 def load_deep_colour(image: Image.Image, reopen: Callable[[], Image.Image]) -> Image.Image:
-    """Load it. Pillow keeps only the high byte of 16-bit colour, which a camera leaves near 0."""
+    """Load 16-bit colour in full. Pillow keeps only the high byte, which a camera leaves near 0."""
     tiles = getattr(image, "tile", [])
     modes = [tile.args if isinstance(tile.args, str) else _first(tile.args) for tile in tiles]
     image.load()
@@ -78,7 +78,7 @@ def _white(bands: Iterable[NDArray[Any]]) -> int:
 
 
 def _bands(image: Image.Image) -> Iterator[tuple[int, NDArray[Any]]]:
-    """A few rows at a time, with the first one's number: a copy of them all would be large."""
+    """Yield a few rows at a time, with the first one's number, since a full copy is large."""
     rows = max(1, _BAND // image.width)
     for top in range(0, image.height, rows):
         yield top, np.asarray(image.crop((0, top, image.width, min(top + rows, image.height))))

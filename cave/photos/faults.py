@@ -27,7 +27,7 @@ PngImagePlugin.MAX_TEXT_CHUNK = max(PngImagePlugin.MAX_TEXT_CHUNK, PngImagePlugi
 
 @contextlib.contextmanager
 def decoding(source: object, pixels: float) -> Iterator[None]:
-    """`pixels` is how many the photo has, or may have."""
+    """Turn a decoder's errors into ours. `pixels` is how many the photo has, or may have."""
     try:
         yield
     except CaveError:
@@ -59,7 +59,7 @@ def _cause(error: Exception, source: object, pixels: float) -> CaveError:
 
 
 def _has_room(pixels: float) -> bool:
-    """libjpeg and libwebp report a failed allocation as broken data."""
+    """Say whether the pixels fit in memory. libjpeg and libwebp call a lack of it damage."""
     try:
         np.empty(int(min(pixels, 1e9) * BYTES_A_PIXEL), np.uint8)  # never touched, so it is free
     except MemoryError:
@@ -78,7 +78,7 @@ def _lacking_for_tiff(content: bytes) -> str:
         if code in _OPTIONAL and not _can_write(_OPTIONAL[code]):
             return f"{_OPTIONAL[code].upper()} compression"
         TiffImagePlugin.TiffImageFile(io.BytesIO(content))
-    except Exception as error:  # it is no TIFF, or its header is damaged, unless:
+    except Exception as error:  # Any error but this one means no TIFF, or a damaged header.
         if "unknown pixel mode" in str(error):
             bits = tags.get(TiffImagePlugin.BITSPERSAMPLE, (1,))
             return f"{len(bits)} channels of {bits[0]} bits"

@@ -70,7 +70,7 @@ def view_size(size: tuple[int, int]) -> tuple[int, int]:
 
 
 def _span(photo: int, canvas: int, centre: float, scale: float) -> tuple[int, int, int, int]:
-    """Along one axis: the whole photo pixels in view, and the canvas pixels that they cover."""
+    """Return, along one axis, the whole photo pixels in view and the canvas pixels they cover."""
 
     def whole(start: float, stop: float, limit: int) -> tuple[int, int]:
         first = min(max(round(start), 0), limit - 1)
@@ -98,7 +98,7 @@ class Frame:
 
     @property
     def draft_size(self) -> tuple[int, int]:
-        """Enough to draw the canvas from. It is the view's size, unless the region is large."""
+        """The size that is enough to draw the canvas: the view's, unless the region is large."""
         shrink = 1.5 * self.scale.max()
         if shrink * max(self.region.size) >= MAX_VIEW_SIDE or self.view_size == self.region.size:
             return self.view_size
@@ -137,7 +137,7 @@ class Frame:
 
     @one_blas_thread
     def to_view(self, values: Floats) -> tuple[Floats, float]:
-        """A canvas map as a map of the region with the same sum, and the sum on the padding."""
+        """Resize a canvas map to the view, keeping sums. Return it and the sum on the padding."""
         x0, y0, x1, y1 = self.placed
         rows, columns = self._spreads
         beyond = values.copy()
@@ -157,7 +157,7 @@ def _banded(bands: Bands, values: Floats) -> Floats:
 
 @lru_cache(maxsize=64)
 def _spread(source: int, target: int) -> Bands:
-    """A (target, source) resizing matrix whose columns each add up to 1, so that sums are kept.
+    """Return a (target, source) resizing matrix whose columns add up to 1, which keeps sums.
 
     A source pixel is a tent on the line, and each target pixel takes the part that lies over it.
     Mirroring at the two ends keeps a flat map flat.

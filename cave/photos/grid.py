@@ -19,7 +19,7 @@ class Grid:
 
     @cached_property
     def centres(self) -> Floats:
-        """(h, w, 2), in the photo."""
+        """The cells' centres (h, w, 2), in the photo's pixels."""
         framing = self.frame.framing
         rows, columns = np.indices((framing.height // self.stride, framing.width // self.stride))
         return self.frame.to_photo((np.stack([columns, rows], axis=-1) + 0.5) * self.stride)
@@ -31,7 +31,7 @@ class Grid:
         return self.cells_in(frame.box if frame.framing.counted == "box" else frame.region)
 
     def cells_in(self, box: Box) -> Bools:
-        """The cells centred in `box`, or its nearest row or column if it is thinner than one."""
+        """Mark the cells centred in `box`, or its nearest row or column if it is thinner."""
         inside = []
         for axis, line in enumerate((self.centres[0, :, 0], self.centres[:, 0, 1])):
             low, high = box[axis], box[axis + 2]
@@ -41,7 +41,7 @@ class Grid:
         return np.outer(inside[1], inside[0])
 
     def under(self, boxes: Sequence[Box]) -> Bools:
-        """The cells centred in any of them."""
+        """Mark the cells that are centred in any of the `boxes`."""
         xs, ys = self.centres[0, :, 0], self.centres[:, 0, 1]
         cells = np.zeros((len(ys), len(xs)), bool)
         for x0, y0, x1, y1 in boxes:
@@ -51,7 +51,7 @@ class Grid:
         return cells
 
     def runs(self, cells: Bools) -> list[Box]:
-        """The marked cells as boxes in the photo, one for each run along a row."""
+        """Return the marked cells as boxes in the photo, one for each run along a row."""
         edges, region = np.diff(np.pad(cells, ((0, 0), (1, 1))).astype(int)), self.frame.region
         starts, ends = np.argwhere(edges > 0), np.argwhere(edges < 0) + np.array([1, 0])
         corners = np.stack([starts, ends], axis=1)[..., ::-1] * self.stride
@@ -59,7 +59,7 @@ class Grid:
         return [box for row in pixels.reshape(-1, 4).tolist() if (box := Box(*row)).area]
 
     def bounds(self, cells: Bools) -> Box:
-        """The box in the photo that holds the marked cells."""
+        """Return the box in the photo that holds the marked cells."""
         xs, ys = self._edges
         rows, columns = (np.flatnonzero(cells.any(axis=axis)) for axis in (1, 0))
         low, high = (xs[columns[0]], ys[rows[0]]), (xs[columns[-1] + 1], ys[rows[-1] + 1])
@@ -67,7 +67,7 @@ class Grid:
 
     @cached_property
     def _edges(self) -> list[list[float]]:
-        """Of the columns and of the rows, in the photo."""
+        """The edges of the columns and of the rows, in the photo's pixels."""
         frame = self.frame
         steps = np.arange(max(self.centres.shape[:2]) + 1)[:, None] * self.stride
         return list(frame.to_photo(steps).clip(frame.region[:2], frame.region[2:]).T.tolist())

@@ -12,7 +12,7 @@ GREY = (124, 116, 104)  # ImageNet's mean, which the backbones read as zero
 
 
 class Greyed(Photo):
-    """Photos made from one another share their last crops, so that none is decoded twice."""
+    """A photo with grey boxes. It shares its last crops with its source, to decode them once."""
 
     def __init__(self, photo: Photo, boxes: Sequence[Box] = ()) -> None:
         vars(self).update(vars(photo))

@@ -24,14 +24,14 @@ class Tile(NamedTuple):
 
 
 class TiledFraming(Framing):
-    """It keeps the aspect ratio. `height` and `width` are a tile's."""
+    """A framing in tiles, which keeps the aspect ratio. `height` and `width` are a tile's."""
 
     side: int = Field(ge=32)  # canvas pixels along a photo's long side
     longest: int = Field(ge=1)  # a longer photo is taken to show more, and not to be finer
-    overlap: int = Field(ge=0)  # of two tiles, in whole patches' pixels
+    overlap: int = Field(ge=0)  # the pixels that two tiles share, which make whole patches
 
     def frame(self, size: tuple[int, int], box: Box | Frame) -> Frame:
-        """A box is read at its photo's scale, since size tells a defect from the grain."""
+        """Frame `box` at its photo's scale, since size tells a defect from the grain."""
         if isinstance(box, Frame):
             return box
         scale, tile = self.side / min(max(size), self.longest), np.array([self.width, self.height])
@@ -47,7 +47,7 @@ class TiledFraming(Framing):
         return _TiledFrame(**vars(frame)) if more.any() else frame
 
     def tiles(self, canvas: Sequence[int], stride: int) -> Iterator[Tile]:
-        """Of a canvas of that height and width, with cells of `stride` pixels."""
+        """Yield the tiles of a canvas of that height and width, with cells of `stride` pixels."""
         axes = []
         for length, tile in zip(canvas, (self.height, self.width), strict=True):
             starts = range(0, length - tile + 1, tile - self.overlap)
@@ -65,7 +65,7 @@ class TiledFraming(Framing):
         return (Tile(*zip(*pair, strict=True)) for pair in product(*axes))
 
     def stitched(self, parts: Iterator[Floats], canvas: Sequence[int], stride: int) -> Floats:
-        """The canvas's features (C, h, w), from each of its tiles' in turn."""
+        """Join the features of each tile in turn into the canvas's features (C, h, w)."""
         whole = np.empty(0, np.float32)
         for tile, part in zip(self.tiles(canvas, stride), parts, strict=True):
             if not whole.size:

@@ -12,13 +12,13 @@ _LITTER = (
 
 
 def visible(folder: Path) -> list[Path]:
-    """A folder's entries, without those that operating systems leave behind."""
+    """List a folder's entries, without those that operating systems leave behind."""
     entries = sorted(folder.iterdir()) if folder.is_dir() else []
     return [path for path in entries if path.name[0] != "." and path.name not in _LITTER]
 
 
 def walk(root: Path, skip: Path | None = None) -> tuple[list[Path], list[Path]]:
-    """The visible files, but not those under `skip`; and the links that lead round in a circle."""
+    """List the visible files that are not under `skip`, and the links that form a loop."""
     files, loops, skipped = [], [], skip and real(skip)
 
     def enter(folder: Path, above: list[Path]) -> None:
@@ -38,7 +38,7 @@ def walk(root: Path, skip: Path | None = None) -> tuple[list[Path], list[Path]]:
 
 
 def real(path: Path) -> Path:
-    """As `Path.resolve`, which raises at a loop."""
+    """Resolve a path's links. Unlike `Path.resolve`, it does not raise at a loop."""
     return Path(os.path.realpath(path))
 
 

@@ -14,7 +14,7 @@ INK, FAINT_INK = "#1c1c1c", "#5f5f5f"
 
 
 def own_font() -> str:
-    """The file that the user has named, for scripts other than Latin, Greek and Cyrillic."""
+    """Return the user's font file, if any, for scripts other than Latin, Greek and Cyrillic."""
     return os.environ.get("CAVE_FONT", "")
 
 
@@ -41,7 +41,7 @@ def write(
     fill: str = INK,
     anchor: str = "lm",
 ) -> None:
-    """One line of text, cut short if it is wider than `room`."""
+    """Draw one line of text, cut short if it is wider than `room`."""
     face, text = font(round(size)), " ".join(text.split())
     kept = len(text)
     while kept and face.getlength(text) > room:
@@ -57,7 +57,7 @@ def badge(
     radius: float,
     mark: str | None = None,
 ) -> None:
-    """A concept's number on its colour: the number tells concepts apart where colour cannot."""
+    """Draw a concept's number on its colour, to tell concepts apart where colour cannot."""
     draw.circle(place, radius, colour(index), "white", max(1, round(radius / 8)))
     ink = "black" if rgb(index) @ (0.299, 0.587, 0.114) > 130 else "white"
     draw.text(place, mark or str(index), ink, font(round(radius * 1.25)), "mm")

@@ -13,8 +13,8 @@ from cave.pictures.lettering import badge, write
 from cave.pictures.palette import colour
 
 NEAREST, BILINEAR = Image.Resampling.NEAREST, Image.Resampling.BILINEAR
-FULL = 0.8  # of a map's top, beyond which its tint hardly grows
-FADED = 0.5  # of the photo's colour is taken out: some must stay, since it may be the reason
+FULL = 0.8  # Beyond this share of a map's top, its tint hardly grows.
+FADED = 0.5  # This much of the photo's colour goes. Some must stay, since it may be the reason.
 TINTED = 256  # px along the long side, at which the smooth maps are tinted
 MIN_BADGED = 100  # px; badges would bury a smaller picture
 
@@ -68,7 +68,7 @@ def draw_overlay(
 
 
 def draw_findings(picture: Image.Image, findings: Sequence[Finding], region: Box) -> None:
-    """Outline them on a `picture` of that region, a little outside, so that they stay in view."""
+    """Outline the findings on a `picture` of `region`, a little outside, to leave them in view."""
     draw = ImageDraw.Draw(picture)
     for each in findings:
         corners = (np.reshape(each.box, (2, 2)) - region[:2]) * picture.size / region.size
@@ -78,12 +78,12 @@ def draw_findings(picture: Image.Image, findings: Sequence[Finding], region: Box
 
 
 def strength(share: Floats) -> Floats:
-    """Of the paint, for a share of the strongest's score. The page's `marks.js` has the same."""
+    """Return the paint's strength for a share of the top score, as the page's `marks.js` does."""
     return 0.25 + 0.75 * np.sqrt(share)
 
 
 def _top(values: Floats) -> float:
-    """A high percentile to scale a map by, so that one hot pixel cannot dim the rest."""
+    """Return a high percentile to scale a map by, so that one hot pixel cannot dim the rest."""
     step = max(1, max(values.shape) // 128)
     some = values[::step, ::step].ravel()
     rank = int(0.995 * (len(some) - 1))
@@ -93,7 +93,7 @@ def _top(values: Floats) -> float:
 def _peak(
     values: Floats, scale: int, radius: float, taken: list[tuple[float, float]]
 ) -> tuple[float, float] | None:
-    """The strongest place for a badge, clear of the others. None is better than a wrong one."""
+    """Find a badge's strongest place clear of the others, or None instead of a wrong one."""
     step = max(1, int(radius / scale))
     coarse = np.array(Image.fromarray(values).reduce(step))
     height, width = (side * scale for side in values.shape)

@@ -1,4 +1,4 @@
-"""A concept's colour follows from its index alone, so it is the same in every picture."""
+"""The concepts' colours. Each follows from an index alone, so it is the same in every picture."""
 
 import colorsys
 

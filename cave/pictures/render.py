@@ -18,13 +18,13 @@ AZIMUTH, ELEVATION, SIZE = -40.0, 30.0, 512
 
 BARE = np.array([218, 218, 218], np.float32)
 MIN_PAINTED = 0.1  # a face where no concept reaches this share of its peak stays bare
-IN_SIGHT = 0.2  # of a concept's relevance must be in view, for its badge to go on the mesh
+IN_SIGHT = 0.2  # This much of a concept's relevance must be in view for a badge on the mesh.
 LEGEND_COLUMNS, LEGEND_ROWS = 3, 7
 MIN_LETTERED = 256  # smaller renders are thumbnails, with no room for text
 
 
 def face_colours(atlas: ClassAtlas, concept: int | None) -> Floats:
-    """(F, 3) in 0..255: one concept as a heatmap, or each face's strongest concept."""
+    """Return colours (F, 3) in 0..255: one concept's heatmap, or each face's strongest concept."""
     if concept is not None:
         return _ramp(atlas.values[concept], concept)
     table = np.array([*map(rgb, range(len(atlas.concepts))), BARE])
@@ -131,7 +131,7 @@ def _strongest(atlas: ClassAtlas) -> Ints:
 
 
 def _ramp(values: Floats, concept: int) -> Floats:
-    """Bare, through the concept's colour, to a dark shade of it, which shows even for yellow."""
+    """Colour values from bare, through the concept's colour, to a shade dark even for yellow."""
     stops = np.stack([BARE, rgb(concept), rgb(concept) * 0.55])
     return np.stack([np.interp(values, (0, 0.65, 1), channel) for channel in stops.T], axis=1)
 
@@ -142,7 +142,7 @@ def _heading(draw: ImageDraw.ImageDraw, unit: float, title: str, subtitle: str) 
 
 
 def _edges(faces: Ints, parts: Ints, normals: Floats) -> Ints:
-    """Pixels on an outline, a crease or the border of a part: they keep the shape readable."""
+    """Mark the pixels on an outline, a crease or a part's border, to keep the shape readable."""
     edges = np.zeros(faces.shape, bool)
     for marks, here, there in (
         (edges[1:], faces[1:], faces[:-1]),
@@ -156,7 +156,7 @@ def _edges(faces: Ints, parts: Ints, normals: Floats) -> Ints:
 
 
 def _heart(mask: Ints, step: int) -> tuple[float, float]:
-    """A point deep inside the mask."""
+    """Return a point deep inside the mask."""
     y, x = np.nonzero(mask[::step, ::step])
     if not len(x):
         y, x = np.array(np.nonzero(mask)) / step

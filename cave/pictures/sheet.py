@@ -23,7 +23,7 @@ LINE = 76  # letters
 
 class Row(NamedTuple):
     name: str
-    value: float | None = None  # its bar's, on the scale of the logits
+    value: float | None = None  # its bar's length, on the scale of the logits
     note: str = ""
     tint: int | None = None  # the concept whose colour it has
     mark: str | None = None  # on its badge, if not that number
@@ -38,7 +38,7 @@ class Photographed(NamedTuple):
 def draw_sheet(
     answer: Classification, photo: Photographed, maps: Mapping[int, Floats], name: str
 ) -> Image.Image:
-    """`name` is the photo's."""
+    """Draw an answer's heatmaps on the photo called `name`, with a legend below."""
     logits, found = answer.logits, answer.recognition
     rows = [Row(each, logits[each], f"score {logits[each]:.3f}") for each in _classes(answer)]
     if answer.contrast:
@@ -54,9 +54,9 @@ def draw_sheet(
     sure = "over 99%" if answer.confidence > 0.995 else f"{answer.confidence:.0%}"
     title = f"{answer.label} ({sure} sure)" if answer.label else "No label"
     for number, each in enumerate(answer.findings or (), 1):
-        kind, (width, height) = "unusual" if each.novel else each.label, each.box.size
+        what, (width, height) = "unusual" if each.novel else each.label, each.box.size
         place = f"at {','.join(map(str, each.box))}"
-        rows.append(Row(f"Finding {number}: {kind}, {width}×{height} px, {place}"))
+        rows.append(Row(f"Finding {number}: {what}, {width}×{height} px, {place}"))
     rows.append(Row(f"{name or 'Photo'} (SHA-256 {answer.image.sha256[:16]})"))
     rows.append(Row(f"Model {answer.model.name} {answer.model.version}"))
     # Without a label, the best bar falls as short as its recognition does.
@@ -73,7 +73,7 @@ def _classes(answer: Classification) -> list[str]:
 
 
 def namesakes(concepts: Sequence[Concept]) -> list[list[Concept]]:
-    """Those of one name share a colour and a row, unless each has an effect of its own to show."""
+    """Gather concepts of one name, to share a colour and a row, unless each has an effect."""
     groups = defaultdict(list)
     for concept in concepts:
         groups[concept.name if concept.effect is None else concept.id].append(concept)
@@ -92,7 +92,7 @@ def _concept_rows(answer: Classification, groups: Sequence[Sequence[Concept]]) -
 
 
 def _nearest_place(answer: Classification) -> Box | None:
-    """Where the answer has no evidence of its own to show."""
+    """Return the place that came nearest, if the answer has no evidence of its own to show."""
     if answer.contrast or (answer.label and answer.findings != ()):
         return None
     return answer.recognition.box if answer.recognition.score else None
@@ -120,7 +120,7 @@ def _contrast_rows(answer: Classification, contrast: Contrast) -> list[Row]:
 
 def _photo(answer: Classification, photo: Photographed, maps: Mapping[int, Floats]) -> Image.Image:
     contrast = answer.contrast
-    marks = {} if answer.findings is None else dict.fromkeys(maps, "")  # one would hide a defect
+    marks = {} if answer.findings is None else dict.fromkeys(maps, "")  # a badge hides a defect
     if contrast and contrast.heatmaps:
         sides = {FOR: contrast.heatmaps.for_, AGAINST: contrast.heatmaps.against}
         maps = {index: values for index, values in sides.items() if values.any()}
@@ -148,7 +148,7 @@ def _photo(answer: Classification, photo: Photographed, maps: Mapping[int, Float
 def enlarged(
     view: Image.Image, maps: Mapping[int, Floats]
 ) -> tuple[Image.Image, dict[int, Floats]]:
-    """Before the badges are drawn, so that they do not bury a small object."""
+    """Enlarge a small view and its maps, so that the badges do not bury a small object."""
     grow = max(1.0, min(MIN_PICTURE_WIDTH / view.width, MAX_PICTURE_HEIGHT / view.height))
     size, smooth = (round(view.width * grow), round(view.height * grow)), Image.Resampling.BILINEAR
     grown = {i: np.asarray(Image.fromarray(v).resize(size, smooth)) for i, v in maps.items()}

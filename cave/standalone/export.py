@@ -1,4 +1,4 @@
-"""From a framed photo's bytes to the answer, with the names that read it in the metadata."""
+"""Export a graph from a framed photo's bytes to the answer, with its names in the metadata."""
 
 import json
 from collections.abc import Sequence
@@ -90,7 +90,7 @@ def _metadata(bundle: Bundle) -> dict[str, str]:
 
 
 def _counted(add: Standard, pixels: str, framing: Framing, stride: int) -> str:
-    """(cells, 1): all but those on the bands of padding at the canvas's sides."""
+    """Mark the counted cells (cells, 1): all but those on the padding at the canvas's sides."""
     painted = add.most(add("Abs", add("Sub", pixels, np.array(framing.padding, float))))
     lines = []
     for axis in 1, 2:
@@ -104,7 +104,7 @@ def _counted(add: Standard, pixels: str, framing: Framing, stride: int) -> str:
 def _tile_by_tile(
     add: Standard, stages: Sequence[Graph], canvas: str, framing: TiledFraming, stride: int
 ) -> str:
-    """As `TiledFraming.tiles` and `.stitched`, for a canvas (1, H, W, 3) of any number of tiles."""
+    """Add `TiledFraming.tiles` and `.stitched`, for a canvas (1, H, W, 3) of any tile count."""
     tiles, counts, owned = canvas, list[str](), list[str]()
     for axis, tile in (2, framing.width), (1, framing.height):
         length, step = add("Gather", add("Shape", canvas), np.array(axis)), tile - framing.overlap

@@ -29,8 +29,8 @@ def features_of(add: Standard, stages: Sequence[Graph], images: str) -> str:
 def _spelt_out(add: Standard, op: str, inputs: list[Operand], options: dict[str, Any]) -> str:
     if op == "BiasGelu":
         x = add("Add", *inputs)
-        gate = add("Add", add("Erf", add("Mul", x, 0.5**0.5)), 1.0)
-        return add("Mul", add("Mul", x, 0.5), gate)
+        factor = add("Add", add("Erf", add("Mul", x, 0.5**0.5)), 1.0)
+        return add("Mul", add("Mul", x, 0.5), factor)
     if op == "MultiHeadAttention":
         heads = [add("Reshape", x, np.array([0, 0, options["num_heads"], -1])) for x in inputs]
         orders = (0, 2, 1, 3), (0, 2, 3, 1), (0, 2, 1, 3)

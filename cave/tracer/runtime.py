@@ -36,7 +36,7 @@ class Rules(Protocol):
         parts: Floats,
         shown: Ints | None = None,
     ) -> Floats:
-        """Maps (n, H, W) for the payments `parts` (n, h, w), given `directions` (h, w, C).
+        """Return maps (n, H, W) for payments `parts` (n, h, w), given `directions` (h, w, C).
 
         `whole` (h, w) is traced through every channel, and sets the routes that the parts follow.
         So they should be parts of it, and `whole`'s own map is exact.
@@ -46,7 +46,7 @@ class Rules(Protocol):
 
 
 class Tracer:
-    """Threads may share it: a call's state is in its `Trail`. A transformer's may share a pass."""
+    """A tracer for many threads, with state in each `Trail`. Transformer calls may share a pass."""
 
     def __init__(
         self,
@@ -69,7 +69,7 @@ class Tracer:
         parts: Floats,
         shown: Ints | None = None,
     ) -> Floats:
-        """As `Rules.trace`."""
+        """Return the maps of `parts`, as `Rules.trace` does."""
         if not len(parts):
             return np.empty((0, *trail.image.shape[1:]), np.float32)
         return self._built().trace(trail, directions, whole, parts, shown)

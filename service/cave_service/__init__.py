@@ -1,1 +1,1 @@
-"""The front doors: the HTTP service and the `cave` command."""
+"""The entry points: the HTTP service and the `cave` command."""

@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 
 class Lane:
-    """`workers` jobs run at once, and up to `length` more wait for up to `seconds`."""
+    """A queue in which `workers` jobs run at once, and `length` more may wait for `seconds`."""
 
     def __init__(
         self, name: str, workers: int, length: int, seconds: float, metrics: Metrics
@@ -44,7 +44,7 @@ class Lane:
     async def run_all(
         self, jobs: Sequence[Callable[[], T]], gone: Callable[[], Awaitable[None]], cost: int
     ) -> list[T | Problem]:
-        """They are admitted together, but each queues afresh, so other requests go in between."""
+        """Run `jobs`, admitted together. Each queues afresh, so other requests go in between."""
         each = self._admit(cost * len(jobs)) / len(jobs)
         waiting, results = deque(enumerate(jobs)), dict[int, T | Problem]()
         hung_up = asyncio.ensure_future(gone())

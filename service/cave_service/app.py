@@ -30,7 +30,7 @@ from cave_service.web.sending import Sending
 
 
 def create_app(settings: Settings, model: Models | Future[Models]) -> FastAPI:
-    """`model` may be several. With a future, the probes answer while they load."""
+    """Create the app for one `model` or several. With a future, probes answer while they load."""
     if not isinstance(model, Future):
         loaded, model = model, Future()
         model.set_result(loaded)

@@ -52,7 +52,7 @@ def serve(
     precision: PrecisionName = None,
 ) -> None:
     """Serve the HTTP API. Each option is also a CAVE_* variable."""
-    if sys.platform != "win32":  # it reloads, and must not kill a service that is still starting
+    if sys.platform != "win32":  # SIGHUP reloads, and must not kill a service that is starting.
         signal.signal(signal.SIGHUP, signal.SIG_IGN)
     from cave_service import server  # FastAPI is slow to import, and only this command needs it
 
@@ -136,7 +136,7 @@ def export(
 
 
 def _run(task: Task, paths: list[Path], table: Path | None, out: Path | None, ray: int) -> int:
-    """The options are checked once, so that a mistake is not reported for every photo."""
+    """Run a task, checking its options once, so that a mistake is not reported for each photo."""
     jobs = find_photos(paths, skip=out)
     if task.options["box"] is not None:
         parse_box(task.options["box"])

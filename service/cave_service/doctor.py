@@ -1,4 +1,4 @@
-"""`cave doctor`: does this machine give the right answers, and how fast?"""
+"""`cave doctor`, which checks that this machine gives the right answers, and times it."""
 
 import platform
 import statistics
@@ -19,7 +19,7 @@ ROUNDS = 5
 
 
 def examine(settings: Settings) -> None:
-    """It prints as it goes, and raises the first fault, whose message has the remedy."""
+    """Print each check as it is made, and raise the first fault, whose message has the remedy."""
     card = gpu.find_card()
     _say("CAVE", f"{cave.__version__}, with ONNX Runtime {RUNTIME}, on {platform.platform()}")
     _say("Card", str(card or "none: no NVIDIA driver lists one"))
@@ -45,7 +45,7 @@ def examine(settings: Settings) -> None:
 
 
 def _explain(model: cave.Model, canvas: Floats) -> None:
-    """No concept matches a drawn canvas, so `explain` would have nothing to trace."""
+    """Trace every cell, since no concept matches a drawn canvas and `explain` would trace none."""
     photo = Photo(canvas)
     reading = model.engine.read(photo, Box(0, 0, *photo.size))
     model.engine.trace(reading, reading.grid.counted / reading.grid.counted.sum())

@@ -1,4 +1,4 @@
-"""One JSON object a line, on standard output. JSON's escaping keeps users' text as text."""
+"""Log one JSON object a line, on standard output. JSON's escaping keeps users' text as text."""
 
 import json
 import logging

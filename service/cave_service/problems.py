@@ -58,7 +58,7 @@ class Problem(errors.CaveError):
 
 
 def client_gone() -> Problem:
-    """Nobody reads this answer. Its status, which is nginx's, shows in logs and metrics."""
+    """Return the problem for a client that hung up. nginx's status shows in logs and metrics."""
     return Problem(499, "client_gone", "the client hung up before it was answered")
 
 

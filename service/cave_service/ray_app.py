@@ -16,7 +16,7 @@ from cave_service.settings import Settings, read_settings
 
 
 class Scale(BaseModel):
-    """`cpus` and `gpus` are what each replica reserves, and may be fractions."""
+    """How many replicas run, and the `cpus` and `gpus`, whole or not, that each reserves."""
 
     model_config = ConfigDict(extra="forbid")
 
@@ -31,7 +31,7 @@ class Replica:
         self._app = create_app(settings, settings.load_models())
 
     def check_health(self) -> None:
-        """Ray replaces a replica that raises here."""
+        """Raise the service's failure, if it has one, so that Ray replaces this replica."""
         if failure := self._app.state.service.failure:
             raise failure
 
@@ -40,7 +40,7 @@ class Replica:
 
 
 def build(scale: Scale) -> Any:
-    """Settings are read here, once, so that no node can run without the API keys."""
+    """Build the deployment. Settings are read once, here, so no node runs without the API keys."""
     settings = read_settings()
     # Ray lets a replica use cores and GPUs that it did not reserve.
     shared = {"threads": settings.threads or max(1, round(scale.cpus))}

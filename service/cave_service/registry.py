@@ -48,7 +48,7 @@ class ModelRegistry:
         self._metrics.describe([each.model for each in self.loaded])
 
     def pick(self, wanted: str | None) -> Loaded:
-        """By version, name or folder; with None, the default one."""
+        """Return the model with that version, name or folder, or with None the default one."""
         if wanted is None:
             return self.loaded[0]
         for key in _KEYS:
@@ -65,7 +65,7 @@ class ModelRegistry:
         self._asked.set()
 
     async def keep_current(self) -> None:
-        """Runs until it is cancelled."""
+        """Reload each bundle when it changes or `reload` is called, until cancelled."""
         while True:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._asked.wait(), self._settings.watch_seconds or None)
@@ -79,7 +79,7 @@ class ModelRegistry:
                     release_memory()
 
     async def _replace(self, place: int, folder: Path) -> None:
-        """A request that has begun holds the old model, and ends on it."""
+        """Load a bundle in place of its old model. A request that has begun ends on the old one."""
         try:
             # As a path, so that a missing folder is never taken for a built-in model's name.
             model = await asyncio.to_thread(self._settings.load_model, True, str(folder.absolute()))
@@ -96,7 +96,7 @@ class ModelRegistry:
 
 
 def _stamp(folder: Path) -> Stamp:
-    """It covers every file, so that a bundle caught half copied is tried again."""
+    """Stamp every file in a folder, so that a bundle caught half copied is tried again."""
     stamp = []
     with contextlib.suppress(OSError):
         for path in sorted(folder.rglob("*.*")):
@@ -106,7 +106,7 @@ def _stamp(folder: Path) -> Stamp:
 
 
 def _stamp_as_loaded(model: Model) -> Stamp:
-    """It matches nothing, if the bundle has changed since it was read."""
+    """Return the bundle's stamp, or one that matches nothing if it changed after loading."""
     bundle = model.bundle
     stamp = _stamp(bundle.folder)
     with contextlib.suppress(CaveError):

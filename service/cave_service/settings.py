@@ -90,7 +90,7 @@ class Settings(BaseSettings):
 
     @property
     def models(self) -> list[str | None]:
-        """The default one first. A folder may have a comma in its own name."""
+        """The models to serve, the default one first. A folder may have a comma in its name."""
         if self.model is None or Path(self.model).expanduser().is_dir():
             return [self.model]
         return [*dict.fromkeys(filter(None, map(str.strip, self.model.split(","))))] or [self.model]
@@ -101,7 +101,7 @@ class Settings(BaseSettings):
         return [self.load_model(warm=True, name=name) for name in self.models]
 
     def load_model(self, warm: bool = False, name: str | None = None) -> Model:
-        """With `warm`, it is ready to explain as well, and has proved that it answers rightly."""
+        """Load a model. With `warm`, it is ready to explain too, and has passed its self-check."""
         model = load(
             name or self.models[0],
             self.device,
@@ -152,7 +152,7 @@ class Settings(BaseSettings):
 
 
 def read_settings(**overrides: Any) -> Settings:
-    """From the environment, with the `overrides` that are not None on top."""
+    """Read the settings from the environment, with the `overrides` that are not None on top."""
     given = {name: value for name, value in overrides.items() if value is not None}
     try:
         return Settings(**given)

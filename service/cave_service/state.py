@@ -33,7 +33,7 @@ class Service:
         url = settings.redis_url
         self._redis = RedisStore(url.get_secret_value(), self.metrics) if url else None
         self._ready = asyncio.Event()
-        self.failure: BaseException | None = None  # from which it cannot recover
+        self.failure: BaseException | None = None  # an error from which it cannot recover
         self.on_failure: Callable[[], None] = lambda: None
 
     @property
@@ -54,7 +54,7 @@ class Service:
                 await self._redis.close()
 
     async def served(self, wanted: str | None) -> Loaded:
-        """The model with that name or version, or with None the default one.
+        """Return the model with that name or version, or with None the default one.
 
         A request that arrives during start-up waits as it would in a queue.
         """
@@ -66,7 +66,7 @@ class Service:
         return self.registry.pick(wanted)
 
     def recheck(self, model: Model) -> None:
-        """After most CUDA errors every later call fails too, and only a new process mends that."""
+        """Stop the service if its device is broken. Only a new process mends most CUDA errors."""
         try:
             with contextlib.suppress(OutOfMemoryError):
                 model.self_check()
@@ -105,13 +105,13 @@ class Service:
     async def _keep_cached(self) -> None:
         """Notice when Redis returns or is flushed."""
         task = asyncio.current_task()
-        while self._redis and task and not task.cancelling():  # the client can swallow that
+        while self._redis and task and not task.cancelling():  # a Redis call can swallow it
             await asyncio.sleep(PROBE_SECONDS)
             await self._redis.keep([each.renders.lasting for each in self.registry.loaded])
 
     def _open_lanes(self, batch: int) -> None:
         settings = self.settings
-        # Twice a batch, so that the next one is decoded while this one runs.
+        # The workers number twice a batch, so that the next batch is decoded while one runs.
         classifiers = settings.classify_workers or (2 * batch if batch > 1 else 1)
         workers = {
             "classify": classifiers,

@@ -20,13 +20,13 @@ REACH = 0.6  # how far a patch's relevance spreads, as a deviation in patches
 SURROUNDINGS = 1.5  # over how many patches a colour's usual relevance is judged, likewise
 CONTRAST = 1.5  # the power of that usual relevance, by which a patch's colours share its own
 TINY = 1e-12
-AT_ONCE = 5  # maps; each takes a canvas for every colour
+AT_ONCE = 5  # This many maps are spread at once, since each takes a canvas for every colour.
 
 
 class Pixels:
-    """A patch's relevance is divided among its colours, in favour of those that are relevant all
-    around it: the object's, and not the background's. Each colour's share then goes to the
-    pixels of that colour nearby.
+    """The step that divides a patch's relevance among its colours, and then their nearby pixels.
+
+    It favours colours that are relevant all around the patch: the object's, not the background's.
     """
 
     def __init__(
@@ -35,7 +35,7 @@ class Pixels:
         self._divide, self._spread = (start(each(*canvas, *patches)) for each in (_divide, _spread))
 
     def __call__(self, image: Floats, whole: Floats, parts: Floats) -> Floats:
-        """Maps (n, H, W) with the sums of `parts` (n, rows, columns), which divide `whole`."""
+        """Return maps (n, H, W) with the sums of `parts` (n, rows, columns) of `whole`."""
         level = whole / max(whole.max(), TINY)
         kept = self._divide.run({"image": image, "palette": _palette(image), "level": level})
         some = (parts[start : start + AT_ONCE, None] for start in range(0, len(parts), AT_ONCE))
@@ -51,7 +51,7 @@ def _palette(image: Floats) -> Floats:
 
 
 def _divide(height: int, width: int, rows: int, columns: int) -> Graph:
-    """`members` is how far each pixel belongs to each colour, and `weights` are by patch."""
+    """Build the graph of each pixel's share in each colour, `members`, and patches' `weights`."""
     add = Builder()
     pixels = add("Mul", add.reshape("image", 3, -1), IMAGENET_DEVIATION[:, None])
     pixels = add("Clip", add("Add", pixels, IMAGENET_MEAN[:, None]), 0.0, 1.0)
@@ -59,7 +59,7 @@ def _divide(height: int, width: int, rows: int, columns: int) -> Graph:
     lengths = add("Mul", add.total(add("Mul", scaled, "palette"), 1), 0.5)
     closeness = add("Sub", add("MatMul", scaled, pixels), lengths)
     closeness = add("Sub", closeness, add("ReduceMax", closeness, np.array([0])))
-    # Cut off, because the tail would be denormal numbers, which a CPU multiplies slowly.
+    # The tail is cut off, because it would be denormal numbers, which a CPU multiplies slowly.
     members = add("Exp", add("Clip", closeness, -12.0))
     members = add("Div", members, add.total(members, 0))
     members = add("Reshape", members, np.array([-1, height, width]), output="members")
@@ -70,7 +70,7 @@ def _divide(height: int, width: int, rows: int, columns: int) -> Graph:
     usual = add("Div", _between(add, down, add("Mul", "level", amounts), across), around)
     shares = add("Mul", amounts, add("Add", add("Pow", usual, CONTRAST), TINY))
     shares = add("Div", shares, add.total(shares, 0))
-    # The pixels that a share can go to.
+    # `room` counts the pixels that a share can go to.
     room = _between(add, _bell(height, rows, REACH).T, members, _bell(width, columns, REACH).T)
     weights = add("Div", shares, add("Max", room, TINY), output="weights")
     inputs: dict[str, Shape] = {"image": (3, height, width), "palette": ("colours", 3)}
@@ -99,7 +99,7 @@ def _pooling(patches: int, pixels: int) -> Floats:
 
 
 def _bell(points: int, patches: int, deviation: float) -> Floats:
-    """(points, patches): Gaussian weights. Mirroring at the two ends keeps a flat map flat."""
+    """Return Gaussian weights (points, patches). Mirroring at the ends keeps a flat map flat."""
     places = (np.arange(points)[:, None] + 0.5) * patches / points
     centres = np.arange(patches) + 0.5
     gaps = np.abs([places - centres, places + centres, places + centres - 2 * patches]) / deviation

@@ -1,6 +1,6 @@
 """The graph that finds where each of a transformer's last tokens got its evidence.
 
-One backward pass, with attention, each norm's deviation and GELU's gate held fixed, gives each
+One backward pass, with attention, each norm's deviation and GELU's factor held fixed, gives each
 block a table: the share of token i's relevance that goes to token j. The routes are their product.
 """
 
@@ -24,13 +24,13 @@ TRACE = 1e-20  # added to a share, so that relevance has a way on where every pr
 
 
 class Routing:
-    """Two graphs: the decoder's, and the blocks', which suits any canvas.
+    """The builder of two graphs: the decoder's, and the blocks', which suits any canvas.
 
     Activations and gradients have a row for each token of each canvas, and shares an axis more.
     """
 
     def __init__(self, network: TransformerNetwork, precision: Precision, batched: bool) -> None:
-        """Only if `batched` does it take `PLACES`, since picking them copies every activation."""
+        """Prepare the graphs. Only `batched` ones take `PLACES`, as picking copies activations."""
         self._network, self._precision, self._batched = network, precision, batched
         self._count, self._width = network.offsets.shape
         self._first = network.first_patch
@@ -63,13 +63,13 @@ class Routing:
         return add.finish(self._inputs, [ROUTES])
 
     def _entering(self, depth: int) -> tuple[str, str]:
-        """The gradient and the routes that start there. They are 0 where the decoder is not."""
+        """Return the gradient and routes that start at `depth`, or 0 if the decoder skips it."""
         gradient = self._add.given(kept(depth, "gradient"), np.zeros((1, 1)))
         share = self._add.given(kept(depth, "share"), np.zeros((1, 1, 1)))
         return gradient, self._add("Mul", _SAME, share)
 
     def _through_decoder(self) -> Graph:
-        """For each depth that the decoder reads: the gradient, and the shares that start there."""
+        """Build the graph of the gradient and starting shares at each depth the decoder reads."""
         add, layers, gradient = self._add, self._network.decoder, GRADIENT
         patches = np.array([self._count - self._first])
         for number in reversed(range(len(layers) - 1)):
@@ -101,21 +101,21 @@ class Routing:
         return add.finish({**self._inputs, GRADIENT: ("rows", len(layers[-1].bias))}, outputs)
 
     def _through_perceptron(self, depth: int, gradient: str) -> str:
-        """It moves nothing between tokens, so only the gradient changes."""
+        """Carry the gradient back through a perceptron, which moves nothing between tokens."""
         add, block = self._add, self._network.blocks[depth]
         wide = self._read(depth, "wide", len(block.widen.bias))
         scaled = add("Mul", add("Add", wide, block.widen.bias), math.sqrt(0.5))
-        gate = add("Add", add("Erf", scaled), 1.0)  # twice GELU's
+        factor = add("Add", add("Erf", scaled), 1.0)  # twice GELU's factor
         inner = add(
             "Mul",
             block.narrow.scaled(np.array(0.5, np.float32)).back(add, gradient, self._precision),
-            gate,
+            factor,
         )
         inner = block.widen.back(add, inner, self._precision)
         return add("Add", gradient, self._through_norm(inner, self._read(depth, "middle")))
 
     def _through_attention(self, depth: int, gradient: str) -> tuple[str, str]:
-        """The flows from each token to each, and the gradient at the block's input."""
+        """Return the flows from each token to each, and the gradient at the block's input."""
         add, block, x = self._add, self._network.blocks[depth], self._read(depth, "input")
         size = self._width // self._network.architecture.heads
         queries = self._by_head(self._read(depth, "query"))
@@ -137,7 +137,7 @@ class Routing:
         return flows, add("Add", gradient, self._through_norm(inner, x))
 
     def _through_norm(self, gradient: str, x: str) -> str:
-        """The gain and the centring are in the next layer's weights, which leaves the deviation."""
+        """Divide by the norm's deviation. Its gain and centring are in the next layer's weights."""
         add, channels = self._add, np.array([-1])
         squares = add("ReduceSumSquare", add("Sub", x, add("ReduceMean", x, channels)), channels)
         variance = add("Mul", squares, 1 / self._width)
@@ -145,7 +145,7 @@ class Routing:
         return add("Div", gradient, deviation)
 
     def _support(self, x: str, gradient: str) -> str:
-        """(n, tokens, 1): the sum of each token's positive products with its gradient."""
+        """Return the sum (n, tokens, 1) of each token's positive products with its gradient."""
         add = self._add
         sums = add.total(add("Relu", add("Mul", x, gradient)), -1)
         return add("Add", self._by_canvas(sums, self._tokens, 1), TRACE)
@@ -154,7 +154,7 @@ class Routing:
         return self._pick(kept(depth, what), self._tokens, width or self._width)
 
     def _pick(self, name: str, each: Operand, width: int) -> str:
-        """The rows of the traced canvases, from an activation with `each` for every canvas."""
+        """Pick the traced canvases' rows from an activation with `each` rows for every canvas."""
         add, self._inputs[name] = self._add, (f"{name}/rows", width)
         if self._batched and name not in self._picked:
             if PLACES not in self._inputs:
@@ -169,7 +169,7 @@ class Routing:
         return self._add("Reshape", x, shape)
 
     def _by_head(self, x: str) -> str:
-        """(n, heads, tokens, size)."""
+        """Split `x` by attention head, into (n, heads, tokens, size)."""
         heads = self._network.architecture.heads
         split = self._by_canvas(x, self._tokens, heads, self._width // heads)
         return self._add("Transpose", split, perm=(0, 2, 1, 3))

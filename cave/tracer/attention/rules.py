@@ -39,7 +39,7 @@ class AttentionRules:
         parts: Floats,
         shown: Ints | None = None,
     ) -> Floats:
-        # The gradient of the paying cells' cosines, with each feature's length held fixed.
+        # This is the gradient of the paying cells' cosines, with each feature's length held fixed.
         lengths = np.maximum(np.linalg.norm(trail.features, axis=0), 1e-12)
         gradient = self._to_tokens(directions.transpose(2, 0, 1) * ((whole > 0) / lengths))
         routes = without_haze(self._backwards((trail, gradient.reshape(len(gradient), -1).T)))
@@ -60,7 +60,7 @@ class AttentionRules:
         ]
 
     def _backward(self, calls: list[tuple[Trail, Floats]]) -> list[Floats]:
-        """Each gradient's routes. Trails that shared a forward pass share this one too."""
+        """Return each gradient's routes. Trails that shared a forward pass share this one too."""
         passes, routes = defaultdict(list), dict[int, Floats]()
         for number, (trail, _) in enumerate(calls):
             passes[id(trail.activations)].append(number)
@@ -72,7 +72,7 @@ class AttentionRules:
         return [routes[number] for number in range(len(calls))]
 
     def _to_tokens(self, cells: Floats) -> Floats:
-        """A cell is a blend of four tokens, and gives back to each in the same measure."""
+        """Give each cell's values back to the four tokens that it blends, in the same measure."""
         return self._down.T @ cells.astype(np.float32) @ self._across
 
 

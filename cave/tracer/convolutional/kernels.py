@@ -41,12 +41,12 @@ class Window:
         return self.kernel == (1, 1) and self.strides != (1, 1) and not any(self.pads)
 
     def widened(self) -> "Window":
-        """A strided 1×1 window, grown about its centre until it overlaps the next."""
+        """Return this strided 1×1 window, grown about its centre until it overlaps the next."""
         reach = tuple(stride - 1 for stride in self.strides)
         return replace(self, kernel=tuple(2 * r + 1 for r in reach), pads=reach * 2)
 
     def links(self, before: Sequence[int], after: Sequence[int]) -> tuple[Ints, Ints]:
-        """For each tap: the input that each output reads, and the output that reads each input.
+        """Return, by tap, the input that each output reads and the output that reads each input.
 
         Positions are flat. One past the last stands for none, and the first list ends with that.
         """
@@ -61,12 +61,12 @@ class Window:
         return np.pad(reads, [(0, 0), (0, 1)], constant_values=inputs), writes[:, :-1]
 
     def left_over(self, size: Sequence[int]) -> list[int]:
-        """The rows and columns of the padded input that lie past the last window."""
+        """Count the rows and columns of the padded input that lie past the last window."""
         padded = np.add(size, self.pads[:2]) + self.pads[2:]
         return ((padded - self._reach - 1) % self.strides).tolist()
 
     def averages(self, before: Sequence[int], after: Sequence[int]) -> tuple[Floats, Floats]:
-        """Matrices (after, before) that average each window, so that all pixels count alike.
+        """Return matrices (after, before) that average each window, so all pixels count alike.
 
         Where windows overlap, a pixel is split between them: 3 taps at stride 2 are ½, 1, ½.
         """
@@ -85,7 +85,7 @@ class Window:
 
 
 def balanced(weight: Floats, strides: Sequence[int]) -> Floats:
-    """Positive weights, scaled so that each unit reads every phase of its stride equally.
+    """Scale positive weights so that each unit reads every phase of its stride equally.
 
     At stride 2 a 3×3 kernel reads some pixels once and others four times, which would print
     a grid. z⁺ divides by the same weights that it multiplies by, so it still conserves.
@@ -99,7 +99,7 @@ def balanced(weight: Floats, strides: Sequence[int]) -> Floats:
 
 
 def by_tap(weight: Floats, groups: int) -> Floats:
-    """A kernel as one (inputs, outputs) matrix for each tap."""
+    """Return a kernel as one (inputs, outputs) matrix for each tap."""
     outputs, inputs = weight.shape[:2]
     taps = weight.reshape(outputs, inputs, -1).T
     if groups == 1:
@@ -111,7 +111,7 @@ def by_tap(weight: Floats, groups: int) -> Floats:
 def interpolations(
     layer: Layer, before: Sequence[int], after: Sequence[int]
 ) -> tuple[Floats, Floats]:
-    """A Resize as two matrices (after, before), one for the rows and one for the columns."""
+    """Return a Resize as two matrices (after, before), for the rows and for the columns."""
     mode = layer.attributes.get("mode", b"nearest").decode()
     origin = layer.attributes.get("coordinate_transformation_mode", b"half_pixel").decode()
     rounding = layer.attributes.get("nearest_mode")

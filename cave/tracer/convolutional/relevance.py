@@ -29,10 +29,10 @@ Flows = Iterator[tuple[str, Flow]]
 
 
 def derive(network: ConvolutionalNetwork) -> tuple[Graph, Graph, list[str]]:
-    """The relevance graph, the routing graph, and the activations that the first one needs.
+    """Return the relevance graph, the routing graph, and the activations that the first needs.
 
-    It also takes WHOLE (h·w, 1), what each cell pays the class, and DIRECTIONS (h·w, C), each
-    cell's winning concept.
+    The first also takes WHOLE (h·w, 1), what each cell pays the class, and DIRECTIONS (h·w, C),
+    each cell's winning concept.
     """
     if unknown := sorted({layer.op for layer in network.layers} - set(_RULES)):
         raise BundleError(
@@ -53,7 +53,7 @@ def derive(network: ConvolutionalNetwork) -> tuple[Graph, Graph, list[str]]:
 
 
 def matching(walk: Walk, layer: Layer) -> Flow:
-    """C.2: a cell's payment splits by f ⊙ h. With f = W a, that is a ⊙ Wᵀh, positive parts."""
+    """Split a cell's payment by f ⊙ h (C.2). With f = W a, that is a ⊙ Wᵀh's positive parts."""
     add = walk.add
     weight = walk.constants[layer.inputs[1]] if layer.op == "Conv" else np.empty(0)
     if layer.output != FEATURES or weight.shape[2:] != (1, 1):
@@ -65,7 +65,7 @@ def matching(walk: Walk, layer: Layer) -> Flow:
 
 
 def convolution(walk: Walk, layer: Layer, flow: Flow) -> Flows:
-    """z⁺: R_i = a_i Σ_j w⁺_ij R_j / Σ_i' a_i' w⁺_i'j."""
+    """Apply the z⁺ rule: R_i = a_i Σ_j w⁺_ij R_j / Σ_i' a_i' w⁺_i'j."""
     source, weight = layer.inputs[0], walk.constants[layer.inputs[1]].clip(min=0)
     window = kernels.Window.of(layer, weight.shape[2:])
     if source == IMAGE:
@@ -94,7 +94,7 @@ def relu(walk: Walk, layer: Layer, flow: Flow) -> Flows:
 
 
 def residual_sum(walk: Walk, layer: Layer, flow: Flow) -> Flows:
-    """Split in the ratio of the two branches' positive parts, as z⁺ would."""
+    """Split relevance in the ratio of the two branches' positive parts, as z⁺ would."""
     add, (main, skip) = walk.add, layer.inputs
     readers = walk.network.readers
     if [r.op for r in readers[layer.output]] == ["Relu"] and len(readers[main]) == 1:
@@ -110,7 +110,7 @@ def residual_sum(walk: Walk, layer: Layer, flow: Flow) -> Flows:
 
 
 def concatenation(walk: Walk, layer: Layer, flow: Flow) -> Flows:
-    """C.2 (i): each input takes the relevance of its own channels."""
+    """Give each input the relevance of its own channels, as in C.2 (i)."""
     if layer.attributes["axis"] not in (1, -3):
         raise BundleError("the relevance rule for Concat covers only channels")
     whole, stops = walk.value(flow), np.cumsum([walk.shapes[n][1] for n in layer.inputs])
@@ -127,14 +127,14 @@ def upsampling(walk: Walk, layer: Layer, flow: Flow) -> Flows:
 
 
 def max_pooling(walk: Walk, layer: Layer, flow: Flow) -> Flows:
-    """As an average over the same window. Giving all to the winner would speckle the map."""
+    """Treat the pooling as an average, since giving all to the winner would speckle the map."""
     window = kernels.Window.of(layer, layer.attributes["kernel_shape"])
     matrices = window.averages(*walk.sizes(layer))
     yield layer.inputs[0], spatial.resampled(walk, layer.inputs[0], flow, *matrices)
 
 
 def padding(walk: Walk, layer: Layer, flow: Flow) -> Flows:
-    """What reached the padding goes to the nearest real pixel."""
+    """Send the relevance that reached the padding to the nearest real pixel."""
     add, pads = walk.add, walk.constants[layer.inputs[1]]
     if len(pads) != 8 or pads[[0, 1, 4, 5]].any():
         raise BundleError("the relevance rule for Pad covers only height and width")

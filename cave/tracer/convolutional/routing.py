@@ -17,14 +17,14 @@ TINY = 1e-35  # only for positions that no relevance reaches
 
 
 class Router:
-    """`maps` name (n, 1, h, w) tensors of this graph, and `amounts` tensors of `relevance`."""
+    """A builder whose `maps` name its own (n, 1, h, w) tensors, and `amounts` `relevance`'s."""
 
     def __init__(self, relevance: Builder) -> None:
         self.add, self._relevance = Builder(), relevance
         self.routes: dict[str, Shape] = {}
 
     def split(self, maps: str, amounts: Sequence[str], size: Sequence[int]) -> list[str]:
-        """Between branches, in the ratio of their `amounts`, each (h·w, 1)."""
+        """Split `maps` between branches, in the ratio of their `amounts`, each (h·w, 1)."""
         other = self._relevance
         whole = other("Clip", other("Sum", *amounts), TINY)
         routes = [self._route(other("Div", part, whole), (1, 1, *size)) for part in amounts]
@@ -33,7 +33,7 @@ class Router:
     def spread(
         self, maps: str, amounts: str, window: Window, before: Sequence[int], after: Sequence[int]
     ) -> str:
-        """Over the pixels of each window, in the ratio of `amounts` (taps, h·w)."""
+        """Spread `maps` over the pixels of each window, in the ratio of `amounts` (taps, h·w)."""
         taps = int(np.prod(window.kernel))
         parts = self.add("Mul", maps, self._route(self._shares(amounts, 0), (1, taps, *after)))
         return self.add(
@@ -47,7 +47,7 @@ class Router:
         )
 
     def slide(self, maps: str, down: str, across: str, rows: Floats, columns: Floats) -> str:
-        """Along each column by `down` (w, h, H), and then along each row by `across` (H, w, W)."""
+        """Move `maps` along columns by `down` (w, h, H), then along rows by `across` (H, w, W)."""
         (h, height), (w, width) = rows.shape, columns.shape
         lines = self.add("Transpose", self.add.reshape(maps, -1, h, w), perm=(2, 0, 1))  # w, n, h
         lines = self.add("MatMul", lines, self._route(self._shares(down, 2), (w, h, height)))
@@ -56,14 +56,14 @@ class Router:
         return self.add.reshape(self.add("Transpose", lines, perm=(1, 0, 2)), -1, 1, height, width)
 
     def move(self, maps: str, rows: Floats, columns: Floats) -> str:
-        """By fixed matrices (after, before)."""
+        """Move `maps` by fixed matrices (after, before)."""
         return self.add("MatMul", rows.T, self.add("MatMul", maps, columns))
 
     def merge(self, maps: Sequence[str]) -> str:
         return self.add("Sum", *maps) if len(maps) > 1 else maps[0]
 
     def finish(self, maps: str, cells: Sequence[int]) -> Graph:
-        """From PAYMENTS (n, 1, h, w) and the routes to MAPS (n, 1, H, W)."""
+        """Finish the graph from PAYMENTS (n, 1, h, w) and the routes to MAPS (n, 1, H, W)."""
         self.add("Identity", maps, output=MAPS)
         return self.add.finish({PAYMENTS: ("n", 1, *cells), **self.routes}, [MAPS])
 

@@ -11,7 +11,7 @@ from cave.tracer.convolutional.walk import Flow, Walk
 
 
 def from_window(walk: Walk, layer: Layer, flow: Flow, window: kernels.Window, taps: Floats) -> Flow:
-    """One tap of the kernel at a time, so that what goes to each neighbour is known."""
+    """Apply z⁺ one tap of the kernel at a time, so that what goes to each neighbour is known."""
     add, (before, after) = walk.add, walk.sizes(layer)
     reads, writes = window.links(before, after)
     zero_row, count = np.array([0, 0, 1, 0]), after[0] * after[1]
@@ -34,7 +34,7 @@ def from_window(walk: Walk, layer: Layer, flow: Flow, window: kernels.Window, ta
 
 
 def from_image(walk: Walk, layer: Layer, flow: Flow, window: kernels.Window, taps: Floats) -> Flow:
-    """The pixels are all ones, and nothing lies before them, so only the routes are needed."""
+    """Find only the routes of z⁺ into the image, whose pixels count as ones and end the walk."""
     add, (before, after) = walk.add, walk.sizes(layer)
     inside = (window.links(before, after)[0][:, :-1] < np.prod(before)).astype(np.float32)
     shares = add("Div", walk.value(flow), np.einsum("kp,kc->pc", inside, taps[:, 0], optimize=True))
@@ -50,7 +50,7 @@ def resampled(
     columns: Floats,
     through: Callable[[str], str] | None = None,
 ) -> Flow:
-    """z⁺ for `rows @ a @ columns.T` on each channel, and for any layer `through` after it."""
+    """Apply z⁺ to `rows @ a @ columns.T` on each channel, and to any layer `through` after it."""
     add, (h, height), (w, width) = walk.add, rows.shape, columns.shape
 
     def turned(tensor: str) -> str:

@@ -17,11 +17,11 @@ FLOOR = 1e-6
 
 @dataclass(frozen=True)
 class Flow:
-    """The class's relevance is `gain * activation`; flows into one tensor then add by gain."""
+    """A class's relevance, as `gain * activation`, so that flows into one tensor add by gain."""
 
     gain: str
     activation: str  # empty if `gain` is the relevance itself
-    maps: str  # the concepts', in the routing graph
+    maps: str  # the concepts' maps, in the routing graph
 
 
 class Walk:
@@ -46,7 +46,7 @@ class Walk:
         return self.size(layer.inputs[0]), self.size(layer.output)
 
     def activation(self, name: str) -> str:
-        """The positive part of an activation. The image counts as ones."""
+        """Return the positive part of an activation. The image counts as ones."""
         if name == IMAGE:
             return self.add.constant(np.ones((int(np.prod(self.size(name))), 1)))
         if name not in self.floored:
@@ -57,7 +57,7 @@ class Walk:
         return self.add("Mul", flow.gain, flow.activation) if flow.activation else flow.gain
 
     def merge(self, flows: list[Flow]) -> Flow:
-        """A tensor that several layers read collects relevance from them all."""
+        """Add up the relevance that a tensor collects from all the layers that read it."""
         if len(flows) == 1:
             return flows[0]
         maps = self.router.merge([flow.maps for flow in flows])
@@ -73,5 +73,5 @@ class Walk:
         return self.add.reshape(self.add("Clip", tensor, FLOOR), -1, self.shapes[name][1])
 
     def sum(self, parts: list[str]) -> str:
-        """By Add, which uses every thread, as Sum does not."""
+        """Add up `parts` with Add, which uses every thread, as Sum does not."""
         return reduce(partial(self.add, "Add"), parts)

@@ -22,7 +22,7 @@ class Outcome(NamedTuple):
 
 @dataclass(frozen=True)
 class Task:
-    """All that a worker on another machine needs."""
+    """A command's settings and options, which are all that a worker on another machine needs."""
 
     settings: Settings
     explain: bool

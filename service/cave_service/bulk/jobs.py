@@ -21,14 +21,14 @@ PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp")
 @dataclass(frozen=True)
 class Job:
     photo: Path
-    relative: Path  # to the folder that was named
+    relative: Path  # its path from the folder that was named
     box: str | None = None
-    line: int = 0  # of the CSV that listed it
+    line: int = 0  # its line in the CSV that listed it
     picture: Path | None = None
 
 
 def find_photos(paths: Sequence[Path], skip: Path | None = None) -> list[Job]:
-    """Named files, a CSV's rows, and the photos under folders but hidden ones and `skip`'s."""
+    """List named files, a CSV's rows, and folders' photos that are not hidden or under `skip`."""
     jobs = []
     for path in paths:
         if path.suffix.lower() in (".csv", ".tsv") and path.is_file():
@@ -52,7 +52,7 @@ def find_photos(paths: Sequence[Path], skip: Path | None = None) -> list[Job]:
 
 
 def plan_pictures(jobs: Sequence[Job], out: Path) -> list[Job]:
-    """A different file for each photo's picture, and never one of the photos."""
+    """Give each photo's picture a different file, which is never one of the photos."""
     if (
         out.suffix
         and not out.is_dir()

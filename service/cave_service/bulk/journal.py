@@ -13,14 +13,14 @@ VERSION = 1
 
 
 class Journal:
-    """A line for each photo. Its key covers the file and `run`, so no stale answer is reused."""
+    """A file with a line for each photo, keyed by its file and `run`, so no answer is stale."""
 
     def __init__(self, path: Path, run: object) -> None:
         self.path, self._run = path, run
         self._places: dict[bytes, int] = {}  # answers may hold heatmaps, so they stay on disk
         with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
             while line := file.readline():
-                if line.endswith(b"]\n"):  # or the run was killed as it wrote this
+                if line.endswith(b"]\n"):  # Otherwise the run was killed as it wrote this.
                     self._places[line.partition(b" ")[0]] = file.tell() - len(line)
 
     def find(self, job: Job) -> int | None:

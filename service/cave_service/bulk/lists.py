@@ -11,7 +11,7 @@ from cave.text import decode
 
 
 def read_list(path: Path) -> list[tuple[int, Path, str | None]]:
-    """Each row's line, photo and box. A photo's path starts from the CSV's folder."""
+    """Return each row's line, photo and box. A photo's path starts from the CSV's folder."""
     try:
         text = decode(path.read_bytes())
     except UnicodeError as error:

@@ -1,4 +1,4 @@
-"""The same jobs on Ray Data, over as many machines as the cluster has."""
+"""Run a command's jobs on Ray Data, over as many machines as the cluster has."""
 
 import json
 import logging
@@ -29,7 +29,7 @@ class Worker:
 
 
 def on_ray(task: Task, jobs: list[Job], workers: int) -> Iterator[Outcome]:
-    """On the cluster that `RAY_ADDRESS` names, or else on one that it starts here."""
+    """Run the jobs on the cluster that `RAY_ADDRESS` names, or else on one started here."""
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     try:
         import ray
@@ -43,7 +43,7 @@ def on_ray(task: Task, jobs: list[Job], workers: int) -> Iterator[Outcome]:
     context, cores = ray.data.DataContext.get_current(), task.settings.threads or 1
     context.enable_progress_bars = context.print_on_execution_start = False
     needs = {"CPU": cores, "GPU": int(task.settings.device == "cuda")}
-    for kind, each in needs.items():  # or Ray would wait for ever
+    for kind, each in needs.items():  # Ray would wait for ever for what it lacks.
         if (there := ray.cluster_resources().get(kind, 0)) < each * workers:
             raise OptionError(
                 f"--ray {workers} needs {each * workers} {kind}s, and Ray has {there:g}"

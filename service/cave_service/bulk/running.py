@@ -23,7 +23,7 @@ Answer = Callable[[list[Job]], Iterator[Outcome]]
 def journal_for(
     task: Task, model: Model, table: Path | None, folder: Path | None
 ) -> Journal | None:
-    """It lies beside the CSV, or else among the pictures."""
+    """Open the run's journal, which lies beside the CSV, or else among the pictures."""
     path = table.with_name(f".{table.name}.progress") if table else folder and folder / ".progress"
     names = [page.names for page in model.bundle.atlas]
     run = model.name, model.version, names, task.settings.precision, task.options, task.as_json
@@ -33,7 +33,7 @@ def journal_for(
 def run_jobs(
     jobs: Sequence[Job], answer: Answer, journal: Journal | None, table: Path | None
 ) -> int:
-    """It goes on past bad photos, and returns the exit status."""
+    """Run the jobs, going on past bad photos, and return the exit status."""
     places = [journal.find(job) if journal else None for job in jobs]
     left = [job for job, place in zip(jobs, places, strict=True) if place is None]
     if len(left) < len(jobs):

@@ -25,7 +25,7 @@ _SEAL = 16  # bytes of checksum before each value
 
 
 class RedisStore:
-    """After a failure it makes no calls until `keep` finds Redis well again."""
+    """A Redis client that makes no calls after a failure, until `keep` finds Redis healthy."""
 
     def __init__(self, url: str, metrics: Metrics) -> None:
         self._client = Redis.from_pool(BlockingConnectionPool.from_url(url, max_connections=16))
@@ -35,7 +35,7 @@ class RedisStore:
         self.healthy = True
 
     async def keep(self, sets: Iterable[Lasting]) -> None:
-        """Store each set, unless it is there. Only a Redis that takes writes counts as well."""
+        """Store each set, unless it is there. Redis counts as healthy once it takes a write."""
         client, was_healthy = self._client, self.healthy
         try:
             async with asyncio.timeout(PATIENCE):
@@ -63,14 +63,14 @@ class RedisStore:
         return bool(await self._call(lambda: self._client.set(key, sealed, ex=seconds)))
 
     async def claim(self, key: str, seconds: int) -> bool:
-        """False only while another replica holds a claim on `key` that will expire."""
+        """Claim `key`. Return False only while another replica holds a claim that will expire."""
         lock = self._client.lock(f"{key}:claim", timeout=seconds, blocking=False)
 
         async def attempt() -> bool:
             if await lock.acquire():
                 self._claims[key] = lock
                 return True
-            left = await self._client.ttl(f"{key}:claim")  # -1: for ever, so no replica's
+            left = await self._client.ttl(f"{key}:claim")  # -1 never expires, so is no replica's
             return bool(left == -1 or left > seconds)
 
         return await self._call(attempt) is not False

@@ -34,7 +34,7 @@ class MeshRequest:
 
     @property
     def view(self) -> tuple[float, float, int]:
-        """Rounded, so that requests for the same picture share a key."""
+        """The angles and size, rounded so that requests for the same picture share a key."""
         return round(self.azimuth % 360, 1) % 360, round(self.elevation, 1) + 0.0, self.size
 
 
@@ -75,7 +75,7 @@ class Renders:
     async def get(
         self, request: MeshRequest, gone: Callable[[], Awaitable[None]]
     ) -> tuple[bytes, bool]:
-        """The content, and whether it was there without rendering.
+        """Return the content, and whether it was there without rendering.
 
         A render loses its place in the queue once `gone` has returned for all who wanted it.
         """
@@ -119,7 +119,7 @@ class Renders:
         return content, False
 
     async def _from_another_replica(self, redis: RedisStore, key: str) -> bytes | None:
-        """Wait for whoever is rendering `key`. None means that it falls to us."""
+        """Wait for another replica's render of `key`, or return None if we must render it."""
         deadline = time.monotonic() + CLAIM_SECONDS
         while True:
             claimed = await redis.claim(key, CLAIM_SECONDS)

@@ -10,7 +10,7 @@ from starlette.requests import ClientDisconnect, Request
 from cave.errors import PhotoTooLargeError
 from cave_service.problems import Problem, client_gone
 
-FREE_BYTES = 500_000  # of each body: stalled large uploads must not shut out ordinary photos
+FREE_BYTES = 500_000  # Each body gets these, so stalled large uploads cannot shut out usual photos.
 
 
 class UploadBudget:
@@ -51,6 +51,6 @@ class UploadBudget:
 
 
 async def hung_up(request: Request) -> None:
-    """Returns when the client has gone. Call it only once the body has been read."""
+    """Return when the client has gone. Call it only once the body has been read."""
     while (await request.receive())["type"] != "http.disconnect":
         pass

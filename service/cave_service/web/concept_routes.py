@@ -65,7 +65,7 @@ async def mesh(request: Request, name: ClassName) -> Response:
     _check_concept(loaded.model, label, options.concept)
     wanted = MeshRequest(label, **{k: v for k, v in vars(options).items() if k != "model"})
 
-    # Weak, since two replicas' image libraries may encode one picture differently.
+    # The tag is weak, since two replicas' image libraries may encode one picture differently.
     tag = f'"{hashlib.sha256(loaded.renders.key(wanted).encode()).hexdigest()[:24]}"'
     headers = {"ETag": f"W/{tag}", "Cache-Control": "no-cache", "X-Cache": "hit"}
     known = [
@@ -98,7 +98,7 @@ async def examples(request: Request, name: ClassName) -> Response:
     return Response(strip, media_type="image/jpeg", headers={"Cache-Control": "no-cache"})
 
 
-# Last, since a name may hold a slash, and so would take in "car/mesh".
+# This route comes last, since a name may hold a slash, and so would take in "car/mesh".
 @router.get("/concepts/{name:label}", responses=schemas.problems(404, 422))
 async def concepts(
     request: Request, name: ClassName, model: ModelQuery = None

@@ -30,7 +30,7 @@ _OUTPUTS = {  # each one's type, and whether it has a value for each class
     "logits": ("FP32", True),
     "answer": ("BYTES", False),
 }
-_THE_PROTOCOLS = {"binary_data_output", "content_type", "priority", "timeout"}  # parameters
+_THE_PROTOCOLS = {"binary_data_output", "content_type", "priority", "timeout"}  # not options
 _INSTANCES = 'send {"instances": [{"image": "<base64>"}]}'
 
 
@@ -150,7 +150,7 @@ async def _for_instances(
 
 
 def _read_instances(body: bytes) -> tuple[list[bytes], dict[int, Any], dict[str, Any]]:
-    """The photos, the keys of those that have one, and the parameters."""
+    """Return the photos, the keys of those that have one, and the parameters."""
     content, images, keys = intake.read_json(body, how=_INSTANCES), [], {}
     instances, parameters = content.get("instances"), content.get("parameters") or {}
     if not (instances and isinstance(instances, list) and isinstance(parameters, dict)):
@@ -193,7 +193,7 @@ async def _plan(request: Request, kind: type[PhotoOptions], parameters: dict[str
 
 
 async def _all(work: Work, job: Callable[[bytes], T], images: list[bytes]) -> list[T]:
-    """Neither protocol has an error for one photo of several."""
+    """Answer for every photo or fail, since neither protocol has an error for one of several."""
     answers = []
     for number, result in enumerate(await work.run_all(job, images), 1):
         if isinstance(result, Problem):

@@ -48,7 +48,7 @@ def kind_of(headers: Headers) -> Kind:
 
 
 def body_limit(kind: Kind, max_bytes: int) -> int:
-    """Base64 takes 4/3 of the bytes, and a little more when it is wrapped and escaped."""
+    """Return the body's limit. Base64 takes 4/3 of the bytes, or more if wrapped and escaped."""
     return {
         "raw": max_bytes,
         "multipart": max_bytes + _ENVELOPE,
@@ -57,7 +57,7 @@ def body_limit(kind: Kind, max_bytes: int) -> int:
 
 
 async def unpack(kind: Kind, headers: Headers, body: io.BytesIO) -> Upload:
-    """Closes `body`, so that the photo is not held twice while it waits."""
+    """Return the photo and options, and close `body`, so that the photo is not held twice."""
     with body:
         if not body.tell():
             raise Problem(400, "no_image", f"the request has no body: {_HOW}")
@@ -78,7 +78,7 @@ class _InMemoryParser(MultiPartParser):
 async def read_form(
     headers: Headers, body: io.BytesIO, most: int, too_many: Exception
 ) -> tuple[list[File], Pairs]:
-    """Its files, of which there may be `most`, and its fields. It closes `body`."""
+    """Return a form's files, of which there may be `most`, and its fields, and close `body`."""
 
     async def chunks() -> AsyncGenerator[bytes, None]:
         body.seek(0)
@@ -120,7 +120,7 @@ async def _from_form(headers: Headers, body: io.BytesIO) -> Upload:
 
 
 def read_json(body: bytes, hook: Callable[[Pairs], Any] = dict, how: str = _HOW) -> Any:
-    """A JSON object, as `hook` makes it of its pairs."""
+    """Read a JSON object, as `hook` makes it of its pairs."""
     try:
         # Megabytes of small values would take gigabytes as Python objects. Base64 has neither mark.
         if body.count(b",") + body.count(b"[") > _MOST_JSON_VALUES:
@@ -162,7 +162,7 @@ def from_base64(text: str) -> bytes:
 
 
 def _spaces_were_pluses(text: str) -> bool:
-    """Decoding a form turns each + into a space. Spaces that wrap the text come at even steps."""
+    """Say whether decoding a form turned each + into a space. Wrapping spaces come evenly."""
     if " " not in text or any(mark in text for mark in "+-_"):
         return False
     first, *rest = map(len, text[:100_000].split())

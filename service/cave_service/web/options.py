@@ -60,7 +60,7 @@ Options = TypeVar("Options")
 
 
 def parse_options(kind: type[Options], pairs: Pairs) -> Options:
-    """An option may be sent twice only with the same value, but `hide` adds up.
+    """Parse options. One may be sent twice only with the same value, but `hide` adds up.
 
     Empty and null mean "not given".
     """
@@ -86,7 +86,7 @@ def parse_options(kind: type[Options], pairs: Pairs) -> Options:
 
 
 def _letters(value: Any) -> int:
-    """Counted without copying, since JSON may nest megabytes of text anywhere."""
+    """Count a value's letters without copying, since JSON may nest megabytes of text anywhere."""
     count, left = 0, [value]
     while left:
         if isinstance(item := left.pop(), str):

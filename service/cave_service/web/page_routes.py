@@ -24,7 +24,7 @@ _HEADERS = {
 
 @router.get("/")
 async def home(request: Request) -> Response:
-    """KServe's client probes this path, and can be told from `curl` only by its library."""
+    """Serve the page, or answer the probe of KServe's client, known only by its HTTP library."""
     accept, agent = (request.headers.get(name, "") for name in ("accept", "user-agent"))
     if accept == "application/json" or (agent.startswith("python-httpx/") and accept == "*/*"):
         await healthz(request)

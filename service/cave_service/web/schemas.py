@@ -117,7 +117,7 @@ def query_parameters(options: type) -> list[dict[str, Any]]:
 
 
 def photo_operation(options: type) -> dict[str, Any]:
-    """Routes read their own bodies, to stream them, so FastAPI cannot work this out."""
+    """Describe a photo route's input. It streams its own body, so FastAPI cannot work it out."""
     fields = _properties(options)
     corners = {"type": "array", "items": {"type": "number"}, "minItems": 4, "maxItems": 4}
     image = {"type": "string", "description": "The photo's file as base64, or a data: URI."}
@@ -155,7 +155,7 @@ def batch_operation(options: type) -> dict[str, Any]:
 
 
 def _properties(options: type) -> dict[str, dict[str, Any]]:
-    """Without "or null", and with no defaults for the docs page to send on the user's behalf."""
+    """Return the options' schemas, without "or null" or defaults that the docs page would send."""
     properties = {}
     for name, schema in adapter(options).json_schema()["properties"].items():
         kind = schema.pop("anyOf", [{}])[0]

@@ -42,7 +42,7 @@ class Inference(BaseModel):
 def read_inference(
     body: bytes, json_length: str | None, most: int
 ) -> tuple[Inference, list[bytes]]:
-    """The request and its photos, which are cut off at one more than `most`."""
+    """Return the request and its photos, which are cut off at one more than `most`."""
     length = json_length or str(len(body))
     if not (length.isdecimal() and len(length) < 12 and int(length) <= len(body)):
         raise _bad(f"{JSON_LENGTH} must be the length of the JSON")

@@ -1,4 +1,4 @@
-"""From a request's photos and options to its place in a lane."""
+"""Give a request's photos and options their place in a lane."""
 
 import asyncio
 import contextlib
@@ -27,14 +27,14 @@ from cave_service.web.options import PhotoOptions
 
 T = TypeVar("T")
 FEW_TILES = 4  # a photo that takes more waits with the large ones
-PASSES_TO_EXPLAIN = 3  # about, as forward passes
+PASSES_TO_EXPLAIN = 3  # An explanation costs about this many forward passes.
 
 
 @contextlib.asynccontextmanager
 async def received(
     request: Request, kind: intake.Kind, lane: str, several: bool = False
 ) -> AsyncIterator[io.BytesIO]:
-    """The body, which counts against the uploads' memory until the block ends."""
+    """Yield the body, which counts against the uploads' memory until the block ends."""
     service: Service = request.app.state.service
     settings, start = service.settings, time.perf_counter()
     limit, too_large = intake.body_limit(kind, settings.max_bytes), settings.limits.too_many_bytes()
@@ -48,7 +48,7 @@ async def received(
 
 @dataclass(frozen=True)
 class Work:
-    """A worker is taken only once the whole body is here and the options are good."""
+    """A request's work, which takes a worker only once its body is here and its options good."""
 
     request: Request
     service: Service
@@ -76,7 +76,7 @@ class Work:
     async def run_all(
         self, job: Callable[[bytes], T], images: Sequence[bytes]
     ) -> list[T | Problem]:
-        """A photo that fails gives its problem, and the others go on."""
+        """Run `job` on each photo. One that fails gives its problem, and the others go on."""
         if len(images) > (most := self.service.settings.max_photos):
             raise too_many(most)
 
@@ -121,7 +121,7 @@ class Work:
         return answer
 
     async def _place(self, images: Sequence[bytes]) -> tuple[Lane, int]:
-        """The lane, and the cost of each photo, which may be read in many tiles."""
+        """Return the lane, and the cost of each photo, which may be read in many tiles."""
         sizes = await asyncio.to_thread(list, map(stored_size, images))
         reads = isinstance(self.options, library.ClassifyOptions)
         passes = max(map(self.model.engine.passes, sizes)) if reads else 1
@@ -134,7 +134,7 @@ class Work:
 
 
 def _extra_passes(model: Model, options: library.ClassifyOptions) -> int:
-    """At most. `verify` takes one for each concept and each part."""
+    """Return the most passes that the options add. `verify` adds one a concept and one a part."""
     checked = model.check(options)
     extra = bool(checked.hide) + 2 * checked.listed * options.verify
     extra += 3 * MOST_REGIONS * options.objects
