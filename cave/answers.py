@@ -17,10 +17,17 @@ NOTHING_KNOWN = "No class matches well enough"
 NOT_IN_JSON = Field(exclude=True)
 _IF_ASKED = Field(exclude_if=lambda found: found is None)
 _ENCODED = PlainSerializer(lambda values, info: encode_map(values, info.context), Heatmap | None)
-_Gone = Annotated[bool, about("With `hide`: hiding it would grey nothing more.")]
+_FOR = Field(serialization_alias="for")
+_Gone = Annotated[bool, about("With `hide`, it is true if all of its pixels are already grey.")]
 _Effect = Annotated[
-    float | None, about("With `verify`: the change in the target's logit when it is hidden.")
+    float | None, about("With `verify`, the change in the target's logit when it is hidden.")
 ]
+_Id = Annotated[str, Field(examples=["car/7"]), about("The concept's class and index.")]
+_Index = Annotated[int, about("The concept's number within its class, from 0.")]
+_Name = Annotated[str, about("The concept's name: its part, and perhaps a place or a colour.")]
+_Part = Annotated[str | None, about("The part that it is on, which other concepts may share.")]
+_Colour = Annotated[str, Field(examples=["#e69f00"]), about("Its colour in every picture.")]
+_Share = Annotated[float, about("The contribution as a share of the class's logit.")]
 
 
 class _Json:
@@ -30,65 +37,65 @@ class _Json:
     )
 
     def to_dict(self) -> dict[str, Any]:
-        """As the service and `--json` give it."""
+        """Return the fields as the service and `--json` give them."""
         return dump(self)
 
 
 @dataclass(frozen=True)
 class ModelInfo:
-    name: str
-    version: str
-    terms: str
+    name: Annotated[
+        str, about("The model's name, which is that of the folder it was trained into.")
+    ]
+    version: Annotated[str, about("A hash of all that decides the model's answers.")]
+    terms: Annotated[str, about("The terms on which the model may be used.")]
 
 
 @dataclass(frozen=True)
 class EngineInfo:
-    version: str
-    provider: str
-    precision: str
+    version: Annotated[str, about("The release of CAVE that ran the model.")]
+    provider: Annotated[str, about("The ONNX Runtime provider, which tells CPU from GPU.")]
+    precision: Annotated[str, about("The arithmetic that was used: fp32, fp16 or int8.")]
 
 
 @dataclass(frozen=True)
 class ImageInfo:
-    width: int
-    height: int
-    sha256: str
+    width: Annotated[int, about("The width of the upright photo, in pixels.")]
+    height: Annotated[int, about("The height of the upright photo, in pixels.")]
+    sha256: Annotated[str, about("The SHA-256 of the bytes that were sent.")]
 
 
 @dataclass(frozen=True)
 class Recognition:
-    score: float
-    threshold: float
+    score: Annotated[float, about("How well the photo matches the nearest class.")]
+    threshold: Annotated[float, about("The least score that earns a label.")]
     nearest: Annotated[str, about("The class that the score is for.")] = ""
-    box: Annotated[Box | None, about("Where that class came nearest.")] = None
+    box: Annotated[Box | None, about("The place where that class came nearest.")] = None
 
 
 @dataclass(frozen=True)
 class Conservation:
     expected: Annotated[float, about("The sum of the listed contributions.")]
-    attributed: Annotated[float, about("The sum of their maps.")]
-    padding: float
-    error: Annotated[float, about("What those two leave of `expected`, as a share of it.")]
+    attributed: Annotated[float, about("The sum of those concepts' heatmaps.")]
+    padding: Annotated[float, about("The relevance that fell beyond the photo's edge.")]
+    error: Annotated[float, about("The share of `expected` that those two do not account for.")]
 
 
 @dataclass(frozen=True)
 class Concept(_Json):
-    id: Annotated[str, Field(examples=["car/7"])]
-    index: int
-    name: Annotated[str, about("Its part, and where on that it lies, as far as that holds.")]
-    colour: Annotated[str, Field(examples=["#e69f00"])]
-    contribution: Annotated[float, about("A class's contributions add up to its logit.")]
-    share: Annotated[float, about("The contribution over the logit.")]
-    box: Annotated[Box, about("Holds the cells that the concept won.")]
-    lead: Annotated[float, about("Those cells' mean lead over any other class.")] = field(
+    id: _Id
+    index: _Index
+    name: _Name
+    colour: _Colour
+    contribution: Annotated[float, about("What it adds to its class's logit.")]
+    share: _Share
+    box: Annotated[Box, about("The box around all the places that it matched.")]
+    lead: Annotated[float, about("How far those places lead any other class.")] = field(
         default=0.0, kw_only=True
     )
-    part: Annotated[str | None, about("Several concepts may share a part.")] = field(
-        default=None, kw_only=True
-    )
+    part: _Part = field(default=None, kw_only=True)
     effect: _Effect = field(default=None, kw_only=True)
     hidden: _Gone = field(default=False, kw_only=True)
-    peak: Annotated[Box | None, about("Around its best cell.")] = field(default=None, kw_only=True)
+    peak: Annotated[Box | None, about("Where it matched best.")] = field(default=None, kw_only=True)
     example: Annotated[
         int | None, about("Which of its example patches is most like that place, from 0.")
     ] = field(default=None, kw_only=True)
@@ -98,68 +105,68 @@ class Concept(_Json):
 class Part(_Json):
     """All of a class's concepts on one part. A concept with no part is a group of its own."""
 
-    name: Annotated[str, Field(examples=["wheel"])]
-    contribution: Annotated[float, about("A class's parts add up to its logit.")]
-    share: float
-    concepts: Annotated[tuple[str, ...], about("Their ids, strongest first.")]
-    box: Box
+    name: Annotated[str, Field(examples=["wheel"]), about("The part's name.")]
+    contribution: Annotated[float, about("What its concepts add to the class's logit.")]
+    share: _Share
+    concepts: Annotated[tuple[str, ...], about("The ids of its concepts, the strongest first.")]
+    box: Annotated[Box, about("The box around all the places that its concepts matched.")]
     effect: _Effect = None
     hidden: _Gone = False
-    id: Annotated[str, Field(examples=["car/wheel"]), about("It names the part in `hide`.")] = ""
+    id: Annotated[str, Field(examples=["car/wheel"]), about("Its name in `hide`.")] = ""
 
 
 @dataclass(frozen=True)
 class _Named(_Json):
-    id: str
-    index: int
-    name: str
-    part: str | None
-    colour: str
+    id: _Id
+    index: _Index
+    name: _Name
+    part: _Part
+    colour: _Colour
 
 
 @dataclass(frozen=True)
 class Side(_Named):
-    margin: Annotated[float, about("Its cells' lead over the other class, over the counted cells.")]
-    box: Box
+    margin: Annotated[float, about("What it adds to its class's lead over the other class.")]
+    box: Annotated[Box, about("The box around the places that give that lead.")]
 
 
 @dataclass(frozen=True)
 class Missing(_Named):
     presence: Annotated[float, about("The share of its class's objects in which it is found.")]
-    similarity: Annotated[float, about("Its best cosine here.")]
-    usual: Annotated[float | None, about("The same on its own class, if the model records it.")]
-    box: Annotated[Box, about("Where it came nearest.")]
+    similarity: Annotated[float, about("Its best cosine to any place in this photo.")]
+    usual: Annotated[float | None, about("Its usual best cosine in its own class's photos.")]
+    box: Annotated[Box, about("The place where it came nearest.")]
 
 
 @dataclass(frozen=True)
 class PartMargin(_Json):
-    name: str
-    margin: Annotated[float, about("The target's, less the rival's on its part of that name.")]
-    concepts: Annotated[tuple[str, ...], about("Those of `for` and `against` that it adds up.")]
+    name: Annotated[str, about("The part's name.")]
+    margin: Annotated[float, about("The target's lead over the rival on this part.")]
+    concepts: Annotated[tuple[str, ...], about("The ids in `for` and `against` that it adds up.")]
 
 
 @dataclass(frozen=True)
 class ContrastMaps(_Json):
-    for_: Annotated[Floats, _ENCODED, Field(serialization_alias="for")]
-    against: Annotated[Floats, _ENCODED]
+    for_: Annotated[Floats, _ENCODED, _FOR, about("Where the target leads the rival.")]
+    against: Annotated[Floats, _ENCODED, about("Where the rival leads the target.")]
 
 
 @dataclass(frozen=True)
 class Contrast(_Json):
-    rival: str
-    margin: Annotated[float, about("The sum of `for`, less that of `against`.")]
-    for_: Annotated[tuple[Side, ...], Field(serialization_alias="for")]
-    against: tuple[Side, ...]
+    rival: Annotated[str, about("The class that the target is contrasted with.")]
+    margin: Annotated[float, about("The sum of the margins in `for`, less those in `against`.")]
+    for_: Annotated[tuple[Side, ...], _FOR, about("The target's concepts that lead here.")]
+    against: Annotated[tuple[Side, ...], about("The rival's concepts that lead here.")]
     missing: Annotated[
         tuple[Missing, ...],
-        about("Its commonest concepts that should be in view, of parts that won nothing."),
+        about("The rival's commonest parts that should be in view, and matched nothing."),
     ]
     nearest: Annotated[Missing, about("The rival's concept that came nearest of all.")]
     parts: Annotated[
-        tuple[PartMargin, ...], about("`margin` by part, from the target's best to the rival's.")
+        tuple[PartMargin, ...], about("The margin by part, from the target's best to the rival's.")
     ] = field(default=(), kw_only=True)
-    heatmaps: Annotated[ContrastMaps | None, _IF_ASKED, about("Only from `/explain`.")] = field(
-        default=None, repr=False, compare=False
+    heatmaps: Annotated[ContrastMaps | None, _IF_ASKED, about("Only `/explain` gives them.")] = (
+        field(default=None, repr=False, compare=False)
     )
 
 
@@ -167,19 +174,19 @@ class Contrast(_Json):
 class Hidden(_Json):
     """What `hide` greyed out, and the answer without it."""
 
-    boxes: tuple[Box, ...]
-    label: str | None
-    confidence: float
-    logits: dict[str, float]
+    boxes: Annotated[tuple[Box, ...], about("The boxes that were greyed out.")]
+    label: Annotated[str | None, about("The label with nothing hidden.")]
+    confidence: Annotated[float, about("The highest probability with nothing hidden.")]
+    logits: Annotated[dict[str, float], about("Each class's logit with nothing hidden.")]
 
 
 @dataclass(frozen=True)
 class Finding(_Json):
     label: Annotated[str, about("The class that it is most like.")]
-    box: Box
-    area: Annotated[int, about("Of its cells, in the photo's pixels.")]
-    probability: Annotated[float, about("That this place is not normal.")]
-    novel: Annotated[bool, about("It is like no defect that training saw, and only unusual.")]
+    box: Annotated[Box, about("The box around the defect.")]
+    area: Annotated[int, about("A rough measure of its area, in the photo's pixels.")]
+    probability: Annotated[float, about("The probability that this place is not normal.")]
+    novel: Annotated[bool, about("It is true if it is like no defect that training saw.")]
 
 
 @dataclass(frozen=True)
@@ -190,27 +197,27 @@ class Decision(_Json):
     outcome: Annotated[
         Outcome, about("`accept` or `review`; with a normal class, `pass`, `reject` or `review`.")
     ]
-    miss_rate: float
+    miss_rate: Annotated[float, about("The miss rate at which this was decided.")]
 
 
 @dataclass(frozen=True)
 class ExplainedConcept(Concept):
     relevance: Annotated[float, about("The sum of the heatmap.")]
     padding: Annotated[float, about("The relevance that fell beyond the photo's edge.")]
-    heatmap: Annotated[Floats, _ENCODED, about("It covers the explanation's region.")] = field(
+    heatmap: Annotated[Floats, _ENCODED, about("Its relevance over `region`.")] = field(
         repr=False, compare=False
     )
 
 
 @dataclass(frozen=True)
 class FoundObject(_Json):
-    """What `classify` answers for this box."""
+    """One of the objects in a photo, classified in its own box."""
 
-    box: Annotated[Box, about("Send it as `box` for the object's full answer.")]
-    label: str
-    confidence: float
-    concepts: tuple[Concept, ...]
-    pose: Pose | None
+    box: Annotated[Box, about("The object's box. Send it as `box` for the full answer.")]
+    label: Annotated[str, about("The object's class.")]
+    confidence: Annotated[float, about("The probability of that class.")]
+    concepts: Annotated[tuple[Concept, ...], about("That class's strongest concepts here.")]
+    pose: Annotated[Pose | None, about("With `pose`, the object's viewpoint.")]
 
 
 @dataclass(frozen=True)
@@ -218,39 +225,41 @@ class Classification(_Json):
     model: Annotated[ModelInfo, about("Which model answered. Its version decides its answers.")]
     engine: Annotated[EngineInfo, about("The release, device and precision that ran it.")]
     image: Annotated[ImageInfo, about("The upright photo's size, and the hash of what was sent.")]
-    label: Annotated[str | None, about("Null when the photo shows none of the classes.")]
+    label: Annotated[str | None, about("The photo's class, or null if none matches well enough.")]
     confidence: Annotated[float, about("The highest probability.")]
     recognition: Annotated[Recognition, about("A label needs the score to reach the threshold.")]
     logits: Annotated[dict[str, float], about("Each class's score, from 0 to 1. Take no softmax.")]
-    probabilities: Annotated[dict[str, float], about("They assume that a class is there.")]
+    probabilities: Annotated[dict[str, float], about("Each class's calibrated probability.")]
     target: Annotated[str, about("The class whose concepts and parts are listed.")]
-    concepts: Annotated[tuple[Concept, ...], about("The target's strongest, in order.")]
-    pose: Annotated[Pose | None, about("With `pose`: the viewpoint, in degrees.")]
-    # By stage.
+    concepts: Annotated[tuple[Concept, ...], about("The target's strongest concepts, in order.")]
+    pose: Annotated[Pose | None, about("With `pose`, the viewpoint in degrees.")]
+    # How long each stage took.
     seconds: Annotated[dict[str, float], NOT_IN_JSON] = field(repr=False, compare=False)
     objects: Annotated[
-        tuple[FoundObject, ...] | None, _IF_ASKED, about("Only with `objects=true`.")
+        tuple[FoundObject, ...] | None, _IF_ASKED, about("With `objects`, the separate objects.")
     ] = field(default=None, kw_only=True)
     summary: Annotated[str, about("The answer in a sentence or two.")] = field(
         default="", kw_only=True
     )
-    parts: Annotated[tuple[Part, ...], about("All of the target's, strongest first.")] = field(
+    parts: Annotated[tuple[Part, ...], about("The target's parts, the strongest first.")] = field(
         default=(), kw_only=True
     )
     similarities: Annotated[
         dict[str, float], about("A cosine to each class, which ranks those that scored nothing.")
     ] = field(default_factory=dict, kw_only=True)
-    contrast: Annotated[Contrast | None, about("With `versus`.")] = field(
+    contrast: Annotated[Contrast | None, about("With `versus`, why it is not the rival.")] = field(
         default=None, kw_only=True
     )
-    hidden: Annotated[Hidden | None, about("With `hide`.")] = field(default=None, kw_only=True)
+    hidden: Annotated[Hidden | None, about("With `hide`, the answer before hiding.")] = field(
+        default=None, kw_only=True
+    )
     findings: Annotated[
         tuple[Finding, ...] | None,
         _IF_ASKED,
-        about("Only from a model with a normal class: the places that are not, the worst first."),
+        about("With a normal class, the defects that were found, the worst first."),
     ] = field(default=None, kw_only=True)
-    decision: Annotated[Decision | None, about("With `miss_rate`.")] = field(
-        default=None, kw_only=True
+    decision: Annotated[Decision | None, about("With `miss_rate`, what to do with the photo.")] = (
+        field(default=None, kw_only=True)
     )
 
 

@@ -29,7 +29,9 @@ from cave.schema import about
 
 @dataclass(frozen=True)
 class Explanation(Classification):
-    concepts: Annotated[tuple[ExplainedConcept, ...], about("The strongest, each with a heatmap.")]
+    concepts: Annotated[
+        tuple[ExplainedConcept, ...], about("The strongest concepts, with heatmaps.")
+    ]
     region: Annotated[Box, about("The part of the photo that the heatmaps and the overlay cover.")]
     conservation: Annotated[Conservation, about("How closely the maps add up to the scores.")]
     # The region, at the heatmaps' size.
@@ -37,7 +39,7 @@ class Explanation(Classification):
     box: Annotated[Box | None, NOT_IN_JSON] = field(default=None, kw_only=True)  # if one was given
 
     def overlay(self) -> Image.Image:
-        """The heatmaps on the photo. It covers exactly `region`."""
+        """Draw the heatmaps on the photo. The picture covers exactly `region`."""
         note = "" if self.label or self.objects else NOTHING_KNOWN
         if self.findings is None:
             return draw_overlay(self.view, self._maps, note)
@@ -46,7 +48,7 @@ class Explanation(Classification):
         return picture
 
     def picture(self, name: str = "") -> Image.Image:
-        """The overlay with its legend, in which the photo is called `name`."""
+        """Draw the overlay with its legend, in which the photo is called `name`."""
         return draw_sheet(self, Photographed(self.view, self.region, self.box), self._maps, name)
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -67,5 +69,5 @@ class Explanation(Classification):
 
     @computed_field(alias="overlay", repr=False)
     def _overlay(self) -> str:
-        """A JPEG, as a data: URI."""
+        """The heatmaps drawn on the photo, as a JPEG in a data: URI."""
         return data_uri(self.overlay(), "JPEG", quality=88, subsampling=0)

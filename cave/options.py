@@ -42,12 +42,12 @@ def _not_a_flag(value: Any) -> Any:
 
 
 def is_flag(value: object) -> bool:
-    """Text is not, since Python takes even "false" for true."""
+    """Say whether a value is a yes or a no. Text is not, since Python takes "false" for true."""
     return isinstance(value, Real | np.bool_ | None) and value in (0, 1, None)
 
 
 def parse_hide(value: HideLike) -> tuple[str | Box, ...]:
-    """Names and boxes, from a list or from text with a semicolon between items."""
+    """Read names and boxes from a list, or from text with a semicolon between items."""
     if not isinstance(value, str | list | tuple):
         raise OptionError(f"hide must be names or boxes, not {quoted(value)}")
     if len(str(value)) > LONGEST_HIDE:
@@ -180,7 +180,7 @@ class Request(NamedTuple):
 def resolve(
     options: ClassifyOptions, model: "Classifier", atlas: Sequence[ClassAtlas], head: Head
 ) -> Request:
-    """The options, checked against one model and put in its terms."""
+    """Check the options against one model, and put them in its terms."""
     listed, target = model.check_options(options.concepts, options.target)
     rival, versus = None, options.versus
     if versus is not None and len(atlas) < 2:
@@ -209,7 +209,7 @@ def check_rate(head: Head, rate: float) -> None:
 
 
 class Classifier:
-    """What a loaded model and a service's have in common."""
+    """What a loaded model and a connected one have in common."""
 
     name: str
     version: str
@@ -220,7 +220,7 @@ class Classifier:
     classify: Callable[..., Classification]
 
     def class_index(self, name: str) -> int:
-        """Names match whatever their letter case."""
+        """Return the number of a class, whatever the letter case of its name."""
         for label, known in enumerate(self.classes):
             if known.casefold() == str(name).strip().casefold():
                 return label
@@ -229,7 +229,7 @@ class Classifier:
         )
 
     def check_options(self, concepts: int | None, target: str | None) -> tuple[int, int | None]:
-        """How many concepts to list, and the index of `target`."""
+        """Return how many concepts to list, and the index of `target`."""
         count = min(DEFAULT_CONCEPTS, self.concepts_per_class) if concepts is None else concepts
         most = self.most_listed
         if isinstance(count, bool) or not (isinstance(count, Integral) and 0 <= count <= most):
@@ -274,7 +274,7 @@ class Classifier:
 def in_order(
     work: Callable[[Item], Answer], items: Iterable[Item], threads: int
 ) -> Iterator[Answer]:
-    """As a pool's `map`, which would read all of `items` first."""
+    """Map `work` over `items` on threads. A pool's own `map` would read them all first."""
     pool = ThreadPoolExecutor(threads, "cave-many")
     pending: deque[Future[Answer]] = deque()
     try:

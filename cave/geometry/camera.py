@@ -1,11 +1,13 @@
 """Pascal3D+'s camera. In an object's frame z is up and the front points to -y."""
 
 from dataclasses import dataclass, replace
+from typing import Annotated
 
 import numpy as np
 
 from cave.arrays import Floats
 from cave.photos.box import Box
+from cave.schema import about
 
 FOCAL = 3000.0
 
@@ -14,17 +16,17 @@ FOCAL = 3000.0
 class Pose:
     """A viewpoint in degrees. At azimuth 0 the object faces the camera, and at 90 image-left."""
 
-    azimuth: float
-    elevation: float
-    theta: float = 0.0
+    azimuth: Annotated[float, about("Degrees around the object, which faces the camera at 0.")]
+    elevation: Annotated[float, about("The camera's degrees above the horizon.")]
+    theta: Annotated[float, about("The camera's roll in degrees.")] = 0.0
 
     def rotation(self) -> Floats:
-        """Rows: the image's right, its up, and the direction from the object to the camera."""
+        """Return the image's right, its up and the direction to the camera, as rows."""
         return rotations(np.array([self.azimuth, self.elevation, self.theta]))
 
 
 def rotations(angles: Floats) -> Floats:
-    """`Pose.rotation` (..., 3, 3) for many (azimuth, elevation, theta) at once."""
+    """Return `Pose.rotation` (..., 3, 3) for many (azimuth, elevation, theta) at once."""
     azimuth, elevation, theta = np.split(np.radians(angles), 3, axis=-1)
     x, y, z = np.eye(3)
     right = np.cos(azimuth) * x + np.sin(azimuth) * y

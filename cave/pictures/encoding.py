@@ -12,21 +12,21 @@ from isal import isal_zlib
 from numpy.typing import NDArray
 from PIL import Image
 from PIL.PngImagePlugin import putchunk
-from pydantic import Field
 
 from cave.arrays import Floats
 from cave.errors import OutputError
+from cave.schema import about
 
 HeatmapEncoding = Literal["png", "npy", "none"]
 
 
 @dataclass(frozen=True)
 class Heatmap:
-    encoding: Literal["png", "npy"]
-    width: int
-    height: int
-    scale: Annotated[float, Field(description="A PNG's value is `pixel / 255 * scale`.")]
-    data: Annotated[str, Field(description="Base64.")]
+    encoding: Annotated[Literal["png", "npy"], about("8-bit grey, or exact float32.")]
+    width: Annotated[int, about("The map's width in pixels.")]
+    height: Annotated[int, about("The map's height in pixels.")]
+    scale: Annotated[float, about("A PNG's value is `pixel / 255 * scale`.")]
+    data: Annotated[str, about("The file, in base64.")]
 
 
 def encode_map(values: Floats, encoding: HeatmapEncoding) -> Heatmap | None:
@@ -44,8 +44,9 @@ def encode_map(values: Floats, encoding: HeatmapEncoding) -> Heatmap | None:
 
 
 def _grey_png(pixels: NDArray[np.uint8]) -> bytes:
-    """Pillow tries every filter on each row, which takes most of its time. A map is smooth, so
-    each row is stored as its difference from the one above.
+    """Encode a smooth map as a PNG, with each row as its difference from the one above.
+
+    Pillow would try every filter on each row, which takes most of its time.
     """
     height, width = pixels.shape
     rows = np.full((height, 1 + width), 2, np.uint8)  # 2 names that filter

@@ -14,7 +14,7 @@ from tests.support.servers import BIN, serving
 from tests.support.shapes import lay_out
 
 pytestmark = pytest.mark.slow
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")), ROOT / "CONTRIBUTING.md"]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")), *ROOT.glob("C*.md")]
 BLOCKS = [
     (page.stem, *block)
     for page in PAGES
@@ -100,3 +100,8 @@ def test_the_reference_is_what_make_docs_writes():
     assert {
         path: path.read_text("utf-8") for path in reference.FOLDER.iterdir()
     } == reference.pages()
+
+
+def test_every_option_and_field_of_an_answer_has_a_meaning():
+    rows = [row for row in "".join(reference.http()).splitlines() if row.startswith("| `")]
+    assert len(rows) > 120 and not [row for row in rows if row.endswith("|  |")]
