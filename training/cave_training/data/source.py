@@ -71,9 +71,9 @@ class Source:
     def flags(self) -> list[str]:
         """Return the flags that make a suggested command read the same rows."""
         words = ["--skip-bad"] if self.skip_bad else []
-        for name in "layout", "subset", "group", "class_from":
+        for name in "layout", "subset", "pascal3d", "group", "class_from":
             if value := getattr(self, name):
-                words += [f"--{name.replace('_', '-')}", value]
+                words += [f"--{name.replace('_', '-')}", str(value)]
         for name in "column", "relabel", "splits", "ignore":
             words += [f"--{name}={value}" for value in getattr(self, name)]
         return words

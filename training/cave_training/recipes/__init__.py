@@ -53,8 +53,8 @@ class Recipe(Settings):
     held_out: float = Field(0.1, gt=0, le=0.5)
     """The share of training photos that calibrate a learner without folds."""
     doubt: float = Field(0.05, gt=0, le=0.5)
-    """The accepted chance that under 95% of known photos keep a label. More refuses more
-    strangers."""
+    """The accepted chance that under 95% of known photos keep a label. A higher one refuses
+    more photos of other things."""
     examples: int = Field(6, ge=0, le=20)
     """The patches of training photos that the bundle keeps for each concept."""
     credit: str = ""

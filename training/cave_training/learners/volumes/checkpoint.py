@@ -33,6 +33,7 @@ _LEFT_OUT = {
     "marked_by",
     "part_names",
     "part_gate",
+    "payment",
     "recognition",
 }
 
