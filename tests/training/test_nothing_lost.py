@@ -10,11 +10,12 @@ import pytest
 import torch
 
 from cave import CaveError
+from cave_research.commands import table
 from cave_training import evaluate
 from cave_training.errors import CheckpointError, RecipeError
 from cave_training.learners.registry import load_recipe
 from cave_training.learners.volumes.checkpoint import save_checkpoint
-from cave_training.stages import check, poses, table
+from cave_training.stages import check, poses
 from tests.support.photos import FIXTURES, TINY, blobs
 
 RELEASED = FIXTURES / "released-1"

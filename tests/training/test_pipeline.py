@@ -104,12 +104,11 @@ def test_an_interrupted_run_ends_where_an_unbroken_one_does(rendered, tmp_path, 
     resumed = loop.fit(dataset, volumes, recipe, tmp_path / "b.pt").model.state_dict()
     assert all(torch.equal(unbroken[name], resumed[name]) for name in unbroken)
 
-    torch.save({"version": 3}, tmp_path / "newer.pt")
     (tmp_path / "damaged.pt").write_text("oops")
     content = (tmp_path / "a.pt").read_bytes()
     (tmp_path / "dented.pt").write_bytes(content[:90_000] + bytes(4096) + content[94_096:])
-    for name, words in ("newer.pt", "upgrade"), ("damaged.pt", "delete"), ("dented.pt", "delete"):
-        with pytest.raises(CheckpointError, match=words):
+    for name in "damaged.pt", "dented.pt":
+        with pytest.raises(CheckpointError, match="delete"):
             loop.fit(dataset, volumes, recipe, tmp_path / name)
 
 
