@@ -170,7 +170,8 @@ class InspectionHead(PooledHead):
         found: list[Defect] = []
         left, faintest = match.log_odds.copy(), max(FAINTEST * match.log_odds.max(), 1e-9)
         while len(found) < MOST_DEFECTS and (peak := left.max()) >= faintest:
-            cells = region_around(match.log_odds >= EDGE * peak, int(left.argmax()))
+            # The cells of a slanting scratch may touch only at their corners.
+            cells = region_around(match.log_odds >= EDGE * peak, int(left.argmax()), corners=True)
             # A second peak on the slope of an earlier defect is part of that.
             apart = np.isfinite(left[cells]).all()
             left[cells] = -np.inf

@@ -103,11 +103,15 @@ def widened(cells: Bools, steps: int = 1) -> Bools:
     return np.asarray(windows.any(axis=(2, 3)))
 
 
-def region_around(cells: Bools, start: int) -> Bools:
-    """Return the marked cells that can be reached from the one numbered `start`, row by row."""
+def region_around(cells: Bools, start: int, corners: bool = False) -> Bools:
+    """Return the marked cells that touch the one numbered `start`, directly or through others.
+
+    Cells touch by their sides, and with `corners` by those too.
+    """
     region, size = np.zeros_like(cells), 0
     region.flat[start] = True
     while size < (size := int(region.sum())):
         wide = np.pad(region, 1)
-        region |= cells & (wide[:-2, 1:-1] | wide[2:, 1:-1] | wide[1:-1, :-2] | wide[1:-1, 2:])
+        beside = wide[:-2, 1:-1] | wide[2:, 1:-1] | wide[1:-1, :-2] | wide[1:-1, 2:]
+        region |= cells & (widened(region) if corners else beside)
     return region

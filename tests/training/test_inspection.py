@@ -17,6 +17,7 @@ from cave_training import audit, edit, evaluate, train
 from cave_training.data.dataset import Dataset, Object, PhotoFile
 from cave_training.data.defects import as_whole_photos
 from cave_training.evaluation.figures import proportion
+from cave_training.learners.inspection.perceptron import untaught
 from tests.support.engines import write_shallow_dinov2
 from tests.support.exported import assert_agrees
 from tests.support.photos import encode
@@ -76,6 +77,16 @@ def test_the_head_by_hand():
         match, chance = head.match(features, np.ones((4, 4), bool)), 1 / (1 + np.exp(-odds))
         assert match.logits == pytest.approx([chance, 1 - chance])
         assert match.contributions[0][concept] == pytest.approx(chance) and not match.gate[2:].any()
+
+
+def test_cells_that_touch_at_their_corners_are_one_defect():
+    weights = untaught(2) | {"usual": np.eye(2)[:1], "novelty": np.array([0.9, 0.1])}
+    weights |= {"odds": np.array([1.0, 0]), "sharpness": np.ones(1)}
+    head = InspectionHead(["good", "unusual"], np.eye(2), np.arange(2), normal=0, weights=weights)
+    scratch = np.eye(10, dtype=bool)
+    match = head.match(np.array([~scratch, scratch], float), np.ones((10, 10), bool))
+    (defect,) = head.defects(match)
+    assert np.array_equal(defect.cells, scratch) and defect.novel
 
 
 def test_boxes_mark_defects_and_a_photo_without_one_is_normal(tmp_path):
