@@ -260,7 +260,7 @@ def test_decisions_outlast_a_kill_and_another_training(work, tmp_path):
         match = model.engine.read(
             cave.photos.decoding.Photo(stuck), cave.photos.box.Box(0, 0, 112, 112)
         ).match
-        return match.gate[:3, :3].sum()
+        return match.gate[:4, :4].sum()  # The sticker covers these cells.
 
     assert on_sticker(cave.load(model)) > 0.1
     for new in cave.load(saved.parent), fit(work, tmp_path / "again", decisions=saved, seed=1):
