@@ -8,7 +8,12 @@ from threading import Thread
 
 import pytest
 
-ASK = f"from cave.bundle.backbone import download; print(download('a/b', 'w', '{40 * '1'}'))"
+ASK = f"""
+import time
+time.sleep = lambda _: None  # The hub's client waits between its tries.
+from cave.bundle.backbone import download
+print(download("a/b", "w", "{40 * "1"}"))
+"""
 
 
 @pytest.fixture

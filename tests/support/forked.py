@@ -5,11 +5,14 @@ import os
 import subprocess
 import sys
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
 CONTEXT = multiprocessing.get_context("forkserver")
 CONTEXT.set_forkserver_preload(
     [
+        "cave_research.study",
+        "cave_training.cli",
         "cave_training.pipeline",
         "cave_training.learners.volumes.learner",
         "transformers.models.dinov2.modeling_dinov2",
@@ -17,15 +20,25 @@ CONTEXT.set_forkserver_preload(
 )
 
 
-def cave_train(arguments, cwd, timeout):
+@contextmanager
+def started(*arguments, cwd=None):
+    """Yield the process and the files of its output and errors, and then kill it."""
     with tempfile.TemporaryDirectory() as folder:
         streams = Path(folder, "out"), Path(folder, "err")
-        given = arguments, cwd or Path.cwd(), dict(os.environ), streams
+        for path in streams:
+            path.touch()
+        given = [*map(str, arguments)], cwd or Path.cwd(), dict(os.environ), streams
         (process := CONTEXT.Process(target=_main, args=given)).start()
         try:
-            process.join(timeout)
+            yield process, *streams
         finally:
             process.kill()
+            process.join()
+
+
+def cave_train(arguments, cwd, timeout):
+    with started(*arguments, cwd=cwd) as (process, *streams):
+        process.join(timeout)
         assert process.exitcode is not None, f"it took over {timeout} s"
         texts = (path.read_text("utf-8") for path in streams)
         return subprocess.CompletedProcess(arguments, process.exitcode, *texts)

@@ -1,5 +1,4 @@
 import json
-import subprocess
 import sys
 
 import pytest
@@ -7,9 +6,10 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from cave_training.learners.registry import load_recipe
+from tests.support import forked
 from tests.support.photos import ROOT
 from tests.support.rendered import RESNET18, SMALL
-from tests.support.servers import BIN, command, free_port, wait_for
+from tests.support.servers import command, free_port, wait_for
 from tests.support.training import trained_model
 
 pytestmark = pytest.mark.slow
@@ -35,11 +35,8 @@ def test_after_kill_9_the_same_command_ends_where_an_unbroken_run_does(
 ):
     broken, unbroken = tmp_path / "broken", tmp_path / "unbroken"
     arguments = ["fit", rendered, *settings("epochs=20", f"backbone={tiny_backbone}"), "--work"]
-    with subprocess.Popen(
-        [BIN / "cave-train", *arguments, broken], stderr=subprocess.DEVNULL
-    ) as run:
+    with forked.started(*arguments, broken):
         wait_for(lambda: list(broken.glob("*.pt")), 180)
-        run.kill()
     assert "Resuming after epoch" in command("cave-train", *arguments, broken).stderr
     assert command("cave-train", *arguments, unbroken).returncode == 0
     a, b = (torch.load(next(work.glob("*.pt"))) for work in (broken, unbroken))

@@ -4,7 +4,6 @@ import hashlib
 import json
 import re
 import shutil
-import subprocess
 from contextlib import contextmanager
 
 import httpx2 as httpx
@@ -19,8 +18,9 @@ from cave_training import api, train
 from cave_training.edits.log import EditLog
 from cave_training.errors import DataError
 from cave_training.studio.segments import Segments, gated, logits_of
+from tests.support import forked
 from tests.support.engines import write_shallow_dinov2
-from tests.support.servers import BIN
+from tests.support.servers import wait_for
 from tests.support.shapes import COLOURS, ODD, drawn, lay_out
 
 NAMES = list(COLOURS)[:3]
@@ -84,17 +84,12 @@ def work(tmp_path_factory):
 @contextmanager
 def running(work, model):
     """It ends as `kill -9` would end it."""
-    words = BIN / "cave-train", "studio", model, work / "data", "--port", "0", "--work", work
-    with subprocess.Popen(words, stderr=subprocess.PIPE, text=True) as process:
-        try:
-            lines = []
-            for line in process.stderr:
-                if found := re.search(r"http://\S+/", lines.append(line) or line):
-                    break
-            assert found, lines
-            yield found[0]
-        finally:
-            process.kill()
+    words = "studio", model, work / "data", "--port", "0", "--work", work
+    with forked.started(*words) as (process, _, errors):
+        wait_for(lambda: "Ctrl+C" in errors.read_text() or not process.is_alive(), 180)
+        found = re.search(r"http://\S+/", errors.read_text())
+        assert found, errors.read_text()
+        yield found[0]
 
 
 @pytest.fixture(scope="module")
