@@ -15,13 +15,13 @@ from pathlib import Path
 
 import numpy as np
 from cave_training.discovery import runner, storage
+from cave_training.evaluation.report.table import merge
 
 import cave
 from cave.bundle.names import Renames
 from cave.terminal import progress_bars
 from cave_training.data.source import Source
 from cave_training.evaluation.options import Options
-from cave_training.evaluation.report.table import merge
 from cave_training.evaluation.runner import evaluate
 from cave_training.recipes import load_recipe
 from tests.support.photos import MOTORBIKE_BOX, TINY, blobs, motorbike
