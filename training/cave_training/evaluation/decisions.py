@@ -1,9 +1,13 @@
 """Measure the decisions at a stated miss rate. Intervals count groups, and not photos."""
 
+from collections.abc import Callable
+from typing import NamedTuple
+
 import numpy as np
 from scipy.ndimage import distance_transform_edt
 from sklearn.metrics import roc_auc_score, roc_curve
 
+from cave.answers import Decision
 from cave.arrays import Bools, Floats, Ints
 from cave.engine import Engine
 from cave.head.base import Head
@@ -22,31 +26,56 @@ NEAR = 0.02  # A finding within this share of the photo's long side from the mas
 UNKNOWN = -1  # the class of a defect that the model has not learnt
 
 
+class Cases(NamedTuple):
+    """The photos that decisions are measured on."""
+
+    probabilities: Floats
+    labelled: Bools
+    truth: Ints
+    groups: Ints
+
+
 def measure_decisions(
     trial: Trial, engine: Engine, scores: Scores, rate: float | None, results: Results
 ) -> None:
-    head, objects, truth = engine.head, list(trial.objects), scores.truth
+    head = engine.head
+    if head.normal is not None:
+        cases = _cases(head, trial, scores, with_outliers=True)  # An outlier must not pass either.
+        anomaly = 1 - cases.probabilities[:, head.normal]
+        _measure_separation(cases.truth != head.normal, anomaly, cases.groups, results)
+        _measure_places(trial, engine, head.classes[head.normal], cases.groups, results)
+        _measure_rates(head, cases, rate, _inspection_figures, results)
+    elif head.conformal:
+        cases = _cases(head, trial, scores, with_outliers=False)
+        _measure_rates(head, cases, rate, _classification_figures, results)
+
+
+def _cases(head: Head, trial: Trial, scores: Scores, with_outliers: bool) -> Cases:
+    objects, truth = list(trial.objects), scores.truth
     logits, labelled = scores.logits[OWN], scores.recognised
-    if head.normal is not None and trial.outliers:  # An outlier must not pass either.
+    if with_outliers and trial.outliers:
         others = trial.score_outliers()
         objects += [Object(photo, "", photo.whole) for photo in trial.outliers]
         truth = np.append(truth, [UNKNOWN] * len(trial.outliers))
-        logits, labelled = (
-            np.vstack([logits, others.logits[OWN]]),
-            np.append(labelled, others.recognised),
-        )
-    if head.normal is None and not head.conformal:
-        return
-    groups, chances = group_numbers(objects), head.calibration.probabilities(logits)
-    if head.normal is not None:
-        _measure_separation(truth != head.normal, 1 - chances[:, head.normal], groups, results)
-        _measure_places(trial, engine, groups, results)
+        logits = np.vstack([logits, others.logits[OWN]])
+        labelled = np.append(labelled, others.recognised)
+    return Cases(head.calibration.probabilities(logits), labelled, truth, group_numbers(objects))
+
+
+def _measure_rates(
+    head: Head,
+    cases: Cases,
+    rate: float | None,
+    figures: Callable[[Head, Cases, list[Decision]], dict[str, Figure]],
+    results: Results,
+) -> None:
     if not (least := head.conformal and head.conformal.least_rate(head.classes, head.normal)):
         results.skipped["decisions"] = "some class had no photo to calibrate the model"
         return
     rate = rate or max(least, USUAL_RATE)
+    answers = list(zip(cases.probabilities, cases.labelled, strict=True))
     curve = {
-        each: _outcomes(head, chances, labelled, truth, groups, each)
+        each: figures(head, cases, [decide(head, *answer, each) for answer in answers])
         for each in sorted({rate, least, *(each for each in RATES if each > least)})
     }
     results.figures |= curve[rate]
@@ -59,28 +88,35 @@ def measure_decisions(
     }
 
 
-def _outcomes(
-    head: Head, chances: Floats, labelled: Bools, truth: Ints, groups: Ints, rate: float
+def _classification_figures(
+    head: Head, cases: Cases, decisions: list[Decision]
 ) -> dict[str, Figure]:
-    decisions = [decide(head, *case, rate) for case in zip(chances, labelled, strict=True)]
-    outcomes, every = np.array([each.outcome for each in decisions]), np.ones(len(truth), bool)
-    if head.normal is None:
-        kept = [head.classes[n] in each.plausible for n, each in zip(truth, decisions, strict=True)]
-        cases = {"missed": (~np.array(kept), every)}
-    else:
-        good = truth == head.normal
-        cases = {"escaped": (outcomes == "pass", ~good & (truth != UNKNOWN))}
-        cases["escaped.unknown"] = outcomes == "pass", truth == UNKNOWN
-        cases |= {
-            "passed": (outcomes == "pass", good),
-            "false_alarms": (outcomes == "reject", good),
-        }
-    cases["review"] = outcomes == "review", every
-    found = {n: proportion(hits[own], groups[own]) for n, (hits, own) in cases.items() if own.any()}
-    if head.normal is None:
-        size = np.mean([len(each.plausible) for each in decisions])
-        found["plausible"] = Figure(value=size, n=len(np.unique(groups)))
-    return found
+    pairs = zip(cases.truth, decisions, strict=True)
+    missed = np.array([head.classes[label] not in each.plausible for label, each in pairs])
+    reviewed = np.array([each.outcome == "review" for each in decisions])
+    size = np.mean([len(each.plausible) for each in decisions])
+    return {
+        "missed": proportion(missed, cases.groups),
+        "review": proportion(reviewed, cases.groups),
+        "plausible": Figure(value=size, n=len(np.unique(cases.groups))),
+    }
+
+
+def _inspection_figures(head: Head, cases: Cases, decisions: list[Decision]) -> dict[str, Figure]:
+    outcomes = np.array([each.outcome for each in decisions])
+    good, unknown = cases.truth == head.normal, cases.truth == UNKNOWN
+    counted = {
+        "escaped": ("pass", ~good & ~unknown),
+        "escaped.unknown": ("pass", unknown),
+        "passed": ("pass", good),
+        "false_alarms": ("reject", good),
+        "review": ("review", np.ones_like(good)),
+    }
+    return {
+        name: proportion(outcomes[among] == outcome, cases.groups[among])
+        for name, (outcome, among) in counted.items()
+        if among.any()
+    }
 
 
 def _measure_separation(bad: Bools, anomaly: Floats, groups: Ints, results: Results) -> None:
@@ -100,9 +136,11 @@ def _measure_separation(bad: Bools, anomaly: Floats, groups: Ints, results: Resu
     }
 
 
-def _measure_places(trial: Trial, engine: Engine, groups: Ints, results: Results) -> None:
+def _measure_places(
+    trial: Trial, engine: Engine, normal: str, groups: Ints, results: Results
+) -> None:
     """Measure how often a caught defect's first finding is on its mask. Misses count elsewhere."""
-    normal, hits = engine.head.classes[engine.head.normal or 0], {}
+    hits = {}
     marked = [n for n, o in enumerate(trial.objects) if o.outlined and o.label != normal]
     for number in track(marked, "Placing the findings"):
         masks = read_masks(item := trial.objects[number])
