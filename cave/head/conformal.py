@@ -40,7 +40,7 @@ class Conformal:
         if rate < 1 / (count + 1):
             raise OptionError(
                 f"miss_rate must be at least {self.least_rate(classes, normal):g} for this model, "
-                f"since photos of only {count} different things of {name} calibrated it: for a "
+                f"since photos of only {count} subjects of {name} calibrated it: for a "
                 "lower one, train it on more"
             )
 

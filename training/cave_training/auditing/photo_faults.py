@@ -20,7 +20,7 @@ class Mislabelled(NamedTuple):
     margin: float
 
 
-def doubtful_labels(seen: Observations) -> list[Mislabelled]:
+def likely_wrong_labels(seen: Observations) -> list[Mislabelled]:
     """Find likely wrong labels by cross-validation, since the model may have memorised them."""
     classes, labels = np.unique([item.label for item in seen.objects], return_inverse=True)
     if len(classes) < 2 or len(labels) < FOLDS:

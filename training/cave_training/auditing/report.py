@@ -15,7 +15,7 @@ from cave.photos.decoding import Photo
 from cave.pictures.encoding import data_uri
 from cave.progress import track
 from cave.terminal import printable
-from cave_training.auditing.photo_faults import doubtful_labels, near_duplicates
+from cave_training.auditing.photo_faults import likely_wrong_labels, near_duplicates
 from cave_training.auditing.surroundings import worth_of_corners
 from cave_training.auditing.suspects import (
     LEAST_PHOTOS,
@@ -93,7 +93,7 @@ def audit(bundle: Bundle, data: Source, out: Path | None, command: list[str]) ->
     concepts = rated_concepts(bundle, seen, dataset)
     suspects = sorted((c for c in concepts if c["reason"]), key=lambda c: -c["suspicion"])
     suspects = suspects[:MOST_SUSPECTS]
-    wrong, twins = doubtful_labels(seen), near_duplicates(dataset)
+    wrong, twins = likely_wrong_labels(seen), near_duplicates(dataset)
     labels = [item.label for item in seen.objects]
     groups = group_numbers(seen.objects)
     found = {
@@ -115,7 +115,7 @@ def audit(bundle: Bundle, data: Source, out: Path | None, command: list[str]) ->
         found=found,
         suspects=suspects,
         others=[each for each in concepts if not any(each is s for s in suspects)],
-        doubts=[_thumbnail(each.item) for each in wrong[:MOST_SHOWN]],
+        thumbnails=[_thumbnail(each.item) for each in wrong[:MOST_SHOWN]],
         twins=[(_thumbnail(one), _thumbnail(other)) for one, other, _ in twins[:MOST_SHOWN]],
         command=shlex.join(command),
         quote=shlex.quote,

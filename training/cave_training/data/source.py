@@ -36,8 +36,8 @@ class Source:
         str | None,
         Option(
             metavar="COLUMN_OR_PATTERN",
-            help="What marks photos of one thing, which must stay together: a column, or a regular "
-            "expression for the part of the file's name that they share.",
+            help="What marks photos of one subject, which must stay together: a column, or a "
+            "regular expression for the part of the file's name that they share.",
         ),
     ] = None
     column: Annotated[

@@ -34,8 +34,8 @@ _HELD_OUT = """\
 The `train` objects fitted the model. The `held-out` ones set its probabilities and its recognition
 threshold. The `val` ones were used only for the figures and the atlas."""
 _FOLDED = """\
-All the `train` objects fitted the model. Cross-validation among them, with photos of one thing kept
-together, set its probabilities, its recognition threshold and these settings:
+All the `train` objects fitted the model. Cross-validation among them, with photos of one subject
+kept together, set its probabilities, its recognition threshold and these settings:
 {}. Any `val` objects were used only for the figures."""
 
 

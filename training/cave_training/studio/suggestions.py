@@ -6,7 +6,7 @@ import numpy as np
 
 from cave.arrays import unit
 from cave.bundle.reading import Bundle
-from cave_training.auditing.photo_faults import doubtful_labels
+from cave_training.auditing.photo_faults import likely_wrong_labels
 from cave_training.auditing.report import MOST_SUSPECTS, rated_concepts
 from cave_training.auditing.suspects import Observations, observe
 from cave_training.data.dataset import TRAIN, evenly
@@ -52,7 +52,7 @@ def _labels(pointer: Pointer, refit: Refit) -> list[Suggestion]:
             "photo": numbers[item],
             "label": other,
         }
-        for item, other, _ in doubtful_labels(seen)[:MOST_PHOTOS]
+        for item, other, _ in likely_wrong_labels(seen)[:MOST_PHOTOS]
     ]
 
 

@@ -83,7 +83,7 @@ def _from_folder(tree: Tree, source: Source) -> Listing:
             f"{unread.why_not(tree)}"
         )
     if not source.layout:
-        listing.problems += unread.doubts(tree, listing)
+        listing.problems += unread.ambiguities(tree, listing)
     for link in tree.walked[1]:
         listing.note("links that loop were left out", link.relative_to(tree.root))
     _add_masks(listing, tree)
@@ -141,8 +141,8 @@ def _from_folders(tree: Tree, source: Source) -> Listing | None:
         for path in (results := list(filter(csv_files.is_result, files))):
             listing.note("tables hold a model's own answers, and were not read", path.name)
         left = unread.names(tree, [path for path in files if path not in results])
-        if folders.doubtful(listing) or (left and not _has_plain_classes(listing)):
-            names = folders.doubtful(listing) or [listing.objects[0].text("class")]
+        if folders.unlikely_classes(listing) or (left and not _has_plain_classes(listing)):
+            names = folders.unlikely_classes(listing) or [listing.objects[0].text("class")]
             others = sorted({each.text("class") for each in listing.objects} - set(names))
             told = " ".join(flag("splits", f"{name}=test") for name in others[:2])
             splits = (
@@ -180,9 +180,8 @@ def _against_folders(listing: Listing, tree: Tree, kind: str) -> list[Ambiguity]
 
 
 def _has_plain_classes(listing: Listing) -> bool:
-    return len({each.text("class") for each in listing.objects}) > 1 and not folders.doubtful(
-        listing
-    )
+    classes = {each.text("class") for each in listing.objects}
+    return len(classes) > 1 and not folders.unlikely_classes(listing)
 
 
 def _located(listing: Listing) -> Listing:

@@ -76,7 +76,7 @@ def read(tree: Tree, source: Source) -> Listing | None:
     return listing if listing.objects else None
 
 
-def doubtful(listing: Listing) -> list[str]:
+def unlikely_classes(listing: Listing) -> list[str]:
     """Return the classes whose names suggest that they are not. A lone "train" may be a vehicle."""
     classes = sorted({each.text("class") for each in listing.objects})
     splits = [name for name in classes if split_of_folder(name)]

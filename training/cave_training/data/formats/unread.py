@@ -63,7 +63,7 @@ def why_not(tree: Tree) -> str:
     return ""
 
 
-def doubts(tree: Tree, listing: Listing) -> Iterator[Ambiguity]:
+def ambiguities(tree: Tree, listing: Listing) -> Iterator[Ambiguity]:
     """Report label files that were passed over, and folders that hold only unreadable files."""
     unread = label_files(tree, set(listing.files))
     shown = {photo.name for photo in tree.photos} | {

@@ -82,10 +82,10 @@ _DEFINITIONS = {
     "better, except with the object greyed out, when a right answer comes from its surroundings.",
     "baseline": "The linear classifier learnt from the same photos, and explains nothing. It shows "
     "what the explanations cost in accuracy, if anything.",
-    "separation": "AUROC is the chance that a defect seems more doubtful than a normal photo.",
+    "separation": "AUROC is the chance that a defect seems more anomalous than a normal photo.",
     "escaped": "On average, no more defects should pass than the stated miss rate.",
     "missed": "On average, no more classes should be wrongly ruled out than the stated miss rate.",
-    "review": "Here n counts different things, and so do the intervals, since photos of one thing "
+    "review": "Here n counts subjects, and so do the intervals, since photos of one subject "
     "are nearly one case. --group says which those are, or else near-duplicates are looked for.",
     "calibration": "The calibration error is the mean gap between how sure the model says it is "
     "and how often it is right. Lower is better.",

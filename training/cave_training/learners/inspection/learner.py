@@ -116,8 +116,8 @@ class Inspection(Learner[InspectionRecipe]):
 
     def describe(self) -> str:
         return (
-            "One class is normal. A photo is as doubtful as its most doubtful cells, by a "
-            "perceptron that knows the other classes, and by how unlike any normal cell they are."
+            "One class is normal. A photo is judged by its most anomalous cells, both by a "
+            "perceptron that knows the other classes and by how unlike any normal cell they are."
         )
 
     def _framings(self, objects: list[Object], patch: int, usual: float) -> list[TiledFraming]:
