@@ -50,7 +50,7 @@ def test_the_stated_rate_holds_over_many_random_splits(normal):
 
 
 def test_outcomes_by_hand():
-    # At a rate of 1/4, three things of each side rule out only what scores under all of them.
+    # At a rate of 1/4, three subjects of each side rule out only what scores under all of them.
     good = [[0.2, 0.8, 0], [0.5, 0.5, 0], [0.7, 0.3, 0]]
     bad = [[0.9, 0.1, 0], [0.6, 0.4, 0], [0.4, 0.6, 0]]
     head = head_with(good + bad, [1, 1, 1, 0, 0, 0], range(6), normal=1)
@@ -58,7 +58,7 @@ def test_outcomes_by_hand():
         assert decide(head, np.array([1 - chance, chance, 0]), True, 0.25).outcome == outcome
     assert decide(head, np.array([0.1, 0.9, 0]), False, 0.25).outcome == "review"
     head.conformal.check(0.25, NAMES, 1)
-    with pytest.raises(cave.OptionError, match=r"at least 0\.25 .* only 3 different"):
+    with pytest.raises(cave.OptionError, match=r"at least 0\.25 .* only 3 subjects"):
         head.conformal.check(0.2, NAMES, 1)
 
 

@@ -30,7 +30,7 @@ def test_a_cell_between_two_parts_pays_less_than_one_between_two_concepts_of_a_p
 
 
 def test_parts_follow_their_concepts_through_edits():
-    turned = HEAD.reordered([np.array([2, 0, 1]), np.array([0])])
+    turned = HEAD.reordered(0, np.array([2, 0, 1]))
     assert paid(turned) == pytest.approx(paid(HEAD))
     assert turned.match(CELLS, ALL).concepts.tolist() == [[1, 2, 0]]
     assert paid(HEAD.switched_off(1, 0).without(1)) == pytest.approx([0.4, 0.4 * UNSURE, 0])
