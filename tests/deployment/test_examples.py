@@ -55,7 +55,7 @@ def run(kind, code, folder):
 def test_an_example_runs(address, tmp_path, kind, code):
     for number, name in enumerate(("red", "yellow")):
         lay_out(tmp_path / "photos", name, range(6 * number, 6 * number + 6))
-        lay_out(tmp_path / "tests", name, [100 + number])
+        lay_out(tmp_path / "test-photos", name, [100 + number])
     for name in "car.jpg", "bus.jpg", "new.jpg":
         (tmp_path / name).write_bytes(encode(motorbike(), "JPEG"))
     if "model.onnx" in code:
