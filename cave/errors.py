@@ -2,6 +2,8 @@
 
 from pydantic import ValidationError
 
+UPGRADE = "If an earlier release had it, CHANGELOG.md says what to use now"
+
 
 class CaveError(Exception):
     """The root of the family. `code` is stable, and is what HTTP clients see."""

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from cave.bundle.manifest import MANIFEST
-from cave.errors import BundleError, quoted
+from cave.errors import UPGRADE, BundleError, quoted
 
 BUILT_IN = "pascal12"
 _PACKAGE = Path(__file__).resolve().parent.parent
@@ -29,6 +29,6 @@ def locate(model: str | os.PathLike[str] | None) -> Path:
     if str(model) not in known:
         raise BundleError(
             f"there is no model {quoted(model, 200)}: give a folder that holds {MANIFEST}, "
-            f"or one of: {', '.join(sorted(known))}"
+            f"or one of: {', '.join(sorted(known))}. {UPGRADE}"
         )
     return known[str(model)]

@@ -130,6 +130,8 @@ def test_the_learner_is_chosen_for_a_reason(changes, learner, words):
         (None, ["poses=none", "views.grey=0"], "no key 'views.grey'.*--recipe dino or quick"),
         (None, ["resolution=840"], "no key 'resolution'.*--recipe inspection$"),
         (None, ["normal=good", "framing.zoom=2"], "no key 'framing.zoom': remove it"),
+        ("dino", ["vocabulary=words.txt"], "no key 'vocabulary': remove it.*CHANGELOG.md"),
+        ("appearance", [], "the recipe appearance .*CHANGELOG.md"),
         ("dino", ["colour_weight=1"], "volumes learner has no key 'colour_weight': remove it"),
         ("dino", ["vocabulary=built-in"], "no key 'vocabulary': remove it"),
         ("appearance", [], "give dino, evidence, inspection, quick, paper or a TOML file"),

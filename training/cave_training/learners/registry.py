@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from pydantic import ValidationError
 
-from cave.errors import describe, quoted
+from cave.errors import UPGRADE, describe, quoted
 from cave_training.errors import RecipeError
 from cave_training.learners.base import Learner
 from cave_training.recipes import (
@@ -87,7 +87,11 @@ def validated(values: Values, learner: type[Learner[Any]] | None = None) -> Reci
     # Pydantic puts a type's name into the path of a key that may have several types.
     key = [str(part) for part in unknown[0][:1] + unknown[0][1:][-1:]]
     others = [recipe for recipe in BUILT_IN if _has_key(recipe, key)]
-    remedy = f"use --recipe {' or '.join(others)}" if others else "see docs/reference/recipes.md"
+    remedy = (
+        f"use --recipe {' or '.join(others)}"
+        if others
+        else f"see docs/reference/recipes.md. {UPGRADE}"
+    )
     raise RecipeError(
         f"the {name} learner has no key {quoted('.'.join(key))}: remove it, or {remedy}"
     )

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from cave.bundle.manifest import Poses
-from cave.errors import quoted
+from cave.errors import UPGRADE, quoted
 from cave.photos.framing import Framing
 from cave.text import decode, parse_toml, version_fault
 from cave_training.errors import RecipeError
@@ -84,7 +84,7 @@ def read_file(path: Path) -> tuple[str, Values]:
             'A file from before version 0.2 meant base = "quick"'
         )
     if base not in BUILT_IN:
-        raise RecipeError(f"{path}: base must be one of {_LISTED}, not {quoted(base)}")
+        raise RecipeError(f"{path}: base must be one of {_LISTED}, not {quoted(base)}. {UPGRADE}")
     if isinstance(meshes := changes.get("meshes"), dict):
         changes["meshes"] = {key: str(path.parent / str(mesh)) for key, mesh in meshes.items()}
     if changes.get("marks"):
@@ -128,7 +128,8 @@ def _read(path: Path) -> Values:
         return parse_toml(decode(path.read_bytes()))
     except OSError as error:
         raise RecipeError(
-            f"cannot read the recipe {path} ({error.strerror}): give {_LISTED} or a TOML file"
+            f"cannot read the recipe {path} ({error.strerror}): give {_LISTED} or a TOML file. "
+            + UPGRADE
         ) from None
     except ValueError as error:
         raise RecipeError(f"the recipe {path} is not TOML: {error}") from None
