@@ -3,16 +3,25 @@
 import io
 import signal
 import sys
+from typing import Annotated
 
 import typer
 
 from cave.errors import CaveError
+from cave.version import __version__
+
+_VERSION = "Print the version of CAVE."
 
 
 def new_app(summary: str) -> typer.Typer:
-    return typer.Typer(
-        help=summary, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
-    )
+    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+    @app.callback(help=summary, invoke_without_command=True)
+    def main(version: Annotated[bool, typer.Option("--version", help=_VERSION)] = False) -> None:
+        if version:
+            print(__version__)
+
+    return app
 
 
 def run_app(app: typer.Typer) -> None:

@@ -1,8 +1,10 @@
+import importlib.metadata
 import json
+import tomllib
 
 import pytest
 
-from tests.support.photos import FIXTURES, TINY, blobs, decode
+from tests.support.photos import FIXTURES, ROOT, TINY, blobs, decode
 from tests.support.servers import assert_one_line_error, command
 
 
@@ -93,3 +95,11 @@ def test_explain_replaces_its_own_picture_and_no_other(cave, tmp_path):
     before = (tmp_path / "photos/a.JPG").read_bytes()
     assert_one_line_error(cave("explain", "photos/a.png", "-o", "photos/a.JPG"), "never replaced")
     assert (tmp_path / "photos/a.JPG").read_bytes() == before
+
+
+@pytest.mark.parametrize("program", ["cave", "cave-train"])
+def test_the_version_is_the_installed_packages(program):
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    assert (
+        command(program, "--version").stdout == importlib.metadata.version(project["name"]) + "\n"
+    )
