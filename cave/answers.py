@@ -89,15 +89,16 @@ class Concept(_Json):
     contribution: Annotated[float, about("What it adds to its class's logit.")]
     share: _Share
     box: Annotated[Box, about("The box around all the places that it matched.")]
-    lead: Annotated[float, about("How far those places lead any other class.")] = field(
-        default=0.0, kw_only=True
-    )
+    lead: Annotated[
+        float, about("How clearly it matched: its mean cosine there, less the best rival's.")
+    ] = field(default=0.0, kw_only=True)
     part: _Part = field(default=None, kw_only=True)
     effect: _Effect = field(default=None, kw_only=True)
     hidden: _Gone = field(default=False, kw_only=True)
     peak: Annotated[Box | None, about("Where it matched best.")] = field(default=None, kw_only=True)
     example: Annotated[
-        int | None, about("Which of its example patches is most like that place, from 0.")
+        int | None,
+        about("Its example patch that is most like that place, from 0. It is null if it has none."),
     ] = field(default=None, kw_only=True)
 
 
@@ -126,8 +127,13 @@ class _Named(_Json):
 
 @dataclass(frozen=True)
 class Side(_Named):
-    margin: Annotated[float, about("What it adds to its class's lead over the other class.")]
-    box: Annotated[Box, about("The box around the places that give that lead.")]
+    margin: Annotated[
+        float,
+        about(
+            "How much better its places match its class than the other, which need not be in logits."
+        ),
+    ]
+    box: Annotated[Box, about("The box around those places.")]
 
 
 @dataclass(frozen=True)
@@ -141,7 +147,9 @@ class Missing(_Named):
 @dataclass(frozen=True)
 class PartMargin(_Json):
     name: Annotated[str, about("The part's name.")]
-    margin: Annotated[float, about("The target's lead over the rival on this part.")]
+    margin: Annotated[
+        float, about("The margins of its concepts in `for`, less those in `against`.")
+    ]
     concepts: Annotated[tuple[str, ...], about("The ids in `for` and `against` that it adds up.")]
 
 
@@ -228,11 +236,16 @@ class Classification(_Json):
     label: Annotated[str | None, about("The photo's class, or null if none matches well enough.")]
     confidence: Annotated[float, about("The highest probability.")]
     recognition: Annotated[Recognition, about("A label needs the score to reach the threshold.")]
-    logits: Annotated[dict[str, float], about("Each class's score, from 0 to 1. Take no softmax.")]
+    logits: Annotated[
+        dict[str, float],
+        about("Each class's score, from 0 to 1. Even a sure one may be 0.01. Take no softmax."),
+    ]
     probabilities: Annotated[dict[str, float], about("Each class's calibrated probability.")]
     target: Annotated[str, about("The class whose concepts and parts are listed.")]
     concepts: Annotated[tuple[Concept, ...], about("The target's strongest concepts, in order.")]
-    pose: Annotated[Pose | None, about("With `pose`, the viewpoint in degrees.")]
+    pose: Annotated[
+        Pose | None, about("With `pose`, the viewpoint in degrees, if the class has 3D.")
+    ]
     # How long each stage took.
     seconds: Annotated[dict[str, float], NOT_IN_JSON] = field(repr=False, compare=False)
     objects: Annotated[

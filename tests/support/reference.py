@@ -24,6 +24,18 @@ RECIPES = {
     "Learners with volumes": ("dino", "quick", "paper"),
     "Other learners": ("evidence", "inspection"),
 }
+WORDS = """
+[The README](../../README.md#ask-it) explains the main words. These are the others:
+
+- A **box** is four numbers, x0, y0, x1 and y1, in pixels of the upright photo.
+- A **cosine** says how alike a place in the photo and a concept are, from −1 to 1. \
+A `lead` is a difference of two. In a model trained with `--poses none` or `--normal`, no rival \
+competes for a place, so it is the cosine plus 1.
+- **Relevance** is a pixel's share of a contribution. A heatmap shows it.
+- A **backward pass** traces relevance from the score back through the network to the pixels.
+- A **margin** [compares two classes](../research/method.md#contrast) place by place. It is a \
+difference of logits in a model trained with `--poses none` or `--normal`, and of cosines in others.
+"""
 
 
 def table(title, header, rows):
@@ -114,26 +126,49 @@ def commands():
             yield table(title, ["Option", "Default", "Meaning"], rows)
 
 
-def fields(title, schema):
-    def kind(field):
-        named = json.dumps(field).partition("#/$defs/")[2].partition('"')[0]
-        if named == "Box":
-            return "x0, y0, x1, y1"
-        return (
-            f"[{named}](#{named.lower()})"
-            if named
-            else ", ".join(map(code, field.get("enum", []))) or code(field.get("default"))
-        )
+def type_of(field):
+    if "anyOf" in field:
+        return " or ".join(map(type_of, field["anyOf"]))
+    if named := field.get("$ref", "").rpartition("/")[2]:
+        return "box" if named == "Box" else f"[{named}](#{named.lower()})"
+    if "enum" in field:
+        return ", ".join(map(code, field["enum"]))
+    if "items" in field:
+        return f"list of {type_of(field['items'])}"
+    if "additionalProperties" in field:
+        return f"{type_of(field['additionalProperties'])} for each class"
+    return field["type"]
 
-    rows = [[code(k), kind(f), f.get("description", "")] for k, f in schema["properties"].items()]
-    return table(title, ["Name", "Type, values or default", "Meaning"], rows)
+
+def options(title, kind):
+    rows = [
+        [code(k), type_of(f).removesuffix(" or null"), code(f.get("default")), f["description"]]
+        for k, f in adapter(kind).json_schema()["properties"].items()
+    ]
+    return table(title, ["Name", "Type", "Default", "Meaning"], rows)
+
+
+def fields(title, schema):
+    def kind(name, field):
+        # A field that is not required is left out, where another would be null.
+        return type_of(field).replace("null", "null" if name in schema["required"] else "absent")
+
+    rows = [
+        [code(k), kind(k, f), f.get("description", "")] for k, f in schema["properties"].items()
+    ]
+    return table(title, ["Name", "Type", "Meaning"], rows)
 
 
 def http():
-    yield fields("Options of /classify and /explain", adapter(ExplainOptions).json_schema())
-    yield fields("Options of a mesh", adapter(MeshOptions).json_schema())
+    yield WORDS
+    yield options("Options of /classify and /explain", ExplainOptions)
+    yield options("Options of a mesh", MeshOptions)
     answer = adapter(Explanation).json_schema(mode="serialization")
     yield fields("An answer", answer)
+    yield (
+        "\nThat is the answer of `/explain`. From `/classify` it has no `region`, `conservation` "
+        "or `overlay`, and `concepts` is a list of [Concept](#concept).\n"
+    )
     yield from (fields(name, own) for name, own in answer["$defs"].items() if "properties" in own)
 
 

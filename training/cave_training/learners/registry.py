@@ -87,11 +87,8 @@ def validated(values: Values, learner: type[Learner[Any]] | None = None) -> Reci
     # Pydantic puts a type's name into the path of a key that may have several types.
     key = [str(part) for part in unknown[0][:1] + unknown[0][1:][-1:]]
     others = [recipe for recipe in BUILT_IN if _has_key(recipe, key)]
-    remedy = (
-        f"use --recipe {' or '.join(others)}"
-        if others
-        else f"see docs/reference/recipes.md. {UPGRADE}"
-    )
+    elsewhere = f"see docs/reference/recipes.md. {UPGRADE}"
+    remedy = f"use --recipe {' or '.join(others)}" if others else elsewhere
     raise RecipeError(
         f"the {name} learner has no key {quoted('.'.join(key))}: remove it, or {remedy}"
     )
