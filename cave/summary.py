@@ -85,7 +85,7 @@ def _inspected(answer: Classification, findings: Sequence[Finding]) -> list[str]
     first, count = findings[0], len(findings)
     what = f"It is {answer.label}, for a finding of"
     if first.novel:
-        what = "Novelty decided: it has an unusual place of"
+        what = "It is not normal, for an unusual place of"
     sentences = [f"{what} {first.box.width}×{first.box.height} px {_place(first.box)}."]
     if first.novel and len(answer.logits) > 2:
         sentences.append(f"It is of no kind that training saw, and most like {answer.label}.")

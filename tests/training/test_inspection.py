@@ -146,7 +146,7 @@ def test_novelty_stops_a_defect_that_the_perceptron_takes_for_normal(plates):
     blind.engine = replace(blind.engine, head=replace(head, weights=weights))
     answer = blind.classify(rusty)
     assert (
-        answer.label != "good" and answer.findings[0].novel and "Novelty decided" in answer.summary
+        answer.label != "good" and answer.findings[0].novel and "an unusual place" in answer.summary
     )
 
 

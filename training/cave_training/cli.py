@@ -53,7 +53,7 @@ def _bundle(model: Model | None, given: Given) -> None:
         out, faults = given["out"], model.bundle.manifest.warnings
         for line in faults:
             print(printable(f"Warning: {line}"))
-        advice = "Mend that before you rely on it. To try it" if faults else "Serve it with"
+        advice = "Deal with that before you rely on it. To try it" if faults else "Serve it with"
         print(printable(f"Wrote {out}. {advice}: cave serve --model {out}"))
 
 

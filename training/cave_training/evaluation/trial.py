@@ -161,7 +161,8 @@ def make_trial(method: Method, dataset: Dataset, options: Options, results: Resu
         outliers |= dict.fromkeys(o.photo for o in others if o.photo not in with_known)
         results.notes.append(
             f"The model does not know {', '.join(sorted({o.label for o in others}))} "
-            f"({len(others)} rows). Photos with nothing else count towards rejection, not accuracy."
+            f"({len(others)} rows). Photos with nothing else do not count towards accuracy, "
+            "and should get no label."
         )
     if bare := sum(not item.outlined for item in objects):
         results.notes.append(

@@ -52,6 +52,6 @@ def weaknesses(found: Validation, classes: list[str]) -> list[str]:
         more = f", and {len(few) - MOST_NAMED} more" if len(few) > MOST_NAMED else ""
         lines.append(
             f"These classes are too small to measure, with photos of under {LEAST_GROUPS} "
-            f"subjects: {', '.join(few[:MOST_NAMED])}{more}. Add photos of more."
+            f"subjects: {', '.join(few[:MOST_NAMED])}{more}. Add photos of more subjects."
         )
     return lines
