@@ -127,12 +127,7 @@ class _Named(_Json):
 
 @dataclass(frozen=True)
 class Side(_Named):
-    margin: Annotated[
-        float,
-        about(
-            "How much better its places match its class than the other, which need not be in logits."
-        ),
-    ]
+    margin: Annotated[float, about("How much better its places match its class than the other.")]
     box: Annotated[Box, about("The box around those places.")]
 
 
