@@ -77,6 +77,7 @@ def test_an_interrupted_run_goes_on_but_reuses_nothing_stale(run, tmp_path, monk
         ('image,note\na.png,"5\nb.png,x\n', "not closed"),
         ("image,x0\na,b.png,1\n", "line 2"),
         ("image\n", "no photos"),
+        ("image,x0,y0,x1\na.png,1,2,30\n", "box with no column y1"),
     ],
 )
 def test_a_bad_list_is_refused_with_its_cause(tmp_path, text, cause):

@@ -21,8 +21,11 @@ def read_list(path: Path) -> list[tuple[int, Path, str | None]]:
         raise OptionError(f"{path} needs a column named image, and it starts with {first}")
     header, image = sheet.header, find_column(sheet.header, IMAGE)
     assert image is not None
-    ways = ([find_column(header, name) for name in names.split()] for names in [*CORNERS, "box"])
+    ways = [[find_column(header, name) for name in names.split()] for names in [*CORNERS, "box"]]
     corners = [n for n in next((way for way in ways if None not in way), []) if n is not None]
+    for names, way in zip(CORNERS, ways, strict=False):
+        if not corners and way.count(None) == 1:  # Otherwise the whole photo would be classified.
+            raise OptionError(f"{path} has a box with no column {names.split()[way.index(None)]}")
     if unused := [name for n, name in enumerate(header) if name and n not in (image, *corners)]:
         boxes = "" if corners else " There is no box, which would be x0, y0, x1 and y1."
         note = f"{path}: these columns are not used: {', '.join(unused)}.{boxes}"
