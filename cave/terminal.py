@@ -14,9 +14,13 @@ _VERSION = "Print the version of CAVE."
 
 
 def new_app(summary: str) -> typer.Typer:
-    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+    return typer.Typer(
+        help=summary, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
+    )
 
-    @app.callback(help=summary, invoke_without_command=True)
+
+def with_version(app: typer.Typer) -> typer.Typer:
+    @app.callback(invoke_without_command=True)
     def main(version: Annotated[bool, typer.Option("--version", help=_VERSION)] = False) -> None:
         if version:
             print(__version__)

@@ -17,7 +17,7 @@ from cave.outputs.guard import check_file
 from cave.photos.box import parse_box
 from cave.schema import with_fields
 from cave.standalone import export as standalone
-from cave.terminal import new_app, printable, run_app
+from cave.terminal import new_app, printable, run_app, with_version
 from cave_service.bulk.answering import Task
 from cave_service.bulk.jobs import find_photos, plan_pictures
 from cave_service.bulk.on_ray import on_ray
@@ -25,7 +25,7 @@ from cave_service.bulk.running import journal_for, run_jobs
 from cave_service.doctor import examine
 from cave_service.settings import read_settings
 
-app = new_app("An image classifier that shows why.")
+app = with_version(new_app("An image classifier that shows why."))
 
 Photos = Annotated[
     list[Path],

@@ -8,13 +8,13 @@ from typing import Any
 
 from cave import CaveError, Model
 from cave.flags import as_flag, help_of
-from cave.terminal import complain, new_app, printable, run_app
+from cave.terminal import complain, new_app, printable, run_app, with_version
 from cave_research import commands as research
 from cave_training import api, stages
 from cave_training.errors import WeakModelWarning
 
 Given = dict[str, Any]
-app = new_app("Train and evaluate CAVE models.")
+app = with_version(new_app("Train and evaluate CAVE models."))
 
 
 def _add(
