@@ -33,7 +33,7 @@ def pytest_collection_modifyitems(items):
     for item in items:
         shared = [name for name in ("trained", "flat_bundle") if name in item.fixturenames]
         item.add_marker(pytest.mark.xdist_group(shared[0] if shared else item.path.stem))
-        if shared:
+        if shared or item.get_closest_marker("long"):
             item.add_marker(pytest.mark.slow)
 
 

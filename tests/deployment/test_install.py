@@ -69,7 +69,7 @@ import cave
     assert command("python", "-c", script).stdout == "1\n"
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_gpu_check_goes_through_its_steps_on_a_cpu():
     words = "-m", "tests.support.gpu_check", "--cpu"
     result = command("python", *words, cwd=ROOT, HF_HUB_OFFLINE="1")

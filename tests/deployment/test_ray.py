@@ -41,13 +41,13 @@ def isolated(tmp_path, *words):
     )
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_two_replicas_share_redis_and_survive_the_loss_of_one(tmp_path):
     result = isolated(tmp_path, sys.executable, "-m", "tests.support.ray_scenario", tmp_path)
     assert "all held" in result.stdout, result.stderr[-4000:]
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_two_workers_give_the_answers_of_one_process(tmp_path):
     (photos := tmp_path / "photos").mkdir()
     for seed in range(9):

@@ -32,7 +32,7 @@ def convolution(weight, bias=0.0, **options):
     return layer
 
 
-@pytest.mark.parametrize("decoder", ["quick", pytest.param("paper", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("decoder", ["quick", pytest.param("paper", marks=pytest.mark.long)])
 def test_the_graph_agrees_with_the_oracle(decoder):
     torch.manual_seed(0)
     network = new_network("timm/resnet50.a1_in1k", decoder).eval()

@@ -69,7 +69,7 @@ def write_volume(path, rings, around):
     return points
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_an_imported_checkpoint_serves_the_authors_features(rendered, tmp_path):
     model, memory = theirs(), F.normalize(torch.randn(3 * 48 + 2560, 128), dim=1)
     content = {"state": model.state_dict(), "memory": memory, "timestamp": 1}

@@ -75,7 +75,7 @@ def test_built_in_meshes_have_pascal3ds_axes_and_proportions(name, voc):
     assert right < 1.15 * reversed_ + 5  # some are the same both ways round
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_pytorch3d_sees_the_faces_that_embree_does(voc, tmp_path):
     if not (python := os.environ.get("CAVE_TEST_PYTORCH3D")):
         pytest.skip("CAVE_TEST_PYTORCH3D does not name a Python that has PyTorch3D")

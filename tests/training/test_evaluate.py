@@ -206,7 +206,7 @@ def test_shuffled_weights_move_a_transformers_maps(full):
     assert all(0.01 < value[f"randomised_routes.{n}"] < value[f"randomised.{n}"] for n in layers)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_shuffled_weights_move_a_resnets_maps(resnet_model, tmp_path):
     motorbike().save(tmp_path / "a.png")
     (tmp_path / "a.csv").write_text("image,class\na.png,motorbike\n")

@@ -166,7 +166,7 @@ def test_a_defect_of_20_px_in_4000_is_found_and_charged_for(plates, monkeypatch)
     assert costs == [36 * 2]
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_folds_choose_a_finer_reading_of_large_photos(work):
     data = lay_out(work / "large", {"good": 10, "scratch": 10}, size=(800, 160))
     model = trained_on(data, work, size=84)

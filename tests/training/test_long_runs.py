@@ -12,7 +12,7 @@ from tests.support.rendered import RESNET18, SMALL
 from tests.support.servers import command, free_port, wait_for
 from tests.support.training import trained_model
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.long
 
 BRIEF = [*SMALL, RESNET18, "framing.height=32", "framing.width=32", "batch_size=30"]
 AVERAGED = ["learn_gaussians=false", "echoes=1"]  # parameters are shared by their gradients anyway

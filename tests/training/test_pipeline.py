@@ -112,7 +112,7 @@ def test_an_interrupted_run_ends_where_an_unbroken_one_does(rendered, tmp_path, 
             loop.fit(dataset, volumes, recipe, tmp_path / name)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_paper_recipe_runs_from_viewpoints_alone(rendered, tmp_path):
     """No split, distance, centre or background photos; a trained backbone, at a reduced size."""
     lines = [line.split(",") for line in (rendered / "objects.csv").read_text().splitlines()]

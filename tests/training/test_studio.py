@@ -219,7 +219,7 @@ def test_new_photos_come_least_certain_first_and_take_a_key_each(page, work, url
     assert cave.load(tmp_path / "taught").classify(work / "new/unsorted/1.png").label == "yellow"
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_decisions_outlast_a_kill_and_another_training(work, tmp_path):
     model = shutil.copytree(work / "discs", tmp_path / "discs")
     before, red, stuck = (
