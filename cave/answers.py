@@ -13,6 +13,7 @@ from cave.pictures.encoding import Heatmap, HeatmapEncoding, encode_map
 from cave.schema import about, adapter
 
 NOTHING_KNOWN = "No class matches well enough"
+WHOLE_OBJECT, WHOLE_PHOTO = "whole object", "whole photo"  # These are reasons, but not parts.
 
 NOT_IN_JSON = Field(exclude=True)
 _IF_ASKED = Field(exclude_if=lambda found: found is None)

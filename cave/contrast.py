@@ -1,5 +1,6 @@
 """Explain why a photo is of one class and not another, for the `versus` option."""
 
+from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,7 +10,8 @@ import numpy as np
 from cave.answers import Contrast, ContrastMaps, Missing, PartMargin, Side
 from cave.arrays import Bools, Floats, Ints, unit
 from cave.bundle.atlas import ClassAtlas
-from cave.engine import Engine, Reading
+from cave.close_ups.engine import CloseUpEngine
+from cave.engine import CellEngine, Engine, Reading
 from cave.geometry.camera import Pose
 from cave.photos.box import Box
 from cave.pictures.palette import colour
@@ -19,17 +21,14 @@ NEARLY = 0.9  # A concept that reaches this share of its usual cosine is not mis
 IN_VIEW = 0.35  # This much of a concept must face the camera, or its absence tells nothing.
 
 
-class Contest:
-    """A comparison of two classes in each cell of one reading."""
+class Contest(ABC):
+    """A comparison of two classes in one reading."""
 
     def __init__(self, engine: Engine, reading: Reading, target: int, rival: int) -> None:
-        self._engine, self._reading, self.labels = engine, reading, (target, rival)
+        self._head, self._reading, self.labels = engine.head, reading, (target, rival)
         head, match = engine.head, reading.match
         cosines = head.cosines(reading.features).reshape(*match.counted.shape, -1).astype(float)
         self._cosines = [cosines[..., head.rows[label]] for label in self.labels]
-        best = [each.max(axis=2) for each in self._cosines]
-        gaps, self._won = head.contrast(match, self.labels, best)
-        self._margins = gaps * self._won[0], -gaps * self._won[1]
 
     def contrast(self, target: ClassAtlas, rival: ClassAtlas, pose: Pose | None = None) -> Contrast:
         """Contrast the target with its rival. `pose` is the target's, if it is known."""
@@ -42,7 +41,7 @@ class Contest:
         present = {page.concepts[n].group
                    for page, label in zip((target, rival), self.labels, strict=True)
                    for n in np.flatnonzero(match.contributions[label]).tolist()}  # fmt: skip
-        if self._engine.head.shares_parts:
+        if self._head.shares_parts:
             present |= {facts.group for facts in target.concepts}
         shown = in_view(rival, pose) if pose else np.ones(len(rival.concepts), bool)
         usual = np.array([facts.usual or np.inf for facts in rival.concepts])
@@ -60,13 +59,42 @@ class Contest:
         nearest = int(self._cosines[1][looked_at].max(axis=0).argmax())
         return Contrast(
             rival=rival.name,
-            margin=float(self._margins[0].sum() - self._margins[1].sum()),
+            margin=float(sum(s.margin for s in sides[0]) - sum(s.margin for s in sides[1])),
             for_=sides[0],
             against=sides[1],
             missing=tuple(self._approach(rival, i, looked) for i in commonest if i in chosen),
             nearest=self._approach(rival, nearest, looked_at),
             parts=_by_part(*sides),
         )
+
+    @abstractmethod
+    def maps(self) -> ContrastMaps:
+        """Trace each side's margins to the pixels."""
+
+    @abstractmethod
+    def _side(self, side: int, page: ClassAtlas) -> tuple[Side, ...]:
+        """List the concepts on which one of the two classes leads, the widest lead first."""
+
+    def _approach(self, page: ClassAtlas, index: int, cells: Bools) -> Missing:
+        cosines, facts = self._cosines[1][..., index], page.concepts[index]
+        return Missing(
+            *_identity(page, index),
+            presence=facts.presence,
+            similarity=float(cosines[cells].max()),
+            usual=facts.usual,
+            box=around_best(self._reading, cosines, cells),
+        )
+
+
+class CellContest(Contest):
+    """A comparison in each cell."""
+
+    def __init__(self, engine: CellEngine, reading: Reading, target: int, rival: int) -> None:
+        super().__init__(engine, reading, target, rival)
+        self._engine = engine
+        best = [each.max(axis=2) for each in self._cosines]
+        gaps, self._won = engine.head.contrast(reading.match, self.labels, best)
+        self._margins = gaps * self._won[0], -gaps * self._won[1]
 
     def maps(self) -> ContrastMaps:
         """Trace each side's margins to the pixels, in the direction from the other's concept."""
@@ -94,15 +122,39 @@ class Contest:
             found.append(Side(*_identity(page, index), margin=margin, box=box))
         return tuple(sorted(found, key=lambda each: -each.margin))
 
-    def _approach(self, page: ClassAtlas, index: int, cells: Bools) -> Missing:
-        cosines, facts = self._cosines[1][..., index], page.concepts[index]
-        return Missing(
-            *_identity(page, index),
-            presence=facts.presence,
-            similarity=float(cosines[cells].max()),
-            usual=facts.usual,
-            box=around_best(self._reading, cosines, cells),
+
+class CloseUpContest(Contest):
+    """A comparison in each close-up."""
+
+    def __init__(self, engine: CloseUpEngine, reading: Reading, target: int, rival: int) -> None:
+        super().__init__(engine, reading, target, rival)
+        leads = reading.match.contributions[target] - reading.match.contributions[rival]
+        self._engine = engine
+        self._margins = [
+            {slot: float(own[slot]) for slot in np.argsort(-own).tolist() if own[slot] > 0}
+            for own in (leads, -leads)
+        ]
+
+    def maps(self) -> ContrastMaps:
+        readouts, maps = self._engine.head.weights["readout"][list(self.labels)], []
+        for side, margins in enumerate(self._margins):
+            values = self._engine.trace(self._reading, readouts[side] - readouts[1 - side], margins)
+            maps.append(self._reading.frame.to_view(values.sum(axis=0))[0])
+        return ContrastMaps(*maps)
+
+    def _side(self, side: int, page: ClassAtlas) -> tuple[Side, ...]:
+        label = self.labels[side]
+        return tuple(
+            Side(*_identity(page, slot), margin=margin, box=self._reading.box(label, slot))
+            for slot, margin in self._margins[side].items()
         )
+
+
+def contest(engine: Engine, reading: Reading, target: int, rival: int) -> Contest:
+    if isinstance(engine, CloseUpEngine):
+        return CloseUpContest(engine, reading, target, rival)
+    assert isinstance(engine, CellEngine)
+    return CellContest(engine, reading, target, rival)
 
 
 def in_view(page: ClassAtlas, pose: Pose) -> Bools:

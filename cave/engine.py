@@ -5,17 +5,19 @@ is served.
 """
 
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from cave.arrays import Floats
+from cave.arrays import Floats, unit
 from cave.extractor.network import network_input
 from cave.extractor.runtime import Extractor
 from cave.graph.threads import one_blas_thread
-from cave.head.base import Head
+from cave.head.base import CellHead, Head
 from cave.head.match import Match, Nearest
 from cave.photos.box import Box
 from cave.photos.decoding import Photo
@@ -24,7 +26,7 @@ from cave.photos.grid import Grid
 from cave.photos.tiling import Tile, TiledFraming
 from cave.tracer.runtime import Tracer, Trail
 
-Recall = Callable[[Floats], Floats]  # stands in for the extractor, with features that training kept
+Recall = Callable[[Any], Any]  # stands in for the extractor, with features that training kept
 
 
 @dataclass(frozen=True)
@@ -41,12 +43,72 @@ class Reading:
     def frame(self) -> Frame:
         return self.grid.frame
 
+    @property
+    def pooled(self) -> Floats | None:
+        """The backbone's summary of the canvas, if it was kept."""
+        return self.trail.pooled if self.trail else None
+
+    def box(self, label: int, concept: int) -> Box:
+        """Return the box in the photo around all that a concept matched."""
+        return self.grid.bounds(self.match.cells(label, concept))
+
 
 @dataclass(frozen=True)
-class Engine:
+class Engine(ABC):
     framing: Framing
     extractor: Extractor
     head: Head
+
+    @abstractmethod
+    def read(
+        self,
+        photo: Photo,
+        place: Box | Frame,
+        traceable: bool = True,
+        recall: Recall | None = None,
+    ) -> Reading:
+        """Read `place` in `photo`. Unless `traceable`, it is faster, and may batch or `recall`."""
+
+    @abstractmethod
+    def maps(
+        self, reading: Reading, label: int, concepts: Sequence[int], exact: bool = False
+    ) -> Floats:
+        """Return each concept's relevance on the canvas, as (n, H, W)."""
+
+    @abstractmethod
+    def closer(self, reading: Reading) -> Match:
+        """Return the match that best shows the extent of the object in the reading's box."""
+
+    @abstractmethod
+    def known_answer(self, image: Floats) -> tuple[Floats, Floats, Floats]:
+        """Return features, logits and two maps for any canvas, even if no concept matches it."""
+
+    def all_maps(self, reading: Reading, label: int) -> dict[int, Floats]:
+        """Return the map of each of the class's concepts that was paid, by its index."""
+        present = np.flatnonzero(reading.match.contributions[label]).tolist()
+        return dict(zip(present, self.maps(reading, label, present), strict=True))
+
+    def passes(self, size: tuple[int, int]) -> int:
+        """Return how many canvases it takes to read a whole photo of that size."""
+        return 1
+
+    def framed(
+        self, photo: Photo, place: Box | Frame, traceable: bool
+    ) -> tuple[Frame, Floats, Image.Image]:
+        """Return a reading's frame, image and view."""
+        frame = self.framing.frame(photo.size, place)
+        view = frame.view(photo)
+        image = network_input(frame.canvas(view))
+        if traceable and view.size != frame.view_size:
+            view = photo.crop(frame.region, frame.view_size)
+        return frame, image, view
+
+
+@dataclass(frozen=True)
+class CellEngine(Engine):
+    """An engine that scores the cells of one pass over the canvas, or over each of its tiles."""
+
+    head: CellHead
     tracer: Tracer
 
     def read(
@@ -56,13 +118,8 @@ class Engine:
         traceable: bool = True,
         recall: Recall | None = None,
     ) -> Reading:
-        """Read `place` in `photo`. Unless `traceable`, it is faster, and may batch or `recall`."""
         start = time.perf_counter()
-        frame = self.framing.frame(photo.size, place)
-        view = frame.view(photo)
-        image = network_input(frame.canvas(view))
-        if traceable and view.size != frame.view_size:
-            view = photo.crop(frame.region, frame.view_size)
+        frame, image, view = self.framed(photo, place, traceable)
         decoded = time.perf_counter()
         extract, trail = recall or self.extractor, None
         if tiles := self._tiles(image):
@@ -80,7 +137,6 @@ class Engine:
         return Reading(grid, image, view, features, trail, match, seconds)
 
     def passes(self, size: tuple[int, int]) -> int:
-        """Return how many forward passes it takes to read a whole photo of that size."""
         if not isinstance(framing := self.framing, TiledFraming):
             return 1
         canvas = framing.frame(size, Box(0, 0, *size)).framing
@@ -89,10 +145,7 @@ class Engine:
     def maps(
         self, reading: Reading, label: int, concepts: Sequence[int], exact: bool = False
     ) -> Floats:
-        """Return each concept's relevance on the canvas, as (n, H, W).
-
-        They follow their class's routes, unless `exact`: then each takes a pass of its own.
-        """
+        """Return maps that follow their class's routes, or if `exact` take a pass each."""
         match = reading.match.of(label)
         parts = [match.payments * match.cells(label, concept) for concept in concepts]
         reading = replace(reading, match=match)
@@ -100,10 +153,17 @@ class Engine:
             return np.array([self.trace(reading, part) for part in parts])
         return self._trace(reading, match.paid_to(label), np.array(parts))
 
-    def all_maps(self, reading: Reading, label: int) -> dict[int, Floats]:
-        """Return the map of each of the class's concepts that won a cell, by its index."""
-        present = np.flatnonzero(reading.match.contributions[label]).tolist()
-        return dict(zip(present, self.maps(reading, label, present), strict=True))
+    def closer(self, reading: Reading) -> Match:
+        return self.head.match(reading.features, reading.grid.cells_in(reading.frame.region))
+
+    def known_answer(self, image: Floats) -> tuple[Floats, Floats, Floats]:
+        trail = self.tracer.forward(image)
+        cells = trail.features.shape[1:]
+        left = np.indices(cells)[1] < cells[1] // 2
+        halves = np.array([half / half.sum() for half in (left, ~left)], np.float32)
+        directions = unit(trail.features.transpose(1, 2, 0))
+        maps = self.tracer.trace(trail, directions, halves.sum(axis=0), halves)
+        return trail.features, self.head.match(trail.features, np.ones(cells, bool)).logits, maps
 
     def trace(self, reading: Reading, payments: Floats) -> Floats:
         """Return the exact relevance (H, W) of any (h, w) selection of the match's payments."""

@@ -60,17 +60,10 @@ def check(engine: Engine, known: Weights) -> Errors:
 
 
 def _answer(engine: Engine, canvas: Floats) -> Weights:
-    """Answer for a canvas. The maps trace each half of the cells, since no concept may match."""
-    trail = engine.tracer.forward(_input(canvas))
-    cells = trail.features.shape[1:]
-    left = np.indices(cells)[1] < cells[1] // 2
-    halves = np.array([half / half.sum() for half in (left, ~left)], np.float32)
-    directions = unit(trail.features.transpose(1, 2, 0))
-    maps = engine.tracer.trace(trail, directions, halves.sum(axis=0), halves)
+    features, logits, maps = engine.known_answer(_input(canvas))
     for axis in (1, 2):
         maps = np.add.reduceat(maps, np.arange(0, maps.shape[axis], BIN), axis)
-    logits = engine.head.match(trail.features, np.ones(cells, bool)).logits
-    return {"features": _sampled(trail.features), "logits": logits, "maps": maps}
+    return {"features": _sampled(features), "logits": logits, "maps": maps}
 
 
 def _input(canvas: Floats) -> Floats:

@@ -14,7 +14,7 @@ from cave import answers, known_answer
 from cave.answers import Classification, ExplainedConcept, FoundObject
 from cave.bundle.atlas import ClassAtlas
 from cave.bundle.reading import Bundle, locate
-from cave.contrast import Contest
+from cave.contrast import contest
 from cave.engine import Reading
 from cave.explanation import Explanation
 from cave.extractor.network import Precision
@@ -122,7 +122,7 @@ class Model(Classifier):
         error = abs(expected - attributed - padding) / expected if expected else 0.0
         if contrast := answer.contrast:
             sides = map(self.classes.index, (answer.target, contrast.rival))
-            heatmaps = Contest(self.engine, reading, *sides).maps()
+            heatmaps = contest(self.engine, reading, *sides).maps()
             answer = replace(answer, contrast=replace(contrast, heatmaps=heatmaps))
         seconds = answer.seconds | {"relevance": time.perf_counter() - start}
         return Explanation(
@@ -211,7 +211,7 @@ class Model(Classifier):
             nearest = self.classes.index(others_than(page.name, verdict)[0])
             rival = nearest if request.rival in (None, label) else request.rival
             assert rival is not None
-            contrast = Contest(engine, reading, label, rival).contrast(page, atlas[rival], pose)
+            contrast = contest(engine, reading, label, rival).contrast(page, atlas[rival], pose)
         answer = Classification(
             model=answers.ModelInfo(self.name, self.version, self.bundle.manifest.terms),
             engine=answers.EngineInfo(

@@ -104,7 +104,7 @@ def _by_regions(engine: Engine, photo: Photo, whole: Reading) -> Iterator[Box]:
             continue
         # Close up, the object fills more cells, and its outline is finer.
         close = engine.read(photo, rough, traceable=False)
-        seen = engine.head.match(close.features, close.grid.cells_in(close.frame.region))
+        seen = engine.closer(close)
         cells = seen.object_cells().get(_label(close), np.zeros_like(seen.counted))
         outline = max(_regions(cells), key=np.sum, default=None)
         if outline is not None:

@@ -2,9 +2,17 @@
 
 import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from cave.answers import NOTHING_KNOWN, Classification, Contrast, Decision, Finding
+from cave.answers import (
+    NOTHING_KNOWN,
+    WHOLE_OBJECT,
+    WHOLE_PHOTO,
+    Classification,
+    Contrast,
+    Decision,
+    Finding,
+)
 from cave.photos.box import Box
 from cave.verdict import Verdict
 
@@ -25,9 +33,8 @@ def summarise(
     `needed` is the least area that gets a label, if the box is smaller.
     """
     label, target = answer.label, answer.target
-    strong = (p for p in answer.parts if p.share >= LEAST_NAMED * answer.parts[0].share)
-    shares = _listed(f"{plurals.get(p.name, p.name)} ({p.share:.0%})" for p in strong)
-    found = f"What matched {target} was its {shares}." if shares else f"Nothing matched {target}."
+    shares = _listed(_reasons(answer, plurals))
+    found = f"What matched {target} was {shares}." if shares else f"Nothing matched {target}."
     if needed:
         side = math.ceil(needed**0.5)
         sentences = [f"It is too small to judge: a label needs an area of {side}×{side} px."]
@@ -39,7 +46,7 @@ def summarise(
     elif answer.findings is not None:
         sentences = _inspected(answer, answer.findings)
     else:
-        sentences = [f"A{_one(label)[1:]}, mostly for its {shares}."]
+        sentences = [f"A{_one(label)[1:]}, mostly for {shares}."]
         if (others := others_than(label, answer)) and not answer.contrast:
             sentences.append(f"The nearest other class is {others[0]}.")
     if answer.contrast:
@@ -58,6 +65,16 @@ def summarise(
         change = _change(hidden.logits[name], answer.logits[name])
         sentences.append(f"With nothing hidden {before}, and the score of {name} {change}.")
     return " ".join(sentences)
+
+
+def _reasons(answer: Classification, plurals: Mapping[str, str]) -> Iterator[str]:
+    its = "its "
+    for part in answer.parts:
+        if part.share >= LEAST_NAMED * answer.parts[0].share:
+            whole = part.name in (WHOLE_OBJECT, WHOLE_PHOTO)
+            name = plurals.get(part.name, part.name)
+            yield f"{'the ' if whole else its}{name} ({part.share:.0%})"
+            its = "its " if whole else ""
 
 
 def _change(before: float, after: float) -> str:

@@ -85,9 +85,9 @@ def concepts_of(
             colour=colour(index),
             contribution=float(contributions[index]),
             share=float(contributions[index] / contributions.sum()),
-            box=reading.grid.bounds(match.cells(label, index)),
+            box=reading.box(label, index),
             lead=match.lead(label, index),
-            peak=around_best(reading, match.strengths(label), match.cells(label, index)),
+            peak=around_best(reading, match.strengths(label, index), match.cells(label, index)),
             example=_nearest_example(reading, page, label, index),
         )
         for index in match.strongest(label, count)

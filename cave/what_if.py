@@ -96,7 +96,7 @@ class WhatIf:
     def _cells_of(self, item: Concept | Part, label: int) -> Bools:
         page, match = self._atlas[label], self._original.match
         own = [n for n in range(len(page.concepts)) if _key(item.id) in _keys(page, n)[:2]]
-        return match.won_by(label) & np.isin(match.of(label).concepts, own)
+        return np.any([np.zeros_like(match.counted), *(match.cells(label, n) for n in own)], axis=0)
 
     def _add(self, name: str, target: int) -> str:
         # A name that the owner has replaced still works.

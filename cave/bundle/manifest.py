@@ -15,7 +15,7 @@ from cave.head.calibration import Calibration
 from cave.photos.framing import Framing
 from cave.photos.tiling import TiledFraming
 
-FORMAT = 3
+FORMAT = 4
 
 MANIFEST = "manifest.json"
 WEIGHTS = "weights.safetensors"
@@ -43,7 +43,7 @@ class Usual(BaseModel):
 class Manifest(BaseModel):
     model_config = ConfigDict(frozen=True)
 
-    format: Literal[1, 2, 3] = 3
+    format: Literal[1, 2, 3, 4] = 4
     name: str
     terms: str
     classes: list[str] = Field(min_length=1)

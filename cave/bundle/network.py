@@ -9,11 +9,15 @@ from cave.arrays import Weights
 from cave.bundle import manifest as names
 from cave.bundle.backbone import HubWeights
 from cave.bundle.manifest import Files
-from cave.engine import Engine
+from cave.close_ups.engine import CloseUpEngine
+from cave.close_ups.extractor import ShotExtractor
+from cave.close_ups.head import CloseUpHead
+from cave.close_ups.tracer import ShotTracer
+from cave.engine import CellEngine, Engine
 from cave.extractor.network import Network
 from cave.extractor.runtime import Extractor
 from cave.families import Family, family_of
-from cave.head.base import Head
+from cave.head.base import CellHead, Head
 from cave.photos.framing import Framing
 from cave.tracer.runtime import Tracer
 
@@ -47,8 +51,12 @@ class StoredNetwork:
 
     def start(self, framing: Framing, head: Head, **settings: Any) -> Engine:
         """Start an engine with this network, passing `settings` to the extractor."""
+        if isinstance(head, CloseUpHead):
+            shots = ShotExtractor(self.read, **settings)
+            return CloseUpEngine(framing, shots, head, ShotTracer(self.read, shots))
+        assert isinstance(head, CellHead)
         extractor = Extractor(self.read, **settings)
-        return Engine(framing, extractor, head, Tracer(self.read, extractor, self.family.rules))
+        return CellEngine(framing, extractor, head, Tracer(self.read, extractor, self.family.rules))
 
     @property
     def family(self) -> Family:

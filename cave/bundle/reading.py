@@ -11,6 +11,7 @@ from safetensors.numpy import load
 from cave.arrays import Weights
 from cave.bundle import manifest as names
 from cave.bundle.atlas import ClassAtlas
+from cave.bundle.heads import stored_head
 from cave.bundle.manifest import Files, damaged
 from cave.bundle.migrations import migrate_concepts, migrate_volumes
 from cave.bundle.names import Renames, read_renames
@@ -20,7 +21,6 @@ from cave.engine import Engine
 from cave.geometry.volume import NeuralVolume, Volume
 from cave.head.base import Head
 from cave.head.conformal import Conformal
-from cave.head.stored import stored_head
 from cave.pictures.render import MeshView, is_current
 
 __all__ = ["Bundle", "locate"]

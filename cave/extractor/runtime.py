@@ -88,6 +88,9 @@ class Extractor:
         sessions = [open_session(graph, self.device, self._threads, as_written) for graph in graphs]
         return Chain(sessions, {k: v for graph in graphs for k, v in graph.constants.items()})
 
+    def _graphs(self, network: Network) -> list[Graph]:
+        return network.stages(self.precision)
+
     def _start(self, read: Callable[[], Network], batch: int) -> None:
         if self.device == "cuda":
             gpu.load_libraries()
@@ -95,7 +98,7 @@ class Extractor:
         # cuDNN plans afresh for each new shape, so batches are padded to a few that are warm.
         self._sizes = [*(2**power for power in range((self.batch - 1).bit_length())), self.batch]
         network = read()
-        self.canvas, graphs = network.canvas, network.stages(self.precision)
+        self.canvas, graphs = network.canvas, self._graphs(network)
         del network
         self.session = self.open(*graphs)
         del graphs

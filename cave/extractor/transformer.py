@@ -5,8 +5,8 @@ token, and any registers.
 """
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,11 +16,14 @@ from cave.arrays import Floats, Weights
 from cave.errors import BundleError
 from cave.extractor.linear import Linear
 from cave.extractor.network import FEATURES, IMAGE, POOLED, Precision
-from cave.graph.builder import MICROSOFT, Builder, Graph
+from cave.graph.builder import MICROSOFT, Builder, Graph, Shape
 
 RAISED = 2  # cells along a patch's side
 POSITIONS = "positions"  # the position embeddings, resized for the canvas
 HIDDEN = "cave/hidden"
+PIXELS = "cave/pixels"  # n, tokens, 3 × patch × patch: each token's patch, or zeros
+OFFSETS = "cave/offsets"  # n, tokens, C: what is added to each token's embedded patch
+BARRIER = "cave/barrier"  # n, 1, tokens, tokens: added to attention's logits, to part the images
 
 
 class Architecture(BaseModel):
@@ -65,9 +68,10 @@ class TransformerNetwork:
     architecture: Architecture
     embedding: Floats  # C, 3, patch, patch
     offsets: Floats  # tokens, C: positions, the embedding's bias, and the tokens that come first
+    first_patch: int
     blocks: list[Block]
     final_norm: tuple[Floats, Floats]  # its gain and shift
-    decoder: list[Linear]  # with a ReLU between each two
+    decoder: list[Linear]  # with a ReLU between each two; a model of close-ups has none
 
     @property
     def canvas(self) -> tuple[int, ...]:
@@ -79,9 +83,18 @@ class TransformerNetwork:
         side = self.embedding.shape[-1]
         return self.canvas[0] // side, self.canvas[1] // side
 
-    @property
-    def first_patch(self) -> int:
-        return len(self.offsets) - math.prod(self.patches)
+    def offsets_for(self, side: int) -> Floats:
+        """Return the offsets for a square of `side` patches, resized as DINOv2 resizes them."""
+        firsts, patches = np.split(self.offsets, [self.first_patch])
+        trained = math.isqrt(len(patches))
+        gaps = (np.arange(side)[:, None] + 0.5) * trained / side - 0.5 - np.arange(-2, trained + 2)
+        x = np.abs(gaps).clip(max=2)  # The kernel is torch's bicubic one.
+        cubic = np.where(x < 1, (1.25 * x - 2.25) * x * x + 1, -0.75 * (x - 1) * (x - 2) ** 2)
+        weights = cubic @ np.eye(trained)[np.arange(-2, trained + 2).clip(0, trained - 1)]
+        return np.vstack([firsts, np.kron(weights, weights).astype(np.float32) @ patches])
+
+    def without_blocks(self) -> "TransformerNetwork":
+        return replace(self, blocks=[], embedding=self.embedding.copy())
 
     @property
     def projection(self) -> tuple[Floats, Floats]:
@@ -98,11 +111,28 @@ class TransformerNetwork:
         patches = add("Transpose", add.reshape(patches, 0, width, -1), perm=(0, 2, 1))
         patches = add("Pad", patches, np.array([0, self.first_patch, 0, 0, 0, 0]))
         tokens = add("Add", patches, add.given(POSITIONS, self.offsets))
-        outputs = [add("Reshape", tokens, np.array([-1, width]), output=kept(0, "input"))]
+        outputs = self._blocks(add, tokens, precision)
+        return add.finish({IMAGE: ("n", 3, "height", "width")}, outputs)
+
+    def packed(self, precision: Precision) -> Graph:
+        """Build the backbone's graph for rows of tokens, each of which may hold several images."""
+        add, embedding = Builder(), self.embedding.reshape(len(self.embedding), -1).T
+        tokens = add("Add", add("MatMul", PIXELS, embedding), OFFSETS)
+        inputs: dict[str, Shape] = {
+            PIXELS: ("n", "tokens", embedding.shape[0]),
+            OFFSETS: ("n", "tokens", embedding.shape[1]),
+            BARRIER: ("n", 1, "tokens", "tokens"),
+        }
+        return add.finish(inputs, self._blocks(add, tokens, precision, "", "", BARRIER))
+
+    def _blocks(self, add: Builder, tokens: str, precision: Precision, *more: str) -> list[str]:
+        """Add the blocks, and return the activations to keep. `more` are inputs to attention."""
+        rows = np.array([-1, self.offsets.shape[1]])
+        outputs = [add("Reshape", tokens, rows, output=kept(0, "input"))]
         shape = add("Shape", tokens)
         for depth, block in enumerate(self.blocks):
-            outputs += self._block(add, block, depth, shape, precision)
-        return add.finish({IMAGE: ("n", 3, "height", "width")}, outputs)
+            outputs += self._block(add, block, depth, shape, precision, more)
+        return outputs
 
     def _decoder(self) -> Graph:
         add, (count, width), outputs = Builder(), self.offsets.shape, []
@@ -129,7 +159,13 @@ class TransformerNetwork:
         return add.finish(inputs, [FEATURES, *outputs])
 
     def _block(
-        self, add: Builder, block: Block, depth: int, shape: str, precision: Precision
+        self,
+        add: Builder,
+        block: Block,
+        depth: int,
+        shape: str,
+        precision: Precision,
+        more: Sequence[str],
     ) -> list[str]:
         """Add a block's nodes, and return the activations to keep, with its output last."""
         x, width = kept(depth, "input"), self.offsets.shape[1]
@@ -142,6 +178,7 @@ class TransformerNetwork:
         attended = add(
             "MultiHeadAttention",
             *(add("Reshape", part, shape) for part in qkv),
+            *more,
             num_heads=self.architecture.heads,
             domain=MICROSOFT,
         )
@@ -189,7 +226,10 @@ def read_transformer(
         return Block(query, key, value, mix, widen, narrow)
 
     embedding, bias = pair("backbone.embeddings.patch_embeddings.projection")
-    offsets = get(POSITIONS).copy()
+    # A model of close-ups has no one canvas to read, and so keeps the positions as trained.
+    own = POSITIONS if POSITIONS in weights else "backbone.embeddings.position_embeddings"
+    offsets = get(own).reshape(-1, len(bias)).copy()
+    patches = len(offsets) - 1
     offsets[0] += get("backbone.embeddings.cls_token").ravel()
     offsets[1:] += bias
     if (registers := "backbone.embeddings.register_tokens") in weights:
@@ -197,7 +237,9 @@ def read_transformer(
     blocks = [block(f"backbone.encoder.layer.{n}") for n in range(max(architecture.taps))]
     final_norm = pair("backbone.layernorm")
     layers = sum(name.startswith("decoder.") and name.endswith(".weight") for name in weights)
-    first, *rest = (linear(f"decoder.layers.{2 * n}") for n in range(max(layers, 2)))
-    norms = [final_norm] * (len(architecture.taps) + architecture.context)
-    decoder = [first.after_norms(*norms), *rest]
-    return TransformerNetwork(architecture, embedding, offsets, blocks, final_norm, decoder)
+    decoder = [linear(f"decoder.layers.{2 * n}") for n in range(layers)]
+    if own == POSITIONS:
+        norms = [final_norm] * (len(architecture.taps) + architecture.context)
+        decoder[:1] = [linear("decoder.layers.0").after_norms(*norms)]
+    rest = len(offsets) - patches, blocks, final_norm, decoder
+    return TransformerNetwork(architecture, embedding, offsets, *rest)

@@ -18,7 +18,7 @@ from cave.head.match import BACKGROUND, Match, Nearest
 
 # A cell pays its cosine to a concept (Eq. 2), or its lead over every other owner's.
 Payment = Literal["match", "lead"]
-Rule = Literal[Payment, "gate"]  # The last is a pooled head's.
+Rule = Literal[Payment, "gate", "close-ups"]  # The gate is a pooled head's.
 Hidden = Bools | np.bool_
 Outcome = Literal["accept", "pass", "reject", "review"]
 
@@ -61,43 +61,12 @@ class Head(ABC):
     normal: int | None = None  # the class that is the absence of the others
 
     @abstractmethod
-    def match(self, features: Floats, counted: Bools, hidden: Hidden = np.False_) -> Match:
-        """Match the `counted` cells of `features` (C, h, w) to the concepts.
-
-        Those that are `hidden` pay nothing, since grey paint could pass for a class's own.
-        """
-
-    @abstractmethod
-    def exported(self, add: Standard, cells: str, counted: str) -> Paid:
-        """Add `match` to a graph, for unit `cells` (n, C) and `counted` (n, 1)."""
-
-    @abstractmethod
     def similarities(self, features: Floats, match: Match) -> Floats:
         """Return a cosine to each class, which ranks even those that scored nothing."""
 
     @abstractmethod
-    def directions(self, nearest: Nearest, features: Floats | None = None) -> Floats:
-        """Return the direction (h, w, C) in which each cell's unit feature would pay more.
-
-        Only a head that is not linear needs the `features`.
-        """
-
-    @abstractmethod
-    def contrast(
-        self, match: Match, labels: tuple[int, int], cosines: Sequence[Floats]
-    ) -> tuple[Floats, tuple[Bools, Bools]]:
-        """Return the first class's lead over the second in each cell, and the cells of each.
-
-        `cosines` has each cell's best cosine to each of the two.
-        """
-
-    @abstractmethod
     def logits_without(self, features: Floats, match: Match, label: int) -> Floats:
         """Return the class's logit with each of its concepts in turn made background."""
-
-    def parts_shown(self, nearest: Nearest) -> Ints | None:
-        """Number each cell (h, w) by its part, if heatmaps should keep to one."""
-        return None
 
     def defects(self, match: Match) -> list[Defect] | None:
         """List the places that are not normal, the worst first, if there is a normal class."""
@@ -165,6 +134,41 @@ class Head(ABC):
         cosines = unit(features.reshape(len(features), -1).T) @ self.vectors.T
         cosines[:, self.off] = -1
         return cosines
+
+
+class CellHead(Head):
+    """A head that scores the cells of one pass over the canvas."""
+
+    @abstractmethod
+    def match(self, features: Floats, counted: Bools, hidden: Hidden = np.False_) -> Match:
+        """Match the `counted` cells of `features` (C, h, w) to the concepts.
+
+        Those that are `hidden` pay nothing, since grey paint could pass for a class's own.
+        """
+
+    @abstractmethod
+    def exported(self, add: Standard, cells: str, counted: str) -> Paid:
+        """Add `match` to a graph, for unit `cells` (n, C) and `counted` (n, 1)."""
+
+    @abstractmethod
+    def directions(self, nearest: Nearest, features: Floats | None = None) -> Floats:
+        """Return the direction (h, w, C) in which each cell's unit feature would pay more.
+
+        Only a head that is not linear needs the `features`.
+        """
+
+    @abstractmethod
+    def contrast(
+        self, match: Match, labels: tuple[int, int], cosines: Sequence[Floats]
+    ) -> tuple[Floats, tuple[Bools, Bools]]:
+        """Return the first class's lead over the second in each cell, and the cells of each.
+
+        `cosines` has each cell's best cosine to each of the two.
+        """
+
+    def parts_shown(self, nearest: Nearest) -> Ints | None:
+        """Number each cell (h, w) by its part, if heatmaps should keep to one."""
+        return None
 
 
 class EditableHead(Head):

@@ -71,17 +71,25 @@ class Match:
     def cells(self, label: int, concept: int) -> Bools:
         return self.won_by(label) & (self.of(label).concepts == concept)
 
-    def strengths(self, label: int) -> Floats:
-        """Score each cell by how well it shows its concept."""
+    def paid_for(self, label: int, concept: int) -> Floats:
+        return self.paid_to(label) * self.cells(label, concept)
+
+    def strengths(self, label: int, concept: int) -> Floats:
+        """Score the concept's cells by how well each shows it."""
         return self.nearest.cosines
 
-    def support(self, label: int) -> Floats:
-        """Score each cell by how firmly it speaks for the owner of its concept."""
-        return self.nearest.leads
+    def likeness(self, label: int, concept: int) -> float:
+        """Return how well the concept's best cell shows it, so that photos can be compared."""
+        return float(self.of(label).nearest.cosines.flat[self.best_cell(label, concept)])
+
+    def support(self, label: int, concept: int, row: int) -> Floats:
+        """Score each cell, counted or not, by how firmly the concept in that `row` wins it."""
+        return self.nearest.leads * (self.nearest.best == row)
 
     def best_cell(self, label: int, concept: int) -> int:
         """Return the number of the concept's best cell, counting row by row."""
-        return int(np.where(self.cells(label, concept), self.strengths(label), -np.inf).argmax())
+        own = self.strengths(label, concept)
+        return int(np.where(self.cells(label, concept), own, -np.inf).argmax())
 
     def object_cells(self) -> dict[int, Bools]:
         """Return the cells that may be on objects, by their class."""

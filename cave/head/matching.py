@@ -9,7 +9,7 @@ import numpy as np
 
 from cave.arrays import Bools, Floats, Ints, Weights
 from cave.graph.standard import NEVER, Standard
-from cave.head.base import EditableHead, Hidden, Paid, stacked
+from cave.head.base import CellHead, EditableHead, Hidden, Paid, stacked
 from cave.head.match import BACKGROUND, CLEAREST, Match, Nearest
 
 PURE = 0.25  # A cell with this lead over all other parts pays in full.
@@ -17,7 +17,7 @@ Values = TypeVar("Values", bound=Any)  # arrays, or torch's tensors
 
 
 @dataclass(frozen=True)
-class MatchingHead(EditableHead):
+class MatchingHead(CellHead, EditableHead):
     # With `parts`, a cell's payment is weighted by its purity. There is a number for
     # each of the first rows, and any later row is a part of its own.
     parts: Ints | None = None

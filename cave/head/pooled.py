@@ -10,7 +10,7 @@ import numpy as np
 
 from cave.arrays import Bools, Floats, Weights
 from cave.graph.standard import NEVER, Standard
-from cave.head.base import Head, Rule, prefixed
+from cave.head.base import CellHead, Rule, prefixed
 from cave.head.match import Match
 
 PREFIX = "gated."  # A bundle stores the weights under this, beside the concepts.
@@ -33,12 +33,12 @@ class PooledMatch(Match):
     def of(self, label: int) -> Match:
         return self.seen_by(label)
 
-    def strengths(self, label: int) -> Floats:
+    def strengths(self, label: int, concept: int) -> Floats:
         own = self.of(label)
         return own.payments * (own.nearest.cosines + 1)
 
-    def support(self, label: int) -> Floats:
-        return self.paid_to(label)
+    def support(self, label: int, concept: int, row: int) -> Floats:
+        return self.paid_for(label, concept)
 
     def lead(self, label: int, concept: int) -> float:
         scores = self.scores[self.cells(label, concept)]
@@ -47,7 +47,7 @@ class PooledMatch(Match):
 
 
 @dataclass(frozen=True)
-class PooledHead(Head):
+class PooledHead(CellHead):
     """A head with `weights` of its own, which docs/bundle.md lists."""
 
     shares_parts = True

@@ -16,6 +16,7 @@ from cave.arrays import Bools, Floats
 from cave.bundle.network import StoredNetwork
 from cave.bundle.reading import Bundle
 from cave.extractor.network import network_input
+from cave.head.base import CellHead
 from cave.head.match import Match
 from cave.photos.box import Box
 from cave.photos.grid import Grid
@@ -44,6 +45,7 @@ class Eager:
             return self.network(image)[0].cpu().numpy()
 
     def match(self, features: Floats, counted: Bools) -> Match:
+        assert isinstance(self.bundle.head, CellHead)
         return self.bundle.head.match(features, counted)
 
     def zennit(self, image: Tensor, counted: Bools) -> Floats:

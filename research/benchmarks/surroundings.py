@@ -10,7 +10,7 @@ from typer import Argument
 
 import cave
 from benchmarks.command import Data, Subset, run
-from cave.engine import Engine
+from cave.engine import CellEngine, Engine
 from cave.head.matching import MatchingHead
 from cave.photos.box import Box
 from cave.photos.decoding import Photo
@@ -23,6 +23,7 @@ HOTTEST = 0.3  # of the cells in the object's box
 
 
 def measure(engine: Engine, item: Object) -> dict[str, float]:
+    assert isinstance(engine, CellEngine)
     photo, whole = Photo(item.photo.path), item.photo.whole
     reading, label = engine.read(photo, whole), engine.head.classes.index(item.label)
     paid, grid = reading.match.paid_to(label), reading.grid

@@ -11,7 +11,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from cave.arrays import Bools, Floats
+from cave.close_ups.engine import CloseUpEngine, allowed_in
 from cave.engine import Engine, Reading
+from cave.head.base import CellHead
 from cave_training.features.backbones.base import PatchBackbone, TorchNetwork
 from cave_training.features.devices import in_bfloat16
 from cave_training.methods.protocol import Masking
@@ -33,6 +35,12 @@ class MaskedCave:
 
     def logits(self, reading: Reading, kept: Bools, masking: Masking) -> Floats:
         """Return the logits (n, classes) when only the pixels in each of `kept` are shown."""
+        if isinstance(engine := self.engine, CloseUpEngine):
+            allowed = np.maximum(allowed_in(reading.frame), masking == "crop")
+            if masking == "input":
+                return np.array([engine.logits(reading.image, allowed * own) for own in kept])
+            canvases = masked_images(reading.image, kept, masking).numpy()
+            return np.array([engine.logits(image, allowed) for image in canvases])
         box = reading.grid.counted | (masking == "crop")
         if masking == "input":
             outputs, counts = masked_outputs(self.network(), reading.image, kept, masking)
@@ -40,6 +48,7 @@ class MaskedCave:
         else:
             images = masked_images(reading.image, kept, masking)
             shown = [(self.engine.extractor(image), box) for image in images.numpy()]
+        assert isinstance(self.engine.head, CellHead)
         match = self.engine.head.match
         return np.array([match(f, c & box if (c & box).any() else c).logits for f, c in shown])
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from cave import OptionError
 from cave.bundle.network import StoredNetwork
 from cave.bundle.reading import Bundle
+from cave.engine import CellEngine
 from cave_research.ablations import dictionaries
 from cave_research.ablations.clusters import measure_clusters
 from cave_research.ablations.randomisation import measure_randomisation
@@ -91,7 +92,9 @@ class PaperStudy:
             maskings = options.masking or (self.other and self.other.masking) or ("colour",)
             traced = self.traced(trial, options.attribution)
             measure_faithfulness(traced, results, sampled, maskings, leads)
-        if cave and "randomisation" in wanted:
+        if cave and "randomisation" in wanted and not isinstance(cave.engine, CellEngine):
+            results.skipped["randomisation"] = "it needs a model that scores cells"
+        elif cave and "randomisation" in wanted and isinstance(cave.engine, CellEngine):
             stored, few = StoredNetwork.of(self._bundle), sample(sampled, 1, options.seed)
             measure_randomisation(trial, cave.engine, stored, results, few, options.seed)
         if cave and "clusters" in wanted:

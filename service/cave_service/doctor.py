@@ -7,6 +7,7 @@ from functools import partial
 
 import cave
 from cave.arrays import Floats
+from cave.engine import CellEngine
 from cave.graph import gpu
 from cave.graph.sessions import RUNTIME
 from cave.known_answer import ALLOWED
@@ -46,9 +47,12 @@ def examine(settings: Settings) -> None:
 
 def _explain(model: cave.Model, canvas: Floats) -> None:
     """Trace every cell, since no concept matches a drawn canvas and `explain` would trace none."""
+    if not isinstance(engine := model.engine, CellEngine):
+        model.explain(canvas)  # Some close-up pays whatever it shows.
+        return
     photo = Photo(canvas)
-    reading = model.engine.read(photo, Box(0, 0, *photo.size))
-    model.engine.trace(reading, reading.grid.counted / reading.grid.counted.sum())
+    reading = engine.read(photo, Box(0, 0, *photo.size))
+    engine.trace(reading, reading.grid.counted / reading.grid.counted.sum())
 
 
 def _say(title: str, text: str) -> None:

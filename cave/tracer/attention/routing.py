@@ -11,14 +11,16 @@ import numpy as np
 from onnx import TensorProto
 
 from cave.extractor.network import Precision
-from cave.extractor.transformer import HIDDEN, TransformerNetwork, kept
+from cave.extractor.transformer import BARRIER, HIDDEN, TransformerNetwork, kept
 from cave.graph.builder import MICROSOFT, Builder, Graph, Operand, Shape
 
 GRADIENT = "cave/gradient"  # n × patches, C: of the score, at the decoder's output
 PLACES = "cave/places"  # n: which canvases of the forward pass are traced
 ROUTES = "cave/routes"  # n, patches, patches: each row adds up to 1
 _INDICES = "cave/indices"  # the places, as integers
-_SAME = "cave/same"  # tokens, tokens: the identity
+SAME = "cave/same"  # tokens, tokens: the identity
+IS_PATCH = "cave/patches"  # 1 for the tokens in which a route may end
+FIRSTS = "cave/class-token"  # what is added to the flows of the tokens that show no pixel
 _CONTEXT = "cave/context"  # n, tokens, 1: the share of each that starts at the class token
 TRACE = 1e-20  # added to a share, so that relevance has a way on where every product is negative
 
@@ -42,11 +44,14 @@ class Routing:
     def stages(self) -> list[Graph]:
         decoder = self._through_decoder()
         self._add, self._inputs, self._picked = Builder(), {}, {}
-        return [decoder, self._through_blocks()]
+        return [decoder, self.through_blocks()]
 
-    def _through_blocks(self) -> Graph:
+    def through_blocks(self, packed: bool = False) -> Graph:
+        """Build the blocks' graph. A `packed` one takes BARRIER, and routes every token."""
         add, last = self._add, len(self._network.blocks)
-        self._tokens = add("Shape", add.given(_SAME, np.eye(self._count)), end=1)
+        if packed:
+            self._inputs[BARRIER], self._count, self._first = ("n", 1, "tokens", "tokens"), 1, 0
+        self._tokens = add("Shape", add.given(SAME, np.eye(self._count)), end=1)
         gradient, routes = self._entering(last)
         if self._network.architecture.context:
             self._inputs[_CONTEXT] = "n", "tokens", 1
@@ -66,7 +71,7 @@ class Routing:
         """Return the gradient and routes that start at `depth`, or 0 if the decoder skips it."""
         gradient = self._add.given(kept(depth, "gradient"), np.zeros((1, 1)))
         share = self._add.given(kept(depth, "share"), np.zeros((1, 1, 1)))
-        return gradient, self._add("Mul", _SAME, share)
+        return gradient, self._add("Mul", SAME, share)
 
     def _through_decoder(self) -> Graph:
         """Build the graph of the gradient and starting shares at each depth the decoder reads."""
@@ -120,18 +125,19 @@ class Routing:
         size = self._width // self._network.architecture.heads
         queries = self._by_head(self._read(depth, "query"))
         keys = self._by_head(self._read(depth, "key"))
-        attention = add(
-            "Softmax", self._product(queries, keys, transB=1, alpha=size**-0.5)
-        )  # n, heads, i, j
+        logits = self._product(queries, keys, transB=1, alpha=size**-0.5)  # n, heads, i, j
+        if BARRIER in self._inputs:
+            logits = add("Add", logits, BARRIER)
+        attention = add("Softmax", logits)
         attended = self._by_head(block.mix.back(add, gradient, self._precision))
         values = self._read(depth, "value")  # without the bias, which is evidence from no token
         products = self._product(attended, self._by_head(values), transB=1)
         flows = add("Relu", add.total(add("Mul", attention, products), 1, keep=False))
-        flows = add("Add", flows, add("Mul", _SAME, self._support(x, gradient)))
+        flows = add("Add", flows, add("Mul", SAME, self._support(x, gradient)))
         if depth == 0:  # a token that shows no pixel must pass on all that it has
             is_patch = np.arange(self._count) >= self._first
-            flows = add("Add", flows, add.given("cave/class-token", TRACE * ~is_patch[:, None]))
-            return add("Mul", flows, add.given("cave/patches", is_patch)), ""
+            flows = add("Add", flows, add.given(FIRSTS, TRACE * ~is_patch[:, None]))
+            return add("Mul", flows, add.given(IS_PATCH, is_patch[None])), ""
         inner = add("Transpose", self._product(attention, attended, transA=1), perm=(0, 2, 1, 3))
         inner = block.value.back(add, add.reshape(inner, -1, self._width), self._precision)
         return flows, add("Add", gradient, self._through_norm(inner, x))

@@ -11,7 +11,7 @@ from sklearn.exceptions import ConvergenceWarning
 from cave.arrays import Floats, unit
 from cave.bundle.reading import Bundle
 from cave.errors import OptionError
-from cave.head.base import Head
+from cave.head.base import CellHead
 from cave_training.learners.volumes.concepts import cluster, often_seen
 
 Extraction = Literal["kmeans", "pca", "nmf"]
@@ -20,7 +20,7 @@ SWEEP = (5, 10, 20, 40, 60, 90)
 
 @dataclass(frozen=True)
 class Variant:
-    head: Head
+    head: CellHead
     sparsity: float | None = None  # the share of zeros in the weights W
     fdd: float | None = None  # the Fréchet distance between the Gaussians and W Hᵀ
 

@@ -12,7 +12,7 @@ from cave.arrays import Floats
 from cave.bundle.manifest import BACKBONE, WEIGHTS
 from cave.bundle.network import StoredNetwork
 from cave.bundle.writing import tensor_file
-from cave.engine import Engine
+from cave.engine import CellEngine
 from cave.progress import track
 from cave_training.data.dataset import Object
 from cave_training.evaluation.conditions import CLEAN
@@ -25,7 +25,7 @@ _LAYER = re.compile(r"backbone\.(?:encoder\.)?layer(\.?)(\d+)\.")
 
 def measure_randomisation(
     trial: Trial,
-    engine: Engine,
+    engine: CellEngine,
     stored: StoredNetwork,
     results: Results,
     objects: Sequence[Object],
@@ -48,6 +48,7 @@ def measure_randomisation(
         return
     for layer, network in scrambled(stored, seed):
         other = network.start(engine.framing, engine.head, threads=torch.get_num_threads())
+        assert isinstance(other, CellEngine)
         moved = defaultdict(list)
         for reading, label, payments, before in track(cases, f"Shuffling: {layer}"):
             trail = other.tracer.forward(reading.image)

@@ -64,8 +64,10 @@ def observe(
         top = int(logits.argmax())
         seen.best.append(head.classes[top] if logits.any() else "")
         # Only some of a tiled model's photos have a trail, and all must be summarised alike.
-        trail = None if isinstance(engine.framing, TiledFraming) else reading.trail
-        seen.summaries.append(unit(trail.pooled if trail else reading.features.mean(axis=(1, 2))))
+        pooled = None if isinstance(engine.framing, TiledFraming) else reading.pooled
+        seen.summaries.append(
+            unit(reading.features.mean(axis=(1, 2)) if pooled is None else pooled)
+        )
         paid = reading.match.payments[counted] + 1e-9
         seen.means.append(unit(paid @ unit(reading.features[:, counted].T)))
         seen.corners.append(corner_colours(reading))
@@ -93,15 +95,13 @@ def _note(usages: list[Usage], engine: Engine, item: Object, reading: Reading, l
     left = engine.head.logits_without(reading.features, match, label)
     in_photo = grid.cells_in(reading.frame.region)
     rows, columns = in_photo.any(axis=1), in_photo.any(axis=0)
-    nearest = match.of(label).nearest
-    strengths = match.support(label)
     for index, usage in enumerate(usages):
         usage.shares.append(float(match.contributions[label][index] / logit))
         usage.drops.append(float(1 - left[index] / logit) if match.logits[label] else 0)
-        leads = strengths * (nearest.best == engine.head.rows[label][index])
-        if not (leads := leads * in_photo).any():
-            continue
         usage.examples.offer(item, reading, label, index)
+        leads = match.support(label, index, engine.head.rows[label][index]) * in_photo
+        if not leads.any():
+            continue
         usage.leads.append(float(leads.max()))
         cells = reading.features[:, leads >= FIRM * leads.max()]
         usage.features.append(unit(cells.T).mean(axis=0))

@@ -7,7 +7,7 @@ import numpy as np
 
 from cave.arrays import Bools, Floats, Weights
 from cave.engine import Engine, Reading
-from cave.head.base import Head
+from cave.head.base import CellHead
 from cave.photos.box import Box
 from cave.photos.decoding import Photo
 from cave.photos.framing import Frame, Framing
@@ -21,7 +21,7 @@ Masked = Callable[[Reading, Bools, Masking], Floats]  # This is `Look.masked`, f
 class Cave:
     engine: Engine
     baseline: Weights | None = None
-    variants: Mapping[str, Head] = field(default_factory=dict)  # scored on the same features
+    variants: Mapping[str, CellHead] = field(default_factory=dict)  # scored on the same features
     attribute: Attribute | None = None  # in place of the tracer
     top: int | None = None  # Only this many of each class's first concepts are traced.
     masked: Masked | None = None
@@ -53,10 +53,8 @@ class CaveLook:
             name: head.match(reading.features, match.counted).logits
             for name, head in cave.variants.items()
         }
-        if cave.baseline and reading.trail:
-            others[BASELINE] = (
-                cave.baseline["weight"] @ reading.trail.pooled + cave.baseline["bias"]
-            )
+        if cave.baseline and reading.pooled is not None:
+            others[BASELINE] = cave.baseline["weight"] @ reading.pooled + cave.baseline["bias"]
         calibration = cave.engine.head.calibration
         confidence = float(calibration.probabilities(match.logits).max())
         recognised = bool(calibration.recognises(np.array(match.recognition)))

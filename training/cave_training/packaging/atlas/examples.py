@@ -41,8 +41,7 @@ class Examples:
         side = max(1, min(round(2 * REACH * max(item.box.size)), *item.photo.size))
         x, y = (centre - side / 2).clip(0, np.subtract(item.photo.size, side)).astype(int).tolist()
         u, v = ((centre - (x, y)) / side * EXAMPLE_SIDE).tolist()
-        cosine = float(reading.match.of(label).nearest.cosines.flat[best])
-        place = cosine, Box(x, y, x + side, y + side), (u, v)
+        place = reading.match.likeness(label, concept), Box(x, y, x + side, y + side), (u, v)
         if place >= self.places.get(item.photo, place):
             cell = reading.features.reshape(len(reading.features), -1)[:, best]
             self.places[item.photo], self.features[item.photo] = place, unit(cell)

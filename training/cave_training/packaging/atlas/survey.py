@@ -58,7 +58,7 @@ def survey(
             concept.contributions.append(contribution)
         for index in match.strongest(label):
             cells, concept = match.cells(label, index), concepts[index]
-            shares = match.paid_to(label) * cells / match.contributions[label][index]
+            shares = match.paid_for(label, index) / match.contributions[label][index]
             concept.examples.offer(item, reading, label, index)
             concept.colours.append(main_colour(colours[cells], shares[cells]))
             concept.places.append(on_flat_mesh(shares[np.ix_(*_box_cells(reading, item))]))

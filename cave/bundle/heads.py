@@ -3,6 +3,9 @@
 from typing import Any
 
 from cave.arrays import Weights
+from cave.close_ups.finder import Finder
+from cave.close_ups.head import FINDER, CloseUpHead
+from cave.close_ups.head import PREFIX as CLOSE_UPS
 from cave.head.base import Head, under
 from cave.head.boxes import PREFIX as BOXES
 from cave.head.boxes import Boxes
@@ -15,6 +18,10 @@ from cave.head.pooled import PREFIX as POOLED
 def stored_head(classes: list[str], tensors: Weights, normal: str | None, **fields: Any) -> Head:
     """Undo `Head.tensors`. The head's other `fields` come from the manifest."""
     fields |= {"vectors": tensors["vectors"], "owners": tensors["owners"]}
+    if weights := under(CLOSE_UPS, tensors):
+        return CloseUpHead(
+            classes, weights=weights, finder=Finder(under(FINDER, tensors)), **fields
+        )
     if boxes := under(BOXES, tensors):
         fields["boxes"] = Boxes(boxes)
     if not (weights := under(POOLED, tensors)):
