@@ -1,10 +1,12 @@
 """A graph that any ONNX runtime can run."""
 
 from collections.abc import Sequence
+from hashlib import sha256
 from typing import Any
 
 import numpy as np
 import onnx
+from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
 
 from cave.arrays import Ints
@@ -14,6 +16,17 @@ NEVER = -1e30  # It loses every comparison, where infinity would give NaN.
 
 
 class Standard(Builder):
+    def __init__(self) -> None:
+        super().__init__()
+        self._shared: dict[tuple[object, ...], str] = {}
+
+    def shared(self, value: NDArray[Any]) -> str:
+        """Add a constant, unless an equal one was added in this way."""
+        key = value.dtype, value.shape, sha256(value.tobytes()).digest()
+        if key not in self._shared:
+            self._shared[key] = self.constant(value)
+        return self._shared[key]
+
     def whole(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> onnx.ModelProto:
         """Finish the model with its weights inside, and only the nodes that the `outputs` need."""
         needed, nodes = {each.name for each in outputs}, []

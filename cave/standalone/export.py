@@ -9,14 +9,18 @@ from onnx import ModelProto, TensorProto, helper
 
 from cave.bundle.network import StoredNetwork
 from cave.bundle.reading import Bundle
+from cave.close_ups.head import CloseUpHead
 from cave.errors import OptionError
 from cave.extractor.network import IMAGE, IMAGENET_DEVIATION, IMAGENET_MEAN
+from cave.extractor.transformer import TransformerNetwork
 from cave.graph.builder import Graph
 from cave.graph.standard import Standard
+from cave.head.base import CellHead
 from cave.outputs.guard import check_file, write_file
 from cave.outputs.seal import BLANK
 from cave.photos.framing import Framing
 from cave.photos.tiling import TiledFraming
+from cave.standalone.close_ups import Scores, close_up_scores
 from cave.standalone.network import features_of
 
 EXPORT_VERSION = 1
@@ -32,32 +36,26 @@ def export(bundle: Bundle, path: Path, force: bool = False) -> None:
 
 def as_onnx(bundle: Bundle) -> ModelProto:
     head, framing, add = bundle.head, bundle.manifest.framing, Standard()
-    stride, stages = (
-        bundle.start(device="cpu").extractor.stride,
-        StoredNetwork.of(bundle).read().stages(),
-    )
-    if sum(each.nbytes for stage in stages for each in stage.weights.values()) > LARGEST:
-        raise OptionError("this backbone is too large for one ONNX file, which holds 2 GB")
+    network, tiled = StoredNetwork.of(bundle).read(), isinstance(framing, TiledFraming)
     pixels = add.floats(IMAGE)
     scaled = add("Div", add("Sub", pixels, 255 * IMAGENET_MEAN), 255 * IMAGENET_DEVIATION)
-    if tiled := isinstance(framing, TiledFraming):
-        features = _tile_by_tile(add, stages, scaled, framing, stride)
+    if isinstance(head, CloseUpHead):
+        assert isinstance(network, TransformerNetwork)
+        _check_size([network.packed("fp32")])
+        inside = add.floats(add.reshape(_counted(add, pixels, framing, 1), *network.canvas))
+        planes = add("Transpose", scaled, perm=(0, 3, 1, 2))
+        scores = close_up_scores(add, network, head, planes, inside)
     else:
-        features = features_of(add, stages, add("Transpose", scaled, perm=(0, 3, 1, 2)))
-        features = add("Transpose", features, perm=(0, 2, 3, 1))
-    cells = add.reshape(features, -1, head.vectors.shape[1])
-    cells = add("Div", cells, add("Max", add("ReduceL2", cells, np.array([1])), 1e-12))
-    paid = head.exported(add, cells, _counted(add, pixels, framing, stride))
+        _check_size(stages := network.stages())
+        scores = _cell_scores(add, bundle, stages, pixels, scaled)
 
     classes, concepts = len(head.classes), head.most_concepts
-    logits = add("Identity", add.total(paid.payments, 0), output="logits")
+    add("Identity", scores.contributions, output="contributions")
+    add("Identity", scores.evidence, output="evidence")
+    add("Reshape", scores.recognition, np.array([1]), output="recognition")
+    logits = add("Identity", add.total(scores.contributions, 2, keep=False), output="logits")
     lifted = add("Log", add("Add", logits, head.calibration.floor))
     add("Softmax", add("Mul", lifted, head.calibration.power), output="probabilities")
-    divided = add("Mul", add.reshape(paid.payments, -1, classes, 1), paid.winners)
-    add("Identity", add.total(divided, 0), output="contributions")
-    grid = add("Concat", add("Shape", features, end=3), np.array([classes]), axis=0)
-    add("Transpose", add("Reshape", paid.payments, grid), perm=(0, 3, 1, 2), output="evidence")
-    add("Reshape", paid.recognition, np.array([1]), output="recognition")
 
     canvas = ["height", "width"] if tiled else [framing.height, framing.width]
     shapes: dict[str, list[int | str]] = {
@@ -73,6 +71,31 @@ def as_onnx(bundle: Bundle) -> ModelProto:
     )
     helper.set_model_props(model, _metadata(bundle))
     return model
+
+
+def _check_size(stages: Sequence[Graph]) -> None:
+    if sum(each.nbytes for stage in stages for each in stage.weights.values()) > LARGEST:
+        raise OptionError("this backbone is too large for one ONNX file, which holds 2 GB")
+
+
+def _cell_scores(
+    add: Standard, bundle: Bundle, stages: Sequence[Graph], pixels: str, scaled: str
+) -> Scores:
+    head, framing = bundle.head, bundle.manifest.framing
+    assert isinstance(head, CellHead)
+    stride, classes = bundle.start(device="cpu").extractor.stride, len(head.classes)
+    if isinstance(framing, TiledFraming):
+        features = _tile_by_tile(add, stages, scaled, framing, stride)
+    else:
+        features = features_of(add, stages, add("Transpose", scaled, perm=(0, 3, 1, 2)))
+        features = add("Transpose", features, perm=(0, 2, 3, 1))
+    cells = add.reshape(features, -1, head.vectors.shape[1])
+    cells = add("Div", cells, add("Max", add("ReduceL2", cells, np.array([1])), 1e-12))
+    paid = head.exported(add, cells, _counted(add, pixels, framing, stride))
+    divided = add("Mul", add.reshape(paid.payments, -1, classes, 1), paid.winners)
+    grid = add("Concat", add("Shape", features, end=3), np.array([classes]), axis=0)
+    evidence = add("Transpose", add("Reshape", paid.payments, grid), perm=(0, 3, 1, 2))
+    return Scores(add.total(divided, 0), evidence, paid.recognition)
 
 
 def _metadata(bundle: Bundle) -> dict[str, str]:
