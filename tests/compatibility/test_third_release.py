@@ -7,6 +7,7 @@ import pytest
 
 import cave
 import cave_training
+from cave.progress import reporting
 from cave_training import stages
 from cave_training.data.source import Source
 from cave_training.edits.log import EditLog
@@ -14,7 +15,7 @@ from cave_training.learners.registry import load_recipe
 from cave_training.studio.session import Session
 from tests.support.answers import assert_holds
 from tests.support.photos import FIXTURES
-from tests.support.shapes import lay_out
+from tests.support.shapes import ODD, drawn, lay_out
 
 RELEASED = FIXTURES / "released-3"
 DATA = RELEASED / "data"
@@ -52,17 +53,33 @@ def test_a_bundle_of_the_appearance_learner_can_be_edited(tmp_path):
     assert edited.classes == ["red", "yellow", "more"] and edited.atlas("red").concepts[0].off
 
 
-def test_the_studios_decisions_open_whole_and_make_the_model_that_they_made(tmp_path):
+def test_the_studios_decisions_open_whole_and_carry_over_to_a_new_model(tmp_path, tiny_backbone):
     file = RELEASED / "evidence.decisions.json"
     stored = EditLog.read(file)
     assert stored.encode() == file.read_bytes()
-    session = Session(cave.load(RELEASED / "evidence"), Source(DATA), tmp_path)
-    session.replay(stored)
-    assert tuple(session.steps) == stored.decisions
-    ours, theirs = session.refit.head, cave.load(RELEASED / "decided").engine.head
-    # Training may read its features in int8, which each kind of CPU rounds in its own way.
-    assert ours.owners.tolist() == theirs.owners.tolist()
-    assert ours.vectors == pytest.approx(theirs.vectors, abs=0.05)
+    with pytest.raises(cave.OptionError, match=r"train it again.*--decisions"):
+        Session(cave.load(RELEASED / "evidence"), Source(DATA), tmp_path)
+    changes = {"backbone": tiny_backbone, "framing.size": 56, "epochs": 1}
+    with reporting((said := []).append):
+        cave_training.train(
+            DATA, tmp_path / "new", poses="none", set=changes, work=tmp_path, decisions=file
+        )
+    # The first two were written without their parts' places, so they fit no other model.
+    assert str(said).count("Left out, since no part of this model is where") == 2
+    assert EditLog.read(tmp_path / "new/decisions.json").decisions == stored.decisions[2:]
+
+
+def test_a_gated_bundle_can_be_taught_and_given_a_class(tmp_path):
+    more, lesson = lay_out(tmp_path, "more", []), lay_out(tmp_path / "lessons", "yellow", [])
+    for number in range(10):
+        drawn(ODD, number).resize((32, 32)).save(more / f"{number}.png")
+    shutil.copy(DATA / "0.png", lesson)
+    assert cave.load(RELEASED / "evidence").classify(DATA / "0.png").target != "yellow"
+    edited = cave_training.edit(
+        RELEASED / "evidence", tmp_path / "edited", add=more, teach=lesson.parent
+    )
+    assert edited.classify(DATA / "0.png").target == "yellow"
+    assert edited.classify(drawn(ODD, 50).resize((32, 32))).target == "more"
 
 
 @pytest.mark.parametrize(
@@ -70,4 +87,8 @@ def test_the_studios_decisions_open_whole_and_make_the_model_that_they_made(tmp_
 )
 def test_a_recipe_means_what_it_meant(name):
     recipe = load_recipe(RELEASED / name if "." in name else name)
-    assert_holds(recorded("recipes.json")[name], recipe.model_dump(mode="json"))
+    wanted = recorded("recipes.json")[name]
+    if wanted["fit"] == "evidence":  # It now learns close-ups, which need a larger canvas.
+        wanted |= {"reading": "auto", "parts": 5}
+        wanted["framing"] |= {"height": 448, "width": 448, "max_stretch": 1.0}
+    assert_holds(wanted, recipe.model_dump(mode="json"))

@@ -1,7 +1,7 @@
 """Try the GPU, offline: `make gpu-check`. With `--cpu` it goes through the same steps without one.
 
 It trains a tiny model in torch. Where ONNX Runtime has CUDA, it then compares and times the
-served graphs of that model, and of a tiny ResNet, on both devices.
+served graphs of that model, of one of close-ups and of a tiny ResNet, on both devices.
 """
 
 import sys
@@ -46,6 +46,13 @@ def train(work: Path) -> Path:
     return work / "tiny"
 
 
+def train_close_ups(work: Path) -> Path:
+    """Train on the same photos. Its quality is not judged, since its backbone is random."""
+    changes = {"backbone": work / "backbone", "framing.size": 56, "epochs": 1, "reading": "object"}
+    cave_training.train(work / "data", work / "close-ups", poses="none", set=changes, work=work)
+    return work / "close-ups"
+
+
 def compare(folder: Path, device: Device, photos: list[Path]) -> None:
     for each in dict.fromkeys(["cpu", device]):
         examine(Settings.model_validate({"model": str(folder), "device": each}))
@@ -70,7 +77,7 @@ def main(on_cpu: bool) -> None:
         photos = sorted((work / "data/photos").glob("*[0-9].png"))[::10]
         has_provider = "CUDAExecutionProvider" in onnxruntime.get_available_providers()
         device: Device = "cuda" if has_provider and not on_cpu else "cpu"
-        for folder in trained, RESNET:
+        for folder in trained, train_close_ups(work), RESNET:
             compare(folder, device, photos)
         examine(Settings(model=str(trained), device=device, precision="fp16"))
     print("Passed." if device == "cuda" else "Passed, but ONNX Runtime did not run on a GPU.")

@@ -67,33 +67,6 @@ def test_the_backbone_runs_once_for_each_view_and_not_in_a_second_run(
     torch.testing.assert_close(again, first, atol=0.05, rtol=0)
 
 
-@pytest.mark.parametrize("settings", [{}, {"num_register_tokens": 3}])
-def test_the_served_graph_reads_what_torch_does(tmp_path, settings):
-    network = tiny_dinov2(write_tiny_dinov2(tmp_path, **settings))
-    network.backbone.taps = [1, *network.backbone.taps]
-    images = torch.tensor(np.array([network_input(blobs(seed, (56, 42))) for seed in range(2)]))
-    with torch.no_grad():
-        wanted = network.backbone(images)
-    torch.testing.assert_close(network.served_backbone("fp32")(images), wanted, atol=1e-4, rtol=0)
-    rough = network.served_backbone("int8")(images)
-    assert 1e-3 < (rough[0] - wanted[0]).abs().mean() < 0.1
-
-
-def test_a_backbone_that_int8_would_spoil_is_read_in_fp32(tiny_backbone):
-    network = tiny_dinov2(tiny_backbone)
-    for name, values in network.backbone.named_parameters():
-        if name.endswith("fc1.bias"):
-            values.data[0] = 1e4  # a unit that nothing reads, and that takes the whole scale
-        elif name.endswith("fc2.weight"):
-            values.data[:, 0] = 0
-            values.data *= 10
-    images = torch.tensor(network_input(blobs(0, (56, 42))))[None]
-    with reporting((said := []).append):
-        found = network.served_backbone("int8")(images)
-    assert "is read in fp32" in str(said)
-    torch.testing.assert_close(found, network.served_backbone("fp32")(images), atol=0, rtol=0)
-
-
 def test_the_cache_stays_under_its_stated_bound(brief, rendered, tmp_path):
     for seed in (0, 1):
         with reporting((said := []).append):

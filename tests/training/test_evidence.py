@@ -1,90 +1,107 @@
 """The evidence learner: its arithmetic, its folds, and a model of drawn discs."""
 
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
-import torch
-from sklearn.linear_model import Ridge
+import sklearn.linear_model
+from PIL import Image, ImageDraw
 
 import cave
 from cave.arrays import unit
 from cave.photos.box import Box
+from cave.photos.decoding import Photo
+from cave.progress import reporting
 from cave_training import audit, compare, edit, train
 from cave_training.data.reader import read_dataset
 from cave_training.data.source import Source
+from cave_training.edits.log import EditLog, Name, Place, Point
 from cave_training.learners.base import Validation
-from cave_training.learners.evidence import gate, readout
-from cave_training.learners.evidence.backdrop import backdrop_of, rim
-from cave_training.learners.evidence.folds import folds_of
-from cave_training.learners.evidence.parts import Drawn, Parts, evened, shared_parts
-from cave_training.learners.evidence.selection import Settings, best_settings
+from cave_training.learners.evidence import parts
+from cave_training.learners.evidence.reader import Table
+from cave_training.learners.evidence.readout import fit_readout, vectors_of
+from cave_training.learners.evidence.ridge import Ridge
+from cave_training.learners.evidence.views import Change
+from cave_training.learners.folds import folds_of
+from cave_training.learners.gated import readout
 from cave_training.packaging.quality import behind_linear, weaknesses
-from cave_training.stages import concepts
+from cave_training.studio.review import Review
+from cave_training.studio.session import Session
 from tests.support.engines import write_shallow_dinov2
 from tests.support.exported import assert_agrees
-from tests.support.photos import motorbike
+from tests.support.photos import blobs, motorbike
 from tests.support.servers import command
 from tests.support.shapes import COLOURS, ODD, drawn, lay_out
 
 NAMES = list(COLOURS)[:3]
 
 
-def test_the_closed_form_is_a_fit_without_each_group():
+@pytest.mark.parametrize("width", [7, 50])  # With more columns than rows, it solves the dual.
+def test_held_out_predictions_are_those_of_a_fit_that_never_saw_the_fold(width):
     random = np.random.default_rng(0)
-    pooled, targets = random.normal(size=(30, 7)), random.normal(size=(30, 3))
-    groups = random.integers(0, 12, 30)
-    found = gate.held_out_predictions(*map(torch.tensor, (pooled, targets)), gate.blocks_of(groups))
-    penalty = gate.RIDGE * 30 * pooled.var(axis=0).mean()
-    for group in set(groups):
-        ridge = Ridge(penalty).fit(pooled[groups != group], targets[groups != group])
-        assert np.allclose(
-            found[groups == group], ridge.predict(pooled[groups == group]), atol=2e-3
-        )
+    x, targets = random.normal(2, size=(30, width)).astype("f"), random.normal(size=(30, 3))
+    weights, folds, rows = random.uniform(0.5, 2, 30), np.arange(30) % 4, np.arange(30) > 2
+    found = Ridge(x, weights).held_out(rows, targets, folds, 0.1)
+    for fold in range(4):
+        own, ridge = rows & (folds != fold), sklearn.linear_model.Ridge(0.1 * (x**2).sum(1).mean())
+        wanted = ridge.fit(x[own], targets[own], weights[own]).predict(x[folds == fold])
+        assert found[folds == fold] == pytest.approx(wanted, abs=1e-4)
 
 
-def test_the_readout_is_balanced_ridge_regression_even_when_a_class_is_added_later():
+def table_of(features, changes=(Change.PLAIN,)):
+    count = len(features) // len(changes)
+    owners = np.arange(count).repeat(len(changes))
+    return Table(features, owners, np.tile(changes, count), None, None)
+
+
+def fitted(table, labels):
+    finder = parts.without_parts({"mean": np.zeros(8), "hidden": np.zeros(1)})
+    finder = parts.with_slots(finder, np.eye(2, 8), np.ones(2))
+    return fit_readout(table, labels, np.arange(len(labels)) % 5, labels.max() + 1, finder)
+
+
+@pytest.mark.parametrize(("telling", "least", "most"), [([0, 1, 2], 0, 0.1), ([0], 0.9, 1.001)])
+def test_the_whole_object_takes_only_what_the_parts_cannot_explain(telling, least, most):
+    labels, features = np.arange(200) % 2, np.random.default_rng(0).normal(size=(200, 3, 3, 8))
+    features[:, telling] += 4 * labels[:, None, None, None]
+    weights = fitted(table_of(features), labels).weights
+    vectors = vectors_of(weights, features, np.flatnonzero(labels))
+    paid = ((vectors * weights["readout"][1]).sum(axis=2) + weights["bias"][1]).clip(min=0)
+    assert least <= paid[:, 0].sum() / paid.sum() <= most
+
+
+def test_an_object_that_is_left_out_shapes_nothing():
+    features = np.random.default_rng(0).normal(size=(60, 3, 3, 8))
+    labels = np.where(np.arange(60) < 12, -1, np.arange(60) % 3)
+    before = fitted(table_of(features), labels).weights
+    features[:12] *= -50
+    for name, values in fitted(table_of(features), labels).weights.items():
+        assert (values == before[name]).all()
+
+
+@pytest.mark.parametrize("change", [Change.MIRRORED, Change.COVERED, Change.SHIFTED])
+def test_a_change_that_turns_one_class_into_another_is_not_learnt_for_them(change):
+    random, labels = np.random.default_rng(0), np.arange(90) % 3
+    shown = np.stack([labels, np.array([1, 0, 2])[labels]], axis=1).ravel()
+    features = 2 * random.normal(size=(3, 3, 3, 8))[shown] + random.normal(size=(180, 3, 3, 8))
+    found = fitted(table_of(features, [Change.PLAIN, change]), labels)
+    assert found.unfit == {(0, change), (1, change)}
+
+
+def test_a_part_that_is_another_thing_in_one_class_is_not_shared():
+    differences = np.tile(np.eye(3, 6), (5, 1, 1))  # five classes, each with the same three parts
+    differences[1, 2], differences[3, 0] = np.eye(6)[5], unit(np.array([2, 3, 0, 0, 0, 0.0]))
+    assert np.argwhere(~parts.shared(differences)).tolist() == [[1, 2], [3, 0]]
+
+
+def test_a_gated_readout_is_balanced_ridge_regression_even_when_a_class_is_added_later():
     labels = np.repeat([0, 1, 2], [20, 5, 9])
     pooled = np.random.default_rng(0).normal(size=(34, 6)).astype(np.float32) + labels[:, None]
     moments = readout.Moments.of(pooled[:25], labels[:25], 2).with_class(2, pooled[25:])
     found, shares = moments.solved(np.full(6, 0.4)), 1 / np.bincount(labels)[labels] / 3
     variance = np.cov(pooled.T, aweights=shares, bias=True).trace() / 6
-    ridge = Ridge(0.4 * variance).fit(pooled, np.eye(3)[labels] - 1 / 3, shares)
+    ridge = sklearn.linear_model.Ridge(0.4 * variance)
+    ridge.fit(pooled, np.eye(3)[labels] - 1 / 3, shares)
     assert np.allclose(found["readout"], readout.SCALE * ridge.coef_, atol=1e-4)
     assert np.allclose(found["bias"], readout.SCALE * ridge.intercept_, atol=1e-4)
-
-
-def test_a_backdrop_keeps_to_the_rim_and_is_no_one_classs():
-    kinds = np.zeros((4, 8, 8), int)  # the ground, around an object, with a mark in one class
-    kinds[:, 1:-1, 1:-1], kinds[:2, 0, :2] = 1, 2
-    on_rim = np.tile(rim(np.ones((8, 8), bool)).ravel(), 4)
-    labels = np.repeat([0, 0, 1, 1], 64)
-    assert backdrop_of(kinds.ravel(), on_rim, labels, 4).tolist() == [1, 0, 0, 0]
-    assert not backdrop_of(0 * labels, on_rim, labels, 1).any()  # it fills the photo
-
-
-def test_a_regular_part_is_not_favoured_over_a_varied_one():
-    cells = np.array([[0.9, 0, 0.436], [0.9, 0, 0.436], [0, 0.45, 0.893]])
-    scaled = evened(Parts(np.eye(2, 3), ["vein", "spot"]), [Drawn(None, cells)])
-    assert (cells @ scaled.T).max(axis=1) == pytest.approx([0.9] * 3)
-
-
-def test_among_a_few_photos_a_part_is_not_one_photo():
-    axes = np.eye(16, dtype=np.float32)  # each of eight photos is more unlike than its eight parts
-    seen = [Drawn(SimpleNamespace(label="a"), unit(2 * axes[8 + n] + axes[:8])) for n in range(8)]
-    parts = shared_parts(seen, [], seed=0)
-    assert all(len(set((each.cells @ parts.vectors.T).argmax(axis=1))) >= 7 for each in seen)
-
-
-def test_a_setting_must_beat_the_plain_one_and_the_class_token_by_more():
-    def chosen(**gains):
-        def quality(settings):
-            return sum(gains.get(k, {}).get(v, 0) for k, v in settings._asdict().items())
-
-        return best_settings(SimpleNamespace(plainly=0, quality=quality))
-
-    assert chosen(context={1: 0.01}, texture={2: 0.01}, ridge={1: 0.004}) == Settings(texture=2)
-    assert chosen(context={1: 0.02, 2: 0.021}) == Settings(context=2)
 
 
 def test_a_group_stays_in_one_fold():
@@ -108,13 +125,13 @@ def test_a_group_is_a_column_or_a_pattern(tmp_path):
 def test_a_poor_model_is_called_poor():
     truth = np.arange(40) % 2
 
-    def said(logits, border, things):
-        found = Validation(truth, logits, np.ones(40), np.ones(0), truth, border, things, {})
+    def said(logits, things):
+        found = Validation(truth, logits, np.ones(40), np.ones(0), truth, things, {})
         return " ".join(weaknesses(found, ["a", "b"]))
 
-    assert not said(np.eye(2)[truth], 0.2, [20, 20])
-    poor = said(np.ones((40, 2)), 0.7, [36, 4])
-    assert "guessing" in poor and "border, which gives 70%" in poor and "b (4)" in poor
+    assert not said(np.eye(2)[truth], [20, 20])
+    poor = said(np.ones((40, 2)), [36, 4])
+    assert "guessing" in poor and "b (4)" in poor
     for ours, warned in (0.4, True), (0.75, False):
         figures = {"accuracy.folds": {"value": ours}, "baseline.folds": {"value": 0.75}}
         assert bool(behind_linear(figures)) == warned
@@ -129,10 +146,14 @@ def work(tmp_path_factory):
     return folder
 
 
+def fit(work, data, **changes):
+    changes |= {"backbone": work / "backbone", "framing.size": 112}
+    return train(data, data.with_name("model"), poses="none", set=changes, work=work)
+
+
 @pytest.fixture(scope="module")
 def discs(work):
-    changes = {"backbone": work / "backbone", "framing.size": 112}
-    return train(work / "data", work / "discs", poses="none", set=changes, work=work)
+    return fit(work, work / "data")
 
 
 @pytest.mark.slow
@@ -144,8 +165,93 @@ def test_it_looks_at_the_disc_and_its_maps_add_up(discs):
         assert why.conservation.expected == pytest.approx(why.logits[name])
         heat = sum(concept.heatmap for concept in why.concepts)
         assert heat[14:98, 14:98].sum() > 0.75 * heat.sum()
-        assert all(part.name.startswith("part ") for part in why.parts)
+        assert all(parts.is_numbered(p.name) or p.name == "whole object" for p in why.parts)
     assert discs.classify(motorbike()).label is None
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("precision", "packs"), [("fp32", False), ("int8", False), ("fp32", True)])
+def test_a_contribution_depends_only_on_the_pixels_shown_for_it(discs, precision, packs):
+    engine = cave.load(discs.bundle.folder, "cpu", precision=precision).engine
+    engine.extractor.packs = packs  # as on a GPU
+    reading = engine.read(Photo(drawn("red", 905)), Box(0, 0, 112, 112))
+    noise = np.random.default_rng(0).normal(size=reading.image.shape).astype("f")
+
+    def paid(changed):
+        features = engine.close_ups(np.where(changed, noise, reading.image), reading.found)[2]
+        return engine.head.contributions(features)
+
+    before, red = paid(False), discs.classes.index("red")
+    assert before[red] == pytest.approx(reading.match.contributions[red], abs=1e-5)
+    maps = engine.all_maps(reading, red)
+    assert len(maps) > 2
+    for slot, heat in maps.items():
+        shown = reading.masks[slot] > 0
+        assert (paid(~shown)[:, slot] == before[:, slot]).all()
+        assert paid(shown)[red, slot] != before[red, slot]
+        left, top, right, bottom = reading.found.windows[slot]
+        ys, xs = np.add(np.nonzero(heat), 0.5)
+        assert left < xs.min() < xs.max() < right and top < ys.min() < ys.max() < bottom
+        assert not heat[~shown].any() and heat.sum() == pytest.approx(before[red, slot], rel=1e-3)
+
+
+@pytest.mark.slow
+def test_a_background_that_gives_the_class_away_is_not_learnt(work, tmp_path):
+    def on(ground, name, seed):
+        photo = blobs(seed, (112, 112)).convert("L").point(lambda x: 90 + x // 6).convert("RGB")
+        photo = np.asarray(photo) + np.uint8([[0, 0, 90], [0, 70, 40]][ground])
+        disc = np.asarray(drawn(name, seed))
+        return Image.fromarray(np.where(np.ptp(disc, axis=2, keepdims=True) > 0, disc, photo))
+
+    for ground, name in enumerate(["red", "pink"]):
+        (tmp_path / "data" / name).mkdir(parents=True)
+        for seed in range(12 * ground, 12 * ground + 12):
+            on(ground, name, seed).save(tmp_path / "data" / name / f"{seed}.png")
+    model = fit(work, tmp_path / "data", epochs=1)
+    assert (
+        "only what lies inside its outline" in (model.bundle.folder / "MODEL_CARD.md").read_text()
+    )
+    for ground, name in enumerate(["pink", "red"]):
+        assert {model.classify(on(ground, name, 900 + n)).target for n in range(5)} == {name}
+
+
+@pytest.mark.slow
+def test_photos_of_no_object_are_read_whole(work, tmp_path):
+    def texture(name, seed):
+        grain = np.random.default_rng(seed).integers(0, 256, {"a": (28, 28), "b": (4, 56)}[name])
+        return Image.fromarray(grain.astype(np.uint8)).resize((112, 112)).convert("RGB")
+
+    for name in "ab":
+        (tmp_path / "data" / name).mkdir(parents=True)
+        for seed in range(8):
+            texture(name, seed).save(tmp_path / "data" / name / f"{seed}.png")
+    with reporting((said := []).append):
+        model = fit(work, tmp_path / "data", epochs=1)
+    assert "each is read whole" in str(said) and "--set reading=object" in str(said)
+    why = model.explain(texture("b", 900))
+    assert why.label == "b" and {part.name for part in why.parts} <= {*parts.TILE_NAMES}
+    assert_agrees(model, tmp_path / "whole.onnx", [texture("a", 901).resize((112, 70))])
+
+
+@pytest.mark.slow
+def test_arrows_are_not_learnt_from_their_mirror_images(work, tmp_path):
+    ways = ["right", "up", "left", "down"]
+
+    def arrow(way, seed):
+        random, photo = np.random.default_rng(seed), Image.new("RGB", (112, 112), (200, 200, 190))
+        outline = np.array([(-3, -1), (0, -1), (0, -3), (3, 0), (0, 3), (0, 1), (-3, 1)])
+        outline = outline * random.uniform(9, 12) + random.uniform(48, 64, 2)
+        ImageDraw.Draw(photo).polygon(outline.ravel().tolist(), tuple(random.integers(0, 90, 3)))
+        return photo.rotate(90 * ways.index(way))
+
+    for number, way in enumerate(ways):
+        (tmp_path / "data" / way).mkdir(parents=True)
+        for seed in range(10 * number, 10 * number + 10):
+            arrow(way, seed).save(tmp_path / "data" / way / f"{seed}.png")
+    with reporting((said := []).append):
+        model = fit(work, tmp_path / "data", epochs=3)
+    assert "No mirrored views are used for left, right," in str(said)
+    assert all(model.classify(arrow(way, n)).target == way for way in ways for n in (900, 901, 902))
 
 
 @pytest.mark.slow
@@ -187,14 +293,15 @@ def test_a_few_photos_train_with_a_warning(work, tmp_path, classes, photos):
     assert cave.load(tmp_path / "few").classify(drawn("red", 0)).target == "red"
 
 
-def test_taught_photos_count_as_weighted_rows_of_the_regression():
+def test_a_gated_models_lessons_count_as_weighted_rows_of_the_regression():
     labels = np.repeat([0, 1, 2, 1, 0], [10, 10, 10, 2, 1])
     pooled = np.random.default_rng(0).normal(size=(33, 6)).astype(np.float32) + labels[:, None]
     weights = np.append(np.full(30, 0.1), [0.3, 0.05, 0.7])
     moments = readout.Moments.of(pooled[:30], labels[:30], 3)
     found = moments.with_photos(pooled[30:], labels[30:], weights[30:]).solved(np.full(6, 0.4))
     variance = np.cov(pooled.T, aweights=weights, bias=True).trace() / 6
-    ridge = Ridge(0.4 * variance).fit(pooled, np.eye(3)[labels], weights / weights.sum())
+    ridge = sklearn.linear_model.Ridge(0.4 * variance)
+    ridge.fit(pooled, np.eye(3)[labels], weights / weights.sum())
     assert np.allclose(found["readout"], readout.SCALE * ridge.coef_, atol=1e-4)
 
 
@@ -215,7 +322,7 @@ def test_one_corrected_photo_is_right_afterwards_and_the_rest_stay(discs, model,
 
 
 @pytest.mark.slow
-def test_a_name_keeps_the_version_and_follows_its_part(discs, work, tmp_path):
+def test_a_name_keeps_the_version(discs, tmp_path):
     photo = drawn("red", 901)
     part = discs.classify(photo).parts[0].name
     named = edit(discs, tmp_path / "named", name=f"{part}=a=b")
@@ -226,8 +333,6 @@ def test_a_name_keeps_the_version_and_follows_its_part(discs, work, tmp_path):
     assert named.atlas("yellow").names[0] == "spot"
     with pytest.raises(cave.OptionError, match=r"no part or concept 'beak'.*rim"):
         edit(named, tmp_path / "other", name="beak=bill")
-    fresh = concepts(named, work / "data", tmp_path / "fresh")
-    assert "rim" in [each.name for each in fresh.classify(photo).parts]
 
 
 @pytest.mark.slow
@@ -236,3 +341,23 @@ def test_its_export_agrees_even_with_a_concept_off_and_a_class_dropped(discs, tm
     edited = edit(discs, tmp_path / "edited", off=first, drop="yellow")
     photos = [*(drawn(name, 903) for name in COLOURS), drawn("red", 904).resize((300, 80))]
     assert_agrees(edited, tmp_path / "edited.onnx", photos)
+
+
+@pytest.mark.slow
+def test_another_models_names_find_their_parts_and_none_is_lost(discs, work):
+    session = Session(discs, Source(work / "data"), work)
+    review, part = Review(session), discs.classify(drawn("red", 901)).parts[0].name
+    seen, corner = review.places_of(part), Place(photo=session.shelf.shot(0), x=1, y=1)
+    old = [("part 7", "rim", seen), ("part 8", "edge", seen[:3]), ("part 9", "sky", (corner,))]
+    edits = [Name(do="name", part=was, text=text, seen=places) for was, text, places in old]
+    before = session.refit.table.features
+    with reporting((said := []).append):
+        session.replay(EditLog(model="another", decisions=edits))
+    assert "no part of this model is where 'part 9' was" in str(said)
+    named, pointed = sorted(session.steps, key=lambda step: step.do)
+    assert (named.part, pointed.do, {named.text, pointed.text}) == (part, "point", {"rim", "edge"})
+    after = session.refit.table.features
+    assert (after[:, :-1] == before).all() and after[:, -1].any(axis=(1, 2)).mean() > 0.9
+    assert session.refit.right.all()
+    with pytest.raises(cave.OptionError, match="does not look there"):
+        session.decide(Point(do="point", text="sky", **dict(corner)))

@@ -6,7 +6,6 @@ import shutil
 from dataclasses import replace
 from functools import partial
 
-import numpy as np
 import pytest
 from playwright.sync_api import expect
 
@@ -21,13 +20,6 @@ from cave_training.data.training_photos import TrainingPhotos
 from cave_training.edits.edited_model import EditedModel
 from cave_training.errors import DataError
 from cave_training.evaluation import comparison
-from cave_training.learners.decoders import (
-    TOLERANCE,
-    YCBCR,
-    colour_waves,
-    main_directions,
-    side_by_side,
-)
 from tests.support.photos import FIXTURES, motorbike
 from tests.support.servers import assert_one_line_error, command
 from tests.support.shapes import ODD, drawn, lay_out
@@ -49,22 +41,6 @@ def fooled(tmp_path_factory):
     with (work / "fooled/names.toml").open("a") as names:
         names.write('"yellow/1" = "Kotflügel"\n"red/0" = "blush"\n')
     return cave.load(work / "fooled")
-
-
-def test_the_computed_decoder_compares_colours_by_a_gaussian_kernel():
-    random = np.random.default_rng(0)
-    colours = random.uniform(0.2, 0.8, (300, 3))
-    tokens = np.hstack([colours @ random.normal(size=(3, 8)), random.normal(size=(300, 8))])
-    early, late = np.hsplit(tokens, 2)
-    hidden, output = side_by_side(
-        colour_waves(early, colours, 1, 0), main_directions(late, 192, 0.15)
-    )
-    features = ((tokens @ hidden[0].T + hidden[1]).clip(min=0) @ output[0].T + output[1])[:, :64]
-    scaled = colours @ YCBCR.T / TOLERANCE
-    kernel = np.exp(-((scaled[:, None] - scaled) ** 2).sum(axis=2) / 2)
-    assert (
-        np.abs(features @ features.T - kernel).mean() < 0.13 < np.abs(kernel - kernel.mean()).mean()
-    )
 
 
 def test_it_sees_colour_and_refuses_other_things_without_having_seen_any(fooled):

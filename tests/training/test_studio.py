@@ -7,49 +7,21 @@ import shutil
 from contextlib import contextmanager
 
 import httpx2 as httpx
-import numpy as np
 import pytest
 from playwright.sync_api import expect
 
 import cave
-from cave.arrays import unit
-from cave.head.gated import GatedHead
+from cave.photos.box import Box
+from cave.photos.decoding import Photo
 from cave_training import api, train
 from cave_training.edits.log import EditLog
 from cave_training.errors import DataError
-from cave_training.studio.segments import Segments, gated, logits_of
 from tests.support import forked
 from tests.support.engines import write_shallow_dinov2
 from tests.support.servers import wait_for
 from tests.support.shapes import COLOURS, ODD, drawn, lay_out
 
 NAMES = list(COLOURS)[:3]
-
-
-def test_segments_of_one_cell_each_give_the_served_logits():
-    random = np.random.default_rng(0)
-    cells, vectors = (unit(random.normal(size=(n, 12))).astype("f") for n in (30, 5))
-    shapes = {
-        "gate": 12,
-        "pull": 1,
-        "usual": (3, 12),
-        "parts": (2, 12),
-        "readout": (2, 12),
-        "bias": 2,
-    }
-    weights = {name: random.normal(size=shape).astype("f") for name, shape in shapes.items()}
-    head = GatedHead(
-        ["a", "b"],
-        vectors[[0, 1, 2, 0, 3, 4]],
-        np.repeat([0, 1], 3),
-        weights=weights | {"known": vectors},
-    )
-    views = Segments(*(each[None] for each in Segments.of(weights, cells, cells[:, :2], 30)))
-    for own in head, head.switched_off(0, 0), head.switched_off(1, 2):
-        wanted = own.match(cells.T[:, None], np.ones((1, 30), bool)).logits
-        assert logits_of(weights, views, gated(own, views), np.array([0]))[0] == pytest.approx(
-            wanted, abs=2e-3
-        )
 
 
 def test_a_file_that_is_not_decisions_says_why(tmp_path):
@@ -61,7 +33,8 @@ def test_a_file_that_is_not_decisions_says_why(tmp_path):
 
 
 def fit(work, out, **more):
-    changes = {"backbone": work / "backbone", "framing.size": 112}
+    # With an outline, it would never look at the sticker.
+    changes = {"backbone": work / "backbone", "framing.size": 112, "reading": "whole", "epochs": 2}
     return train(work / "data", out, poses="none", set=changes, work=work, **more)
 
 
@@ -134,10 +107,10 @@ def test_a_cell_of_the_matrix_opens_its_photos_and_their_explanations(page):
     expect(page.locator("#accuracy")).to_contain_text("98.0% right")
     page.locator("#matrix").get_by_title(f"{ODD} taken for red").click()
     expect(page.locator("#file")).to_have_text(f"{ODD}/misfiled.png, labelled {ODD}")
-    expect(page.locator("#sentence")).to_contain_text("A red, mostly for its part")
+    expect(page.locator("#sentence")).to_contain_text("A red, mostly for its ")
     expect(page.locator("#gallery img")).to_have_count(1)
     expect(page.locator("#photo canvas")).to_have_attribute(
-        "aria-label", re.compile("heatmaps of: part")
+        "aria-label", re.compile("heatmaps of: .*centre")
     )
 
 
@@ -252,12 +225,11 @@ def test_decisions_outlast_a_kill_and_another_training(work, tmp_path):
     ]
 
     def on_sticker(model):
-        match = model.engine.read(
-            cave.photos.decoding.Photo(stuck), cave.photos.box.Box(0, 0, 112, 112)
-        ).match
-        return match.gate[:4, :4].sum()  # The sticker covers these cells.
+        reading = model.engine.read(Photo(stuck), Box(0, 0, 112, 112))
+        paid = reading.match.contributions[2] > 0
+        return reading.masks[paid, :28, :28].max(axis=0, initial=0).mean()
 
-    assert on_sticker(cave.load(model)) > 0.1
+    assert on_sticker(cave.load(model)) > 0.5
     for new in cave.load(saved.parent), fit(work, tmp_path / "again", decisions=saved, seed=1):
         assert "rim" in [each.name for each in new.classify(red).parts]
         assert on_sticker(new) < 0.01

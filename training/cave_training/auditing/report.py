@@ -11,6 +11,7 @@ from pydantic import BaseModel, Field
 from scipy.stats import median_abs_deviation
 
 from cave.bundle.reading import Bundle
+from cave.close_ups.head import CloseUpHead
 from cave.photos.decoding import Photo
 from cave.pictures.encoding import data_uri
 from cave.progress import track
@@ -36,6 +37,7 @@ from cave_training.folders import page_folder
 from cave_training.pages import Result, render
 
 SHOWN = 5  # The printed summary lists this many suspects.
+MARKED_IN, MARKED = 0.5, 3.0  # A marking in this share of a class's photos is this suspicious.
 MOST_SUSPECTS = 40  # The report lists at most this many suspects.
 MOST_SHOWN = 30  # The page shows at most this many wrong labels, and as many near-duplicates.
 PATCHES = 6, 3  # for a suspect, and for any other concept
@@ -126,12 +128,15 @@ def audit(bundle: Bundle, data: Source, out: Path | None, command: list[str]) ->
 def rated_concepts(bundle: Bundle, seen: Observations, dataset: Dataset) -> list[dict[str, Any]]:
     alike = [likeness(h) for own in seen.usages for h in own if len(h.places) >= LEAST_PHOTOS]
     usual, spread = np.median(alike or 0), median_abs_deviation(alike or [0], scale="normal")
-    rows = []
+    rows, marking = [], bundle.head.finder.marking if isinstance(bundle.head, CloseUpHead) else None
     for page, usages in zip(bundle.atlas, seen.usages, strict=True):
         for index, (facts, usage) in enumerate(zip(page.concepts, usages, strict=True)):
             if facts.off or not usage.shares:
                 continue
             score, reason = suspicion(usage, float(usual), max(float(spread), 0.02)) or (0.0, "")
+            if index == marking and np.mean(np.array(usage.shares) > 0) >= MARKED_IN:
+                found = f"{np.count_nonzero(usage.shares)} of {len(usage.shares)} photos"
+                score, reason = MARKED, f"It is a small mark that is nearly identical in {found}."
             rows.append(
                 {
                     "id": f"{page.name}/{index}",

@@ -40,7 +40,7 @@ def with_class(edited: EditedModel, dataset: Dataset, learner: Learner[Any]) -> 
         )
     model = learner.add_class(Fitted(edited.network, edited.head), dataset)
     engine = model.network.start(learner.recipe.framing, model.head)
-    atlas = build_atlas(engine, flat_set(dataset, {}), learner)
+    atlas = build_atlas(engine, flat_set(dataset, {}), learner, recall=model.recall)
     counts = {TRAIN: count, HELD_OUT: 0, VAL: 0}
     entry = entry_of(atlas.pages[0], atlas.examples[0], learner.recipe.examples, counts)
     more = atlas.head.vectors.shape[1] - edited.head.vectors.shape[1]

@@ -13,14 +13,12 @@ from torch import Tensor, nn
 
 from cave.arrays import Floats
 from cave.errors import OutputError
-from cave.extractor.network import Precision
 from cave.outputs.staging import put_files
 from cave_training.errors import CheckpointError
 from cave_training.features.backbones.base import Taps, TorchNetwork
 from cave_training.features.devices import (
     best_device,
     has_fast_bfloat16,
-    has_fast_int8,
     in_bfloat16,
 )
 from cave_training.folders import work_folder
@@ -98,22 +96,13 @@ class FeatureCache:
 
 class FeatureReader:
     def __init__(
-        self,
-        network: TorchNetwork,
-        cache: FeatureCache | None,
-        fast: bool = False,
-        served: bool = False,
+        self, network: TorchNetwork, cache: FeatureCache | None, fast: bool = False
     ) -> None:
-        """Prepare the backbone. Products, or everything if `fast`, use bfloat16 where faster.
-
-        If `served`, a CPU runs the served graph instead, in int8 where that is the faster.
-        """
+        """Prepare the backbone. Products, or everything if `fast`, use bfloat16 where faster."""
         self.device, self.cache = best_device(), cache
-        precision: Precision = "int8" if has_fast_int8() else "fp32"
-        graph = network.served_backbone(precision) if served and self.device.type == "cpu" else None
-        self.backbone = graph or network.frozen_backbone().to(self.device)
-        self._half = half = has_fast_bfloat16(self.device) and not graph
-        self._source = f"{network.identity} {precision if graph else half} {fast}"
+        self.backbone = network.frozen_backbone().to(self.device)
+        self._half = half = has_fast_bfloat16(self.device)
+        self._source = f"{network.identity} {half} {fast}"
         self._layout = torch.channels_last if fast else torch.contiguous_format
         self.backbone.to(memory_format=self._layout)
         if fast and half:

@@ -18,10 +18,14 @@ from cave_training.data.source import Source
 from cave_training.geometry.poses import DEFAULT_ESTIMATOR
 from cave_training.geometry.volumes import flatten
 from cave_training.learners.training_set import TrainingSet, flat_set, read_for_training
-from cave_training.recipes import Recipe
+from cave_training.recipes import Recipe, Settings
 
 Own = TypeVar("Own", bound=Recipe)
 Taught = dict[str, list[str]]  # each concept's part, for the classes whose parts are from marks
+
+
+class Mirroring(Settings):
+    flip: bool = True
 
 
 @dataclass(frozen=True)
@@ -33,7 +37,6 @@ class Validation:
     recognition: Floats
     outliers: Floats  # the recognition scores of photos with no class
     baseline: Ints  # the linear classifier's answers, or -1
-    border: float  # the mean share of an answer that comes from the photo's border
     group_counts: list[int]  # each class's number of groups
     settings: dict[str, Any]  # the settings that the run chose
     groups: Ints | None = None  # each object's group, if some objects share one

@@ -1,19 +1,11 @@
-"""Decoders that are computed, and not trained: the backbone's main directions, and colour.
-
-DINOv2's last tokens hardly tell a red apple from a green one, but its first still hold the colour.
-"""
+"""Decoders that are computed, and not trained: the backbone's main directions."""
 
 import numpy as np
 from scipy.linalg import block_diag
-from scipy.stats.qmc import MultivariateNormalQMC
 
 from cave.arrays import Floats
 from cave_training.features.backbones.base import Layer
 
-WAVES = 32  # random waves over colour; alike colours agree in most of them
-TOLERANCE = 0.6, 0.09, 0.09  # in Y, Cb and Cr. Brightness changes most with the light.
-KNOTS = np.arange(-6, 7) * np.pi / 2  # a wave is straight between these, so ReLUs can draw it
-YCBCR = np.array([[0.299, 0.587, 0.114], [-0.169, -0.331, 0.5], [0.5, -0.419, -0.081]])
 LIFT = 16.0  # keeps a linear unit above its ReLU's bend
 
 
@@ -48,19 +40,3 @@ def main_directions(tokens: Floats, count: int, whitening: float, length: float 
 def linear(weight: Floats, mean: Floats) -> Layers:
     lift = np.full(len(weight), LIFT)
     return (weight, lift - weight @ mean), (np.eye(len(weight)), -lift)
-
-
-def colour_waves(tokens: Floats, colours: Floats, weight: float, seed: int) -> Layers:
-    """Return layers that give random Fourier features of a token's linearly estimated colour."""
-    wanted, mean = (colours - 0.5) @ YCBCR.T, tokens.mean(axis=0)
-    centred = (tokens - mean).astype(float)
-    gram = centred.T @ centred / len(tokens)
-    gram += (1e-5 * gram.trace() / len(gram) + 1e-9) * np.eye(len(gram))
-    reading = np.linalg.solve(gram, centred.T @ wanted / len(tokens))
-    waves = MultivariateNormalQMC(np.zeros(3), rng=seed).random(WAVES) / TOLERANCE
-    slopes, phases = waves @ reading.T, waves @ (wanted.mean(axis=0) - mean @ reading)
-    hidden = np.repeat(slopes, len(KNOTS), axis=0), (phases[:, None] - KNOTS).ravel()
-
-    heights = np.array([np.cos(KNOTS), np.sin(KNOTS)]) * weight * (1.5 / WAVES) ** 0.5
-    bends = np.diff(np.diff(heights) / np.diff(KNOTS), prepend=0, append=0)
-    return hidden, (np.kron(np.eye(WAVES), bends), np.tile(heights[:, 0], WAVES))

@@ -20,3 +20,15 @@ def fit_linear(pooled: Floats, labels: Ints, classes: int) -> Weights | None:
     if len(weight) == 1:  # For two classes, scikit-learn gives only the second one's log-odds.
         weight, bias = np.vstack([-weight, weight]), np.append(-bias, bias)
     return {"weight": weight.astype(np.float32), "bias": bias.astype(np.float32)}
+
+
+def linear_by_fold(summaries: Floats, labels: Ints, folds: Ints, classes: int) -> Ints:
+    """Return the linear classifier's answers, each from a fit to the other folds, or else -1."""
+    answers = np.full(len(labels), -1)
+    for fold in np.unique(folds):
+        fitted = (labels < classes) & (folds != fold)
+        present, numbers = np.unique(labels[fitted], return_inverse=True)
+        if linear := fit_linear(summaries[fitted], numbers, len(present)):
+            found = summaries[folds == fold] @ linear["weight"].T + linear["bias"]
+            answers[folds == fold] = present[found.argmax(axis=1)]
+    return answers

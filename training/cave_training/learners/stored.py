@@ -7,6 +7,7 @@ from cave_training.data.dataset import Dataset
 from cave_training.errors import RecipeError
 from cave_training.learners.base import Fitted, Learner
 from cave_training.learners.centroids import with_centroids
+from cave_training.learners.gated.learner import Gated
 from cave_training.learners.registry import learner_class, validated
 from cave_training.learners.training_set import TrainingSet
 from cave_training.recipes import Recipe, Values, merged
@@ -31,6 +32,8 @@ def learner_of(manifest: Manifest, changes: Values | None = None, **options: Any
     """Rebuild the learner that made a bundle, with `changes` to its recipe."""
     name = manifest.recipe.get("fit", "volumes")
     learner = Appearance if name == "appearance" else learner_class(name)
+    if (name, manifest.payment) == ("evidence", "gate"):
+        learner = Gated
     # Earlier releases also recorded keys that this learner never read, or that are gone.
     keys = learner.Settings.model_fields.keys() - {"meshes"}  # Only a mesh's name is recorded.
     stored = {key: value for key, value in manifest.recipe.items() if key in keys}

@@ -51,10 +51,6 @@ def assemble(
         head, basis = calibrate_on_folds(head, found, recipe.doubt)
         folds["figures"] = {name: f.model_dump() for name, f in fold_figures(found).items()}
         folds["facts"] = {FOLDS: found.settings | {"weaknesses": weaknesses(found, head.classes)}}
-    elif earlier and learner.validates:  # New concepts only divide the same logits.
-        old = earlier.manifest
-        head, folds = replace(head, calibration=old.calibration), _folds_of(old)
-        basis = {"threshold_basis": old.threshold_basis, "usual": old.usual}
     else:
         head, basis = calibrate(replace(engine, head=head), dataset, recipe.doubt)
 

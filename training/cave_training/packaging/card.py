@@ -13,6 +13,7 @@ from cave_training.evaluation.localisation import measure_inside
 from cave_training.evaluation.options import Options
 from cave_training.evaluation.report.glossary import meaning, sections
 from cave_training.evaluation.trial import make_trial
+from cave_training.learners.evidence.fitting import WAYS
 from cave_training.methods.protocol import Method
 from cave_training.packaging.atlas.building import Atlas
 
@@ -51,6 +52,8 @@ def write_card(manifest: Manifest, method: str) -> str:
     network = family_of(manifest.architecture).title
     lead = _LEAD if manifest.payment == "lead" else ""
     lead += _PURITY if recipe.get("part_gate") else ""
+    if way := data.get("folds", {}).get("reading"):
+        lead += f"\n{WAYS[way]}"
     imported = (
         f"Its weights were imported from {_plain(data['imported_from'])}, which may have been\n"
         "fitted to any of the `train` and `held-out` photos.\n"

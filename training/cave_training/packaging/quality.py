@@ -7,7 +7,6 @@ from cave_training.evaluation.figures import FOLDS, Figure, proportion
 from cave_training.learners.base import Validation
 
 BEHIND = 0.02  # A smaller gap in accuracy is often chance.
-ON_BORDER = 0.5  # More of the score than this on the border, which is 44% of a photo, is suspect.
 LEAST_GROUPS = 10  # With fewer groups, a class's accuracy is known to no better than 30 points.
 MOST_NAMED = 5
 
@@ -39,10 +38,11 @@ def weaknesses(found: Validation, classes: list[str]) -> list[str]:
         lines.append(
             f"It may be no better than guessing: {accuracy.text()} right in cross-validation."
         )
-    if found.border > ON_BORDER:
+    linear = (found.baseline == found.truth).mean()
+    if found.settings.get("reading") == "object" and accuracy.value < linear - BEHIND:
         lines.append(
-            f"It leans on the photo's border, which gives {found.border:.0%} of its scores. Run "
-            "`cave-train audit` to look for a background or a mark that gives the class away."
+            "It reads only the object, and the linear classifier reads the background too. "
+            "If what tells your classes apart lies outside its heatmaps, add --set reading=whole."
         )
     if few := [
         f"{c} ({n})"

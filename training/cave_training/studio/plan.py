@@ -1,26 +1,24 @@
 """The combined effect of the edits so far, before anything is fitted."""
 
-from collections import Counter
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from cave.arrays import Floats, unit
 from cave.bundle.atlas import ClassAtlas, ConceptFacts
 from cave.bundle.names import LONGEST, Renames, tidied
+from cave.close_ups.finder import Finder
+from cave.close_ups.head import CloseUpHead
 from cave.errors import OptionError, quoted
-from cave.head.gated import GatedHead
-from cave.head.match import BACKGROUND
 from cave_training.edits import log
 from cave_training.edits.log import Edit
-from cave_training.errors import DataError
+from cave_training.learners.evidence.parts import least_strengths, with_slots
 from cave_training.studio.pointing import Pointer
-
-AVOIDED = 0.7  # A part is switched off too if its cosine to an avoided vector is above this.
 
 
 @dataclass(frozen=True)
 class Plan:
-    head: GatedHead  # with the names that training gave its parts, and its first readout
+    head: CloseUpHead  # with the names that training gave its parts, and its first readout
     pages: list[ClassAtlas]  # likewise without the owner's names
     renames: Renames
     labels: dict[int, str] = field(default_factory=dict)  # by object, where the owner gave one
@@ -51,9 +49,9 @@ class Plan:
                 classes = self.head.classes
                 return self._off([c for c in self._concepts(part) if only in (None, classes[c[0]])])
             case log.Point():
-                return self._with_part(_name(edit.text), pointer.part_at(edit))
+                return self._with_part(_name(edit.text), edit, pointer)
             case log.Avoid():
-                return self._avoiding(pointer.likeness_at(edit))
+                return self._avoiding(pointer.likeness_at(edit), pointer.spot(edit).on_marking)
             case log.Label(photo=photo, label=label):
                 if label not in self.head.classes:
                     raise OptionError(f"the model has no class {quoted(label)}")
@@ -63,17 +61,6 @@ class Plan:
             case log.Dismiss(finding=finding):
                 return replace(self, dismissed=self.dismissed | {finding})
         return replace(self, inbox=tuple(shelf.take_in(edit.folder)))
-
-    def translated(self, edit: Edit, pointer: Pointer) -> Edit:
-        """Turn an edit of another model's part into an edit of the part at the same places."""
-        if not isinstance(edit, log.Name | log.Off) or not edit.seen:
-            return edit
-        rows = {self.head.rows[c][n]: part for part, own in self.parts.items() for c, n in own}
-        cells = pointer.cells_at(edit.seen)
-        votes = Counter(rows[[*rows][n]] for n in (cells @ self.head.vectors[[*rows]].T).argmax(1))
-        if not votes or 2 * max(votes.values()) <= len(cells):
-            raise DataError(f"no part of this model is where {quoted(edit.part)} was")
-        return edit.model_copy(update={"part": max(votes, key=votes.__getitem__)})
 
     def _concepts(self, part: str) -> list[tuple[int, int]]:
         if part not in self.parts:
@@ -93,28 +80,34 @@ class Plan:
             )
         return replace(self, head=head, pages=pages)
 
-    def _avoiding(self, vector: np.ndarray) -> "Plan":
-        head, every = self.head, (each for own in self.parts.values() for each in own)
-        plan = self._off([(c, n) for c, n in every if head.concepts(c)[n] @ vector > AVOIDED])
-        vectors, owners = (
-            np.vstack([plan.head.vectors, vector]),
-            np.append(plan.head.owners, BACKGROUND),
-        )
-        return replace(plan, head=replace(plan.head, vectors=vectors, owners=owners))
+    def _avoiding(self, vector: Floats, on_marking: bool) -> "Plan":
+        """Cut what is like `vector` out of every outline, and switch off a marking under it."""
+        finder = self.head.finder
+        avoided = np.vstack([*finder.weights.get("avoided", ()), vector], dtype="f")
+        plan = self._finding(Finder(finder.weights | {"avoided": avoided}))
+        every = (each for own in self.parts.values() for each in own)
+        return plan._off([each for each in every if on_marking and each[1] == finder.marking])
 
-    def _with_part(self, name: str, vector: np.ndarray) -> "Plan":
-        """Add a part to every class, or draw an existing part of that name towards `vector`."""
-        head, count = self.head, len(self.pages)
+    def _finding(self, finder: Finder) -> "Plan":
+        return replace(self, head=replace(self.head, finder=finder))
+
+    def _with_part(self, name: str, place: log.Place, pointer: Pointer) -> "Plan":
+        """Add a part to every class, or draw an existing part of that name towards the place."""
+        head, count, vector = self.head, len(self.pages), pointer.part_at(place)
         for part, own in self.parts.items():
             if own and self.called(part).casefold() == name.casefold():
-                vectors, rows = head.vectors.copy(), [head.rows[c][n] for c, n in own]
-                vectors[rows] = (both := vectors[rows[0]] + vector) / np.linalg.norm(both)
-                return replace(self, head=replace(head, vectors=vectors))
+                vectors, slot = head.finder.weights["parts"].copy(), own[0][1]
+                if not vectors[slot].any():
+                    raise OptionError(f"{quoted(name)} cannot be moved: give another name")
+                vectors[slot] = unit(vectors[slot] + vector)
+                return self._finding(Finder(head.finder.weights | {"parts": vectors}))
+        least = least_strengths(head.finder, vector[None], pointer.seen)
         unmeasured = dict.fromkeys(("consistency", "strict_consistency", "on_mesh"))
         facts = ConceptFacts(name=name, part=name, importance=0, presence=0, **unmeasured)
         head = replace(
             head,
-            vectors=np.vstack([head.vectors, *[vector] * count]),
+            finder=with_slots(head.finder, vector[None], least),
+            vectors=np.vstack([head.vectors, *[unit(pointer.spot(place).token)] * count]),
             owners=np.append(head.owners, range(count)),
             names=[[*own, name] for own in head.names],
         )

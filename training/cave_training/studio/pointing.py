@@ -1,87 +1,92 @@
 """Turn a click on one photo into a vector that finds the same content in the others."""
 
-import contextlib
-from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from cave.arrays import Floats, unit
-from cave.engine import Engine, Reading
+from cave.close_ups.engine import CloseUpEngine, CloseUpReading
+from cave.close_ups.finder import WHOLE
 from cave.errors import OptionError
-from cave.head.gated import GatedMatch
 from cave.head.match import widened
+from cave.photos.decoding import Photo
+from cave_training.data.dataset import evenly
 from cave_training.edits.log import Place
-from cave_training.errors import DataError
-from cave_training.features.views import read_object
+from cave_training.learners.evidence.fitting import SURVEYED, sightings
+from cave_training.learners.evidence.parts import Sighting
 from cave_training.studio.shelf import Shelf
 
-MOST_SEARCHED = 1500  # photos
-ALIKE = 0.75  # A segment whose cosine to the clicked cell is above this shows the same content.
-FOUND_IN = 0.3  # In this share of each class's photos, the best segment is taken to show the part.
+ALIKE = 0.55  # A token whose cosine to the clicked one is above this shows the same content.
+REACHED = 0.5  # A patch is avoided from this share of the clicked one's likeness.
+FOUND_IN = 0.3  # In this share of each class's photos, the best token is taken to show the part.
+
+
+class Spot(NamedTuple):
+    """What the finder sees at a place."""
+
+    token: Floats
+    usual: Floats  # the direction of the mean token in the rest of the outline
+    on_object: bool
+    on_marking: bool
+    label: str  # of its photo
 
 
 class Pointer:
-    def __init__(self, shelf: Shelf, engine: Engine) -> None:
-        self.shelf, self.engine, self._shape = shelf, engine, shelf.decoder.channels.shape
+    def __init__(self, shelf: Shelf, engine: CloseUpEngine) -> None:
+        self.shelf, self.engine, self._spots = shelf, engine, dict[Place, Spot]()
 
-    def read(self, number: int) -> Reading:
+    def read(self, number: int) -> CloseUpReading:
         item = self.shelf.objects[number]
-        return read_object(self.engine, item, recall=self.shelf.recall)
+        return self.engine.read(Photo(item.photo.path), item.box, False, self.shelf.reader)
 
-    def cells_at(self, places: Sequence[Place]) -> Floats:
-        """Return the feature of the cell at each place, skipping those whose photos are gone."""
-        found = []
-        for place in places:
-            with contextlib.suppress(DataError):
-                found.append(self._cell(place))
-        return self._widened(np.reshape(found, (-1, self._shape.stop - self._shape.start)))
+    def spot(self, place: Place) -> Spot:
+        if place not in self._spots:
+            self._spots[place] = self._looked_at(place)
+        return self._spots[place]
+
+    @cached_property
+    def seen(self) -> list[Sighting]:
+        shelf, finder = self.shelf, self.engine.head.finder
+        some = evenly([item for item in shelf.objects[: shelf.trained] if item.label], SURVEYED)
+        found = sightings(shelf.reader, finder, some, "Looking in the other photos")
+        return [each for each in found if len(each.tokens)]
 
     def likeness_at(self, place: Place) -> Floats:
-        """Return the mean look of what is at a place, over all the segments that resemble it."""
-        cell, (cells, *_) = self._cell(place), self._searched()
-        alike = cells[cells @ cell > ALIKE]
-        return self._widened(unit(cell + alike.sum(axis=0)))
+        """Return a vector with which the tokens that resemble the one at a place score over 1."""
+        spot = self.spot(place)
+        tokens = unit(np.vstack([spot.token, *(each.tokens for each in self.seen)]))
+        # Every token on an object tells of that object too, which must stay in view.
+        apart = tokens - np.outer(tokens @ spot.usual, spot.usual)
+        vector = unit(apart[0] + unit(apart[unit(apart) @ unit(apart[0]) > ALIKE].sum(axis=0)))
+        return np.asarray(vector / (REACHED * tokens[0] @ vector))
 
     def part_at(self, place: Place) -> Floats:
         """Return a vector for the part at a place that, like a trained part, suits every class."""
-        reading = self.read(self.shelf.number_of(place.photo))
-        near = np.linalg.norm(reading.grid.centres - (place.x, place.y), axis=2)
-        near = widened(near == near.min(), 2)
-        if not (isinstance(reading.match, GatedMatch) and reading.match.gate[near].any()):
-            raise OptionError("the model does not look there in this photo: pick a painted place")
-        cells, masses, labels = self._searched()
-        names = np.unique(labels)
-        means = {
-            c: np.tensordot(masses[labels == c], cells[labels == c], 2) / (labels == c).sum()
-            for c in names
-        }
-        own = self.shelf.objects[self.shelf.number_of(place.photo)].label
-        start = unit(self._cell(place) - means.get(own, 0) * (len(names) > 1))
-        found = []
-        for name in names:
-            centred = unit(cells[labels == name] - means[name] * (len(names) > 1))
-            cosines = centred @ start
-            best = centred[np.arange(len(centred)), cosines.argmax(axis=1)]
-            found.append(best[np.argsort(-cosines.max(axis=1))[: 1 + int(FOUND_IN * len(best))]])
-        return self._widened(unit(start + 2 * unit(np.concatenate(found).mean(axis=0))))
+        if not (spot := self.spot(place)).on_object:
+            raise OptionError("the model does not look there in this photo: click on the object")
+        shapes, found = self.engine.head.finder.shapes, []
+        start = shapes(spot.token)
+        for name in sorted({each.item.label for each in self.seen}):
+            own = (shapes(each.tokens) for each in self.seen if each.item.label == name)
+            best = np.array([tokens[(tokens @ start).argmax()] for tokens in own])
+            found.append(best[np.argsort(-best @ start)[: 1 + int(FOUND_IN * len(best))]])
+        return unit(start + 2 * unit(np.vstack([start, *found]).mean(axis=0)))
 
-    def _cell(self, place: Place) -> Floats:
-        reading = self.read(self.shelf.number_of(place.photo))
-        if not reading.frame.region.holds(
-            spot := np.array([place.x, place.y]).clip(max=np.subtract(reading.frame.region[2:], 1))
+    def _looked_at(self, place: Place) -> Spot:
+        reading = self.read(number := self.shelf.number_of(place.photo))
+        region, grid, shown = reading.frame.region, reading.grid, reading.match.shown
+        if not region.holds(
+            at := np.array([place.x, place.y]).clip(max=np.subtract(region[2:], 1))
         ):
             raise OptionError("the model does not see that place: click on the object")
-        nearest = np.linalg.norm(reading.grid.centres - spot, axis=2).argmin()
-        return unit(reading.features.reshape(len(reading.features), -1)[self._shape, nearest])
-
-    def _searched(self) -> tuple[Floats, Floats, np.ndarray]:
-        shelf = self.shelf
-        some = np.arange(0, shelf.trained, 1 + shelf.trained // MOST_SEARCHED)
-        views = shelf.views.at(shelf.plain[some])
-        labels = np.array([shelf.objects[n].label for n in some])
-        return unit(views.cells[..., self._shape].float().numpy()), views.masses.numpy(), labels
-
-    def _widened(self, vectors: Floats) -> Floats:
-        wide = np.zeros((*vectors.shape[:-1], self.shelf.views.cells.shape[2]), np.float32)
-        wide[..., self._shape] = vectors
-        return wide
+        distances = np.linalg.norm(grid.centres - at, axis=2)
+        distances[~reading.features.any(axis=0)] = np.inf
+        cell, marking = distances == distances.min(), self.engine.head.finder.marking
+        return Spot(
+            reading.features[:, cell][:, 0],
+            unit(reading.features[:, shown[WHOLE] & ~widened(cell, 1)].sum(axis=1)),
+            on_object=bool(shown[:, widened(cell, 1)].any()),
+            on_marking=marking is not None and bool(shown[marking][cell].any()),
+            label=self.shelf.objects[number].label,
+        )

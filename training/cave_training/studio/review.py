@@ -6,7 +6,7 @@ import numpy as np
 
 from cave_training.edits.log import Exclude, Label, Place, in_words
 from cave_training.evaluation.figures import FOLDS, proportion
-from cave_training.learners.evidence.validation import linear_by_fold
+from cave_training.learners.linear import linear_by_fold
 from cave_training.studio.session import Session
 from cave_training.studio.suggestions import Suggestion, suggestions_of
 
@@ -17,7 +17,7 @@ class Review:
     def __init__(self, session: Session) -> None:
         self.session, shelf, first = session, session.shelf, session.first
         rows = np.flatnonzero(first.scored)
-        known = shelf.summaries[rows], first.labels[rows], shelf.folds[rows]
+        known = first.table.summaries[rows], first.labels[rows], shelf.folds[rows]
         self._linear = np.full(shelf.trained, -1)
         self._linear[rows] = linear_by_fold(*known, len(session.model.classes))
         self._suggestions = suggestions_of(session.model.bundle, session.pointer, first)
@@ -85,29 +85,23 @@ class Review:
     def _spots(
         self, part: str, only: str | None = None
     ) -> tuple[float, list[tuple[int, int, int]]]:
-        """Return the part's share of the gate, and its strongest places from each class in turn."""
-        shelf, refit, head = self.session.shelf, self.session.refit, self.session.refit.head
+        """Return the part's share of the scores, and its best places from each class in turn."""
+        refit, classes = self.session.refit, self.session.plan.head.classes
         if not (concepts := self.session.plan.parts.get(part)):
             return 0, []
-        columns, rows = head.distinct[1], np.flatnonzero(refit.scored)
-        own = [columns[head.rows[label][index]] for label, index in concepts]
-        views = shelf.plain[rows]
-        gates = refit.seen.gates[views].numpy() * np.isin(columns[refit.seen.nearest[views]], own)
-        best, shares = gates.argmax(axis=1), gates.sum(axis=1)
-        vector = head.concepts(concepts[0][0])[concepts[0][1]]
-        wanted = [label for label, _ in concepts if only in (None, head.classes[label])]
-        strengths = shelf.views.cells[views, best].float().numpy() @ vector * shares**0.25
-        order = np.argsort(-strengths)
-        order = order[(shares[order] > 0) & np.isin(refit.labels[rows[order]], wanted)][
-            : 30 * SPOTS
-        ]
-        labels = refit.labels[rows[order]]
-        turns = np.tril(labels[:, None] == labels).sum(axis=1)
-        chosen = order[np.argsort(turns, kind="stable")[:SPOTS]]
-        places = shelf.views.places[views[chosen], best[chosen]].round().int().tolist()
-        return float(shares.mean()), [
-            (int(n), x, y) for n, (x, y) in zip(rows[chosen], places, strict=True)
-        ]
+        slot = concepts[0][1]
+        rows = np.flatnonzero(refit.scored & np.isin(refit.labels, [c for c, _ in concepts]))
+        own = refit.contributions[rows, refit.labels[rows]]
+        share = np.mean(own[:, slot] / own.sum(axis=1).clip(min=1e-9))
+        rows = rows[np.argsort(-own[:, slot], kind="stable")]
+        rows = rows[refit.table.features[refit.table.plain[rows], slot, 0].any(axis=1)]
+        if only:
+            rows = rows[np.array(classes)[refit.labels[rows]] == only]
+        rows = rows[: 30 * SPOTS]
+        turns = np.tril(refit.labels[rows, None] == refit.labels[rows]).sum(axis=1)
+        chosen = rows[np.argsort(turns, kind="stable")[:SPOTS]].tolist()
+        places = refit.table.middles[chosen, slot].round().astype(int).tolist()
+        return float(share), [(n, x, y) for n, (x, y) in zip(chosen, places, strict=True)]
 
     def _is_open(self, suggestion: Suggestion) -> bool:
         plan = self.session.plan

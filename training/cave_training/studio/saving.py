@@ -31,7 +31,7 @@ def save(session: Session, out: Path, force: bool = False) -> None:
 
     edited, photos = EditedModel.of(bundle), _fitted(session)
     learner, engine = learner_of(bundle.manifest), replace(session.model.engine, head=head)
-    atlas = build_atlas(engine, flat_set(photos, {}), learner, recall=session.shelf.recall)
+    atlas = build_atlas(engine, flat_set(photos, {}), learner, recall=session.shelf.reader)
     most, entries = learner.recipe.examples, []
     for label, page in enumerate(track(atlas.pages, "Rendering")):
         counts = edited.entries[label].counts | {TRAIN: int(np.sum(session.refit.labels == label))}
@@ -40,7 +40,7 @@ def save(session: Session, out: Path, force: bool = False) -> None:
     if labelled := len({each.photo for each in changes if isinstance(each, Label)}):
         lines.append(f"It was taught {labelled} corrected photo{'s' * (labelled > 1)}.")
     lines += [f"“{part}” is called “{name}”." for part, name in plan.renames.parts.items()]
-    lines.append("It was fitted again in the studio, which kept its gate.")
+    lines.append("It was fitted again in the studio, which kept how it finds the object.")
     edited = replace(
         edited,
         head=head,

@@ -2,15 +2,16 @@
 
 import copy
 import threading
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from cave import CaveError, Explanation, Model, OptionError
+from cave.arrays import unit
 from cave.bundle.manifest import DECISIONS
+from cave.close_ups.engine import CloseUpEngine
+from cave.close_ups.head import CloseUpHead
 from cave.graph.threads import one_blas_thread
-from cave.head.gated import GatedHead
-from cave.head.match import BACKGROUND
 from cave.outputs.staging import check_writable, put_files
 from cave.photos.box import Box
 from cave.progress import say
@@ -21,8 +22,9 @@ from cave_training.edits.log import Edit, EditLog, in_words
 from cave_training.packaging.assembly import by_part
 from cave_training.studio.plan import Plan
 from cave_training.studio.pointing import Pointer
-from cave_training.studio.refitting import Refit, Refitter
+from cave_training.studio.refitting import Refit, refitted
 from cave_training.studio.shelf import Shelf
+from cave_training.studio.translating import Translator
 
 OF_PHOTOS = log.Label, log.Exclude, log.Inbox, log.Dismiss  # No head stores these edits.
 REFITTING = log.Off, log.Point, log.Avoid, log.Label, log.Exclude
@@ -33,19 +35,19 @@ class Session:
     def __init__(self, model: Model, data: Source, work: Path | None) -> None:
         self.model, self.data, bundle = model, data, model.bundle
         self.shelf = Shelf(bundle, read_dataset(data), work)
+        assert isinstance(model.engine, CloseUpEngine)
         self.pointer = Pointer(self.shelf, model.engine)
-        self._refitter = Refitter(self.pointer)
         self.journal: Path | None = None
         head, pages = by_part(bundle), [page.as_trained for page in bundle.atlas]
-        assert isinstance(head, GatedHead)
+        assert isinstance(head, CloseUpHead)
         self.steps: list[Edit] = []
         self._plans = [Plan(head, pages, bundle.atlas.renames)]
         self.earlier: tuple[Edit, ...] = ()  # the edits that made this model
         if DECISIONS in bundle.manifest.files:
             self.earlier = EditLog.read(bundle.folder / DECISIONS).decisions
-            self._replay(each for each in self.earlier if isinstance(each, OF_PHOTOS))
+            self._replay([each for each in self.earlier if isinstance(each, OF_PHOTOS)])
             self.steps, self._plans = [], [self.plan]
-        self.refit = self.first = self._refitter.fit(self.plan)
+        self.refit = self.first = refitted(self.shelf, self.plan)
         self.before: Refit | None = None  # the fit before the last change
         self.undone: Edit | None = None  # the edit that was undone, if the last change was an undo
         self._writing, self._stale = threading.Lock(), False
@@ -70,7 +72,7 @@ class Session:
     @one_blas_thread
     def replay(self, found: EditLog) -> None:
         self._replay(found.decisions, translate=found.model != self.model.version)
-        self.refit = self._refitter.fit(self.plan)
+        self.refit = refitted(self.shelf, self.plan)
 
     @one_blas_thread
     def decide(self, edit: Edit) -> None:
@@ -91,7 +93,7 @@ class Session:
         with self._writing:
             plan, stale, self._stale = self.plan, self._stale, False
         if stale:
-            self.before, self.refit = self.refit, self._refitter.fit(plan)
+            self.before, self.refit = self.refit, refitted(self.shelf, plan)
 
     @one_blas_thread
     def undo(self) -> None:
@@ -103,18 +105,17 @@ class Session:
 
     def avoided(self, number: int) -> list[Box]:
         """Return the places in a photo that the model does not look at."""
-        if not (self.refit.head.owners == BACKGROUND).any():
+        if (vectors := self.refit.head.finder.weights.get("avoided")) is None:
             return []
-        head, reading = self.refit.head, self.pointer.read(number)
-        cosines, barred = head.cosines(reading.features), head.owners == BACKGROUND
-        cells = cosines[:, barred].max(axis=1) > cosines[:, ~barred].max(axis=1) + 1e-5
-        return reading.grid.runs(cells.reshape(reading.grid.counted.shape) & reading.grid.counted)
+        reading = self.pointer.read(number)
+        likeness = (unit(reading.features.transpose(1, 2, 0)) @ vectors.T).max(axis=2)
+        return reading.grid.runs((likeness >= 1) & reading.grid.counted)
 
     def explain(self, number: int) -> Explanation:
         """Explain an object. A training one uses the fit that left it out, as its score did."""
         head, shelf = self.refit.head, self.shelf
         if number < shelf.trained:
-            head = replace(head, weights=self.refit.by_fold[shelf.folds[number]])
+            head = self.refit.by_fold[shelf.folds[number]]
         model, item = copy.copy(self.model), shelf.objects[number]
         model.engine, model.bundle = replace(model.engine, head=head), copy.copy(model.bundle)
         model.bundle.atlas = copy.copy(model.bundle.atlas)
@@ -123,10 +124,11 @@ class Session:
         box = None if item.box == item.photo.whole else item.box
         return model.explain(item.photo.path, box=box, concepts=head.most_concepts)
 
-    def _replay(self, decisions: Iterable[Edit], translate: bool = False) -> None:
+    def _replay(self, decisions: Sequence[Edit], translate: bool = False) -> None:
+        translator = Translator(self.pointer, self.plan, decisions) if translate else None
         for edit in decisions:
             try:
-                own = self.plan.translated(edit, self.pointer) if translate else edit
+                own = translator.translated(edit, self.plan) if translator else edit
                 self._plans.append(self.plan.after(own, self.pointer))
                 self.steps.append(own)
             except CaveError as error:
@@ -134,7 +136,7 @@ class Session:
 
     def _become(self, steps: list[Edit], plans: list[Plan], change: Edit) -> None:
         refits = isinstance(change, (*REFITTING, log.Inbox))
-        refit = self._refitter.fit(plans[-1]) if refits else self.refit
+        refit = refitted(self.shelf, plans[-1]) if refits else self.refit
         self._keep(steps, plans)
         self.before = self.refit if isinstance(change, REFITTING) else None
         self.refit, self.undone = refit, None

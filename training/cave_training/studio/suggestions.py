@@ -6,6 +6,7 @@ import numpy as np
 
 from cave.arrays import unit
 from cave.bundle.reading import Bundle
+from cave.close_ups.finder import WHOLE
 from cave_training.auditing.photo_faults import likely_wrong_labels
 from cave_training.auditing.report import MOST_SUSPECTS, rated_concepts
 from cave_training.auditing.suspects import Observations, observe
@@ -27,7 +28,7 @@ def _suspects(bundle: Bundle, pointer: Pointer) -> list[Suggestion]:
     shelf, classes = pointer.shelf, bundle.manifest.classes
     each = max(LEAST_EACH, STUDIED // len(classes))
     some = [o for name in classes for o in evenly(shelf.dataset.objects_in(TRAIN, name), each)]
-    seen = observe(pointer.engine, some, set(some), shelf.recall)
+    seen = observe(pointer.engine, some, set(some), shelf.reader)
     rated = sorted(rated_concepts(bundle, seen, shelf.dataset), key=lambda c: -c["suspicion"])
     numbers, found = {item.photo: n for n, item in enumerate(shelf.objects)}, []
     for concept in [each for each in rated if each["reason"]][:MOST_SUSPECTS]:
@@ -43,7 +44,9 @@ def _suspects(bundle: Bundle, pointer: Pointer) -> list[Suggestion]:
 def _labels(pointer: Pointer, refit: Refit) -> list[Suggestion]:
     shelf, rows = pointer.shelf, np.flatnonzero(refit.scored)
     numbers = {shelf.objects[n]: int(n) for n in rows}
-    summaries, means = unit(shelf.summaries[rows]), unit(refit.seen.pooled[shelf.plain[rows]])
+    table, centre = refit.table, refit.head.weights["centre"]
+    features = table.features[table.plain[rows], WHOLE] - centre
+    summaries, means = unit(table.summaries[rows]), unit(unit(features).reshape(len(rows), -1))
     seen = Observations([], [shelf.objects[n] for n in rows], [], list(summaries), list(means))
     return [
         {

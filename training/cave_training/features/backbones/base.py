@@ -13,7 +13,6 @@ from cave.bundle.backbone import HubWeights
 from cave.bundle.manifest import WEIGHTS
 from cave.bundle.network import StoredNetwork
 from cave.bundle.writing import tensor_file
-from cave.extractor.network import Precision
 from cave.photos.framing import Framing
 from cave_training.errors import RecipeError
 
@@ -79,10 +78,6 @@ class TorchNetwork(nn.Module, ABC):
     def frozen_backbone(self) -> nn.Module:
         """Return the backbone, or a faster copy of it, for inference."""
 
-    def served_backbone(self, precision: Precision) -> nn.Module | None:
-        """Return a module that gives the same taps from the served graph on a CPU, or None."""
-        return None
-
     @abstractmethod
     def describe(self, height: int, width: int) -> tuple[StoredNetwork, Weights]:
         """Return the stored network for that canvas, and apart from it its weights by name."""
@@ -93,15 +88,21 @@ class TorchNetwork(nn.Module, ABC):
             raise RecipeError(f"framing.height and .width must each be a multiple of {self.stride}")
         return framing
 
-    def stored(self, height: int, width: int, frozen: bool, half: bool) -> StoredNetwork:
-        """Return the network as a bundle keeps it. A `frozen` hub backbone is only named."""
-        bare, weights = self.describe(height, width)
+    def stored(
+        self, height: int, width: int, frozen: bool, half: bool, bare: bool = False
+    ) -> StoredNetwork:
+        """Return the network as a bundle keeps it. A `frozen` hub backbone is only named.
+
+        A `bare` one is only the backbone, with no decoder and nothing that suits it to the canvas.
+        """
+        empty, weights = self.describe(height, width)
+        weights = {name: w for name, w in weights.items() if not bare or name.startswith(PREFIX)}
         hub = self.hub if frozen else None
         own = {name: w for name, w in weights.items() if not (hub and name.startswith(PREFIX))}
         if half:  # Only kernels are halved: a norm's statistics are few, and can overflow.
             kernels = {n for n, w in own.items() if n.endswith(".weight") and w.ndim > 1}
             own = {name: w.astype(np.float16) if name in kernels else w for name, w in own.items()}
-        return StoredNetwork(bare.architecture, hub, bare.files | {WEIGHTS: tensor_file(own)})
+        return StoredNetwork(empty.architecture, hub, empty.files | {WEIGHTS: tensor_file(own)})
 
 
 class PatchNetwork(TorchNetwork):
@@ -112,10 +113,6 @@ class PatchNetwork(TorchNetwork):
     @abstractmethod
     def set_decoder(self, layers: Sequence[Layer]) -> None:
         """Set the layers, with ReLUs between. The first may read the taps, then the class token."""
-
-    @abstractmethod
-    def decoder_layers(self) -> list[Layer]:
-        """Return the decoder's layers, as `set_decoder` was given them."""
 
     @abstractmethod
     def decode_patches(self, tokens: Floats) -> Floats:

@@ -17,13 +17,10 @@ from transformers.utils import logging
 
 from cave.arrays import Floats, Weights
 from cave.bundle.network import StoredNetwork
-from cave.extractor.network import Precision
 from cave.extractor.transformer import (
     POSITIONS,
     RAISED,
     Architecture,
-    TransformerNetwork,
-    read_transformer,
 )
 from cave.photos.framing import Framing
 from cave_training.features.backbones.base import (
@@ -37,7 +34,6 @@ from cave_training.features.backbones.base import (
     Taps,
     under,
 )
-from cave_training.features.backbones.served import ServedBackbone
 from cave_training.features.devices import best_device, has_fast_bfloat16
 
 DECODERS = {"quick": [384], "paper": [1024, 512]}  # the hidden layers' widths
@@ -147,7 +143,8 @@ class Dinov2Network(PatchNetwork):
         network = cls(under(state, PREFIX), architecture["config"], architecture["decoder"])
         network.backbone.taps, own = list(architecture["taps"]), under(state, "decoder.layers.")
         layers = [(own[f"{n}.weight"][..., 0, 0], own[f"{n}.bias"]) for n in range(0, len(own), 2)]
-        network.set_decoder([(weight.numpy(), bias.numpy()) for weight, bias in layers])
+        if layers:  # A model of close-ups has none.
+            network.set_decoder([(weight.numpy(), bias.numpy()) for weight, bias in layers])
         return network
 
     def set_decoder(self, layers: Sequence[Layer]) -> None:
@@ -155,10 +152,6 @@ class Dinov2Network(PatchNetwork):
         for module, (weight, bias) in zip(self.decoder.layers[::2], layers, strict=True):
             values = {"weight": weight[..., None, None], "bias": bias}
             module.load_state_dict({name: torch.tensor(v) for name, v in values.items()})
-
-    def decoder_layers(self) -> list[Layer]:
-        states = (module.state_dict() for module in self.decoder.layers[::2])
-        return [(s["weight"][..., 0, 0].cpu().numpy(), s["bias"].cpu().numpy()) for s in states]
 
     @torch.no_grad()
     def decode_patches(self, tokens: Floats) -> Floats:
@@ -174,16 +167,6 @@ class Dinov2Network(PatchNetwork):
         if device.type == "cpu" and has_fast_bfloat16(device):  # the fused kernel is a third slower
             frozen.model.set_attn_implementation("eager")
         return frozen
-
-    def served_backbone(self, precision: Precision) -> nn.Module:
-        bare, width = copy.deepcopy(self).eval(), self.backbone.config.hidden_size
-        bare.decoder = Decoder([width * len(self.backbone.taps), 1, 1], 0)  # it is never run
-
-        def served(height: int, width: int) -> TransformerNetwork:
-            stored, weights = bare.describe(height, width)
-            return read_transformer(stored.architecture, weights)
-
-        return ServedBackbone(served, precision)
 
     def suited(self, framing: Framing) -> Framing:
         """Round the framing to whole patches, so that another backbone's size still works."""

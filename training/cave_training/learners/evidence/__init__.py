@@ -1,1 +1,1 @@
-"""The `evidence` learner: which cells count, what they say, and which parts they are."""
+"""The evidence learner: a finder outlines the object, and its close-ups are scored alone."""

@@ -1,147 +1,171 @@
-"""Find the parts: clusters of gated cells that the classes share, and any that one class adds."""
+"""Find the parts: clusters of outlined tokens that every photo has, or the data's own labels."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from sklearn.cluster import KMeans
 
-from cave.arrays import Floats, Ints, unit
+from cave.answers import WHOLE_OBJECT, WHOLE_PHOTO
+from cave.arrays import Bools, Floats, Weights, unit
+from cave.close_ups.finder import TILES, Finder, Found
+from cave.close_ups.head import CloseUpHead
+from cave.close_ups.windows import crop, places
+from cave.photos.framing import Frame
 from cave_training.data.dataset import Object
 from cave_training.data.part_labels import labels_at
-from cave_training.learners.centroids import centroids_of
 
-SHARED = 8  # with more, a head or a wing is split, and which half wins is chance
-FAR = 0.2  # a cell whose cosine to every part is less is none of them
-LEAST_OWN, PER_OWN = 0.08, 0.2  # of a class's cells: far ones that earn a part, and one more
-LEAST_USE = 0.02  # of a class's cells, for a part to be one of its concepts
-REACH = 0.08  # of the keypoints' span: a cell further from them all has no label
+OBJECT_NAMES = [WHOLE_OBJECT]
+TILE_NAMES = [WHOLE_PHOTO, "top left", "top right", "bottom left", "bottom right", "centre"]
+MARKING = "marking"
+MOST_LABELS, MOST_TOKENS = 12, 6000
+REACH = 0.08  # of the keypoints' span: a token further from them all has no label
 LEAST_PHOTOS, TRUE = 3, 0.8  # photos that a label needs; and the share where its name must hold
-TYPICAL = 0.8  # the quantile of a part's cosines to its own cells
-FOUND_AGAIN = 0.8  # A part with this cosine to a named part is that part, found again.
-FEW = 5 * SHARED  # With fewer photos, cells are centred by photo and not by class.
-MOST_CELLS = 12_000
+FAINTEST = 0.45  # A part is out of sight under this share of its usual strength.
+SAME = 0.5  # the least cosine between a class's part and the others', if it is to be the same
 
 
-class Drawn(NamedTuple):
-    """One object's cells, drawn by the gate. Only the channels that tell parts are not zero."""
+class Sighting(NamedTuple):
+    """The tokens of the finder's last look at an object, inside its outline."""
 
     item: Object
-    cells: Floats  # n, C; of unit length
-    places: Floats = np.empty((0, 2))  # in the photo, if the object has labelled parts
+    tokens: Floats  # n, C
+    places: Floats  # n, 2; in the photo
+    middles: Floats  # slots, n: the weights of the tokens around each window's middle
+    strengths: Floats
 
-
-class Parts(NamedTuple):
-    vectors: Floats
-    names: list[str]
-    common: int = 0  # the first so many were learnt from labels, and every class has them
-
-    def with_unnamed(self, vectors: Floats) -> "Parts":
-        taken = [int(n[0]) for name in self.names if (n := re.search(r"(?<=^part )\d+$", name))]
-        first = max(taken, default=len(self.names) - 1) + 1  # so that it is its concept's number
-        names = [f"part {number}" for number in range(first, first + len(vectors))]
-        return Parts(np.vstack([self.vectors, vectors]), [*self.names, *names], self.common)
+    @classmethod
+    def of(cls, item: Object, frame: Frame, found: Found) -> "Sighting":
+        window, shot, _, tokens = found.looks[-1]
+        side = shot.side
+        whole = found.outline if found.marking is None else found.outline + found.marking
+        on = (crop(whole, window, (side, side)).ravel() > 0.3) & (shot.kept > 0)
+        spots = places(side)[on] / side * (window[2] - window[0]) + window[:2]
+        low, high = found.windows[:, None, :2], found.windows[:, None, 2:]
+        middles = np.exp(-25 * (((spots - (low + high) / 2) / (high - low)) ** 2).sum(axis=2))
+        middles /= middles.sum(axis=1, keepdims=True) + 1e-9
+        return cls(item, tokens[on], frame.to_photo(spots), middles, found.strengths)
 
 
 def is_numbered(name: str) -> bool:
-    return bool(re.fullmatch(r"part \d+", name))
+    return bool(re.fullmatch(r"(.+ )?part \d+", name))
 
 
-def shared_parts(seen: Sequence[Drawn], labelled: Sequence[Drawn], seed: int) -> Parts:
-    """Find the parts that all classes share. `labelled` has every cell of the labelled objects."""
-    if parts := _from_labels(labelled):
-        return parts
-    # Each class's mean is taken out, or each species would make a part of its own.
-    # Among a few photos each photo would do the same, so its own mean is taken out.
-    groups = by_class(seen).values() if len(seen) >= FEW else [each.cells for each in seen]
-    cells = np.concatenate([unit(own - own.mean(axis=0)) for own in groups])
-    found = centroids_of(np.random.default_rng(seed).permutation(cells)[:MOST_CELLS], SHARED, seed)
-    sizes = np.bincount((cells @ found.T).argmax(axis=1), minlength=SHARED)
-    return Parts(found[:0], []).with_unnamed(found[np.argsort(-sizes)])
+def without_parts(weights: Weights) -> Finder:
+    """Return a finder that has only the slots whose windows are fixed."""
+    width, count = len(weights["mean"]), 1 if "hidden" in weights else len(TILES)
+    blank = {"centre": np.zeros(width), "projection": np.eye(width)}
+    blank |= {"parts": np.zeros((count, width)), "least": np.ones(count)}
+    blank["rivals"] = np.ones((count, count))
+    return Finder(weights | {name: values.astype(np.float32) for name, values in blank.items()})
 
 
-def find_parts(seen: Sequence[Drawn], labelled: Sequence[Drawn], seed: int) -> Parts:
-    parts = shared_parts(seen, labelled, seed)
-    for cells in by_class(seen).values():
-        parts = with_own(parts, cells, seed)
-    return parts
+def with_shapes(finder: Finder, seen: Sequence[Sighting]) -> Finder:
+    """Damp the directions in which photos differ, or each species would be a part of its own."""
+    if len(own := [each.tokens for each in seen if len(each.tokens) > 1]) < 2:
+        return finder
+    means = np.array([tokens.mean(axis=0) for tokens in own])
+    within = np.mean([tokens.var(axis=0).mean() for tokens in own]) + 1e-6
+    projection = np.linalg.inv(np.eye(means.shape[1]) + np.cov(means.T) / within)
+    return Finder(finder.weights | {"centre": means.mean(0), "projection": projection.astype("f")})
 
 
-def by_class(seen: Sequence[Drawn]) -> dict[str, Floats]:
-    found = defaultdict(list)
-    for each in seen:
-        found[each.item.label].append(each.cells)
-    return {name: np.concatenate(cells) for name, cells in found.items()}
+def with_slots(finder: Finder, vectors: Floats, least: Floats) -> Finder:
+    """Add a slot for each of the parts' `vectors`, which is read from that `least` strength.
 
-
-def with_own(parts: Parts, cells: Floats, seed: int) -> Parts:
-    """Add parts for a class whose `cells` are often like no part, as a sticker's would be."""
-    far = cells[(cells @ parts.vectors.T).max(axis=1) < FAR]
-    if (share := len(far) / len(cells)) < LEAST_OWN:
-        return parts
-    return parts.with_unnamed(centroids_of(far, 1 + int(share / PER_OWN), seed))
-
-
-def keeping(parts: Parts, named: Floats) -> Parts:
-    """Add each part that an owner has `named`, unless K-Means has found it again."""
-    for vector in named[named.any(axis=1)]:
-        if (parts.vectors @ vector).max() < FOUND_AGAIN:
-            parts = parts.with_unnamed(vector[None])
-    return parts
-
-
-def evened(parts: Parts, seen: Sequence[Drawn]) -> Floats:
-    """Return the parts' vectors, scaled so that each one's typical cells match it equally well.
-
-    Otherwise a gate that favours typical cells would favour a regular vein over a lesion.
+    A slot competes for patches with no later one, so that adding a part moves no other window.
     """
-    cosines = np.concatenate([each.cells for each in seen]) @ parts.vectors.T
-    won = cosines.argmax(axis=1)
-    typical = np.ones(len(parts.vectors), np.float32)
-    for part in np.unique(won):
-        typical[part] = max(np.quantile(cosines[won == part, part], TYPICAL), FAR)
-    return parts.vectors * (np.median(typical[won]) / typical)[:, None]
+    parts, levels = finder.weights["parts"], finder.weights["least"]
+    more = {"parts": np.vstack([parts, vectors], dtype="f"), "least": np.append(levels, least)}
+    more["rivals"] = np.pad(finder.weights["rivals"], (0, len(vectors)))
+    more["rivals"][:, len(parts) :] = 1
+    return Finder(finder.weights | {name: values.astype("f") for name, values in more.items()})
 
 
-def shared_share(parts: Parts, seen: Sequence[Drawn]) -> float:
-    """Return the share of the cells that lie on a part that every class has."""
-    won = (np.concatenate([each.cells for each in seen]) @ parts.vectors.T).argmax(axis=1)
-    return float(np.mean(won < (parts.common or SHARED)))
+def least_strengths(finder: Finder, vectors: Floats, seen: Sequence[Sighting]) -> Floats:
+    """Return each part's least strength, from the cosines of its best token in each photo."""
+    best = [(finder.shapes(s.tokens) @ vectors.T).max(axis=0, initial=0) for s in seen]
+    return np.maximum(FAINTEST * np.quantile(best, 0.6, axis=0), 0.05)
 
 
-def used_by(parts: Parts, cells: Floats, most: int) -> Ints:
-    """Return the parts that are a class's concepts, in order, so that classes number them alike.
+def find_parts(
+    finder: Finder, seen: Sequence[Sighting], count: int, most: int, seed: int
+) -> tuple[Floats, list[str | None]]:
+    """Return up to `most` labelled parts or else `count` clusters, and any names that are true."""
+    labelled = [
+        each for each in seen if (each.item.keypoints or each.item.parts) and len(each.tokens)
+    ]
+    if found := _from_labels(finder, labelled, min(most, MOST_LABELS)):
+        return found
+    shapes = finder.shapes(np.concatenate([each.tokens for each in seen]))
+    shapes = np.random.default_rng(seed).permutation(shapes)[:MOST_TOKENS]
+    if not (count := min(count * finder.outlines, most, len(np.unique(shapes, axis=0)))):
+        return shapes[:0], []
+    clusters = KMeans(count, n_init=4, random_state=seed).fit(shapes)
+    largest = np.argsort(-np.bincount(clusters.labels_, minlength=count), kind="stable")
+    return unit(clusters.cluster_centers_[largest]), [None] * count
 
-    Every class has the shared ones, so that "part 3" is always concept 3.
+
+def looks_of(seen: Sequence[Sighting]) -> tuple[Floats, Floats]:
+    """Return one class's mean token in each slot, and how that differs from the rest of its object.
+
+    The difference is zero for a part that most of its photos lack.
     """
-    counts = np.bincount((cells @ parts.vectors.T).argmax(axis=1), minlength=len(parts.names))
-    use = counts / len(cells) + (np.arange(len(counts)) < (parts.common or SHARED))
-    commonest = np.argsort(-use, kind="stable")[:most]
-    return np.sort(commonest[use[commonest] >= min(LEAST_USE, use.max())])
+    tokens = np.array([each.middles @ each.tokens for each in seen])
+    means = np.array([each.tokens.sum(axis=0) / max(len(each.tokens), 1) for each in seen])
+    found = np.array([each.strengths >= 1 for each in seen])[..., None]
+    differences = ((tokens - means[:, None]) * found).sum(axis=0) * (found.mean(axis=0) >= 0.5)
+    return unit(tokens.mean(axis=0) + 1e-6), unit(differences)
 
 
-def _from_labels(labelled: Sequence[Drawn]) -> Parts | None:
-    """Make a part of each label's mean cell. It keeps the name if that holds in held-out photos."""
+def shared(differences: Floats) -> Bools:
+    """Mark the parts (classes, parts) that are in a class the same thing as in the others.
+
+    A class's part must be like the others' part of that number, and like none of theirs more.
+    """
+    if len(differences) < 2:
+        return np.ones(differences.shape[:2], bool)
+    cosines = differences @ unit(differences.sum(axis=0) - differences).mT
+    own = np.diagonal(cosines, axis1=1, axis2=2)
+    return np.asarray((own >= SAME) & (own >= cosines.max(axis=2, initial=-1)))
+
+
+def names_like(head: CloseUpHead, label: str, differences: Floats) -> list[str]:
+    """Name a new class's concepts as the head's, where its `differences` show the same parts."""
+    fixed, marking = head.finder.fixed, head.finder.marking
+    looks = head.vectors[np.array(head.rows)]
+    theirs = unit((looks - looks.mean(axis=1, keepdims=True)).sum(axis=0))
+    same = shared(np.array([differences, theirs])[:, fixed:])[0]
+    names = []
+    for slot, called in enumerate(zip(*head.names, strict=True)):
+        name, count = Counter(called).most_common(1)[0]
+        common = slot < fixed or slot == marking or (same[slot - fixed] and 2 * count > len(called))
+        names.append(name if common else f"{label} part {slot}")
+    return names
+
+
+def _from_labels(
+    finder: Finder, labelled: Sequence[Sighting], most: int
+) -> tuple[Floats, list[str | None]] | None:
+    """Make a part of each label's mean token. It keeps a name that holds in held-out photos."""
     means: dict[str, dict[int, Floats]] = defaultdict(dict)
-    truths = []
-    for number, (item, cells, places) in enumerate(labelled):
-        nearest, distances = labels_at(item, places)
+    truths, shapes = [], [finder.shapes(each.tokens) for each in labelled]
+    for number, each in enumerate(labelled):
+        nearest, distances = labels_at(each.item, each.places)
         truths.append(np.array(nearest))
         for name in set(nearest):
             if (near := (truths[-1] == name) & (distances < REACH)).any():
-                means[name][number] = cells[near].mean(axis=0)
-    if not (names := sorted(name for name, own in means.items() if len(own) >= LEAST_PHOTOS)):
+                means[name][number] = shapes[number][near].mean(axis=0)
+    commonest = sorted(means, key=lambda name: (-len(means[name]), name))[:most]
+    if not (names := sorted(name for name in commonest if len(means[name]) >= LEAST_PHOTOS)):
         return None
     sums = np.array([sum(means[name].values()) for name in names])
     held: dict[str, list[bool]] = defaultdict(list)
-    for number, (_, cells, _) in enumerate(labelled):
+    for number, own in enumerate(shapes):
         others = sums - [means[name].get(number, 0 * sums[0]) for name in names]
-        cosines = cells @ unit(others).T
-        for index in np.unique(won := cosines.argmax(axis=1)):
-            best = np.where(won == index, cosines[:, index], -1).argmax()
-            if cosines[best, index] >= 2 * FAR and names[index] in truths[number]:
-                held[names[index]].append(truths[number][best] == names[index])
-    true = np.array([np.mean(held[name] or 0) >= TRUE for name in names])
-    named = Parts(unit(sums[true]), np.array(names)[true].tolist(), len(names))
-    return named.with_unnamed(unit(sums[~true]))
+        for name, best in zip(names, (own @ unit(others).T).argmax(axis=0), strict=True):
+            if name in truths[number]:
+                held[name].append(truths[number][best] == name)
+    return unit(sums), [name if np.mean(held[name]) >= TRUE else None for name in names]

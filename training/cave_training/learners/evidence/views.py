@@ -1,117 +1,123 @@
-"""The views that are learnt from: each object as it is, closer, mirrored, and partly covered."""
+"""The altered views that are learnt from beside the plain one: shifted, mirrored and covered."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from enum import IntEnum
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
-import torch
-from PIL import Image
+from PIL import Image, ImageDraw
 from skimage import data
 
 from cave.arrays import Bools, Floats
+from cave.close_ups.finder import Finder, Found
+from cave.close_ups.shots import Shot, Sizes
 from cave.extractor.network import network_input
-from cave.photos.box import Box
-from cave.photos.decoding import Photo
-from cave.photos.framing import Frame, Framing
-from cave.photos.grid import Grid
-from cave_training.data.dataset import Object
-from cave_training.data.masks import read_masks
 
-CLOSER = 0.7  # of the box's sides, from the third view on
+ENOUGH_VIEWS = 1200, 4000  # An object gets three views, or two, if the total stays within these.
+SHIFT, GROWTH = 0.06, 0.12  # deviations of a window's place and log size, relative to its side
 COVERED, RECTANGLE = (0.2, 0.5), (0.15, 0.4)  # of the canvas's area, and of its sides
-AROUND_POINTS = 0.15  # of their span: how far an object is taken to reach beyond its keypoints
+STICKERS = 0.15  # the share of scraps that are a drawn label
 _PHOTOS = (
     *("astronaut.png", "chelsea.png", "coffee.png", "rocket.jpg", "camera.png", "coins.png"),
-    *("page.png", "motorcycle_left.png"),
+    *("page.png", "motorcycle_left.png", "logo.png", "clock_motion.png", "color.png"),
 )
 
 
-class View(NamedTuple):
-    """One view of an object. Each array but the image has a value for each patch, row by row."""
+class Change(IntEnum):
+    """What a view does to its photo. Every altered view also has its windows shifted."""
 
-    image: torch.Tensor
-    counted: Bools
-    covered: Floats  # the share under a rectangle
-    outside: Floats | None  # the share off the object, where labels tell
-    grid: Grid
+    PLAIN = 0
+    SHIFTED = 1
+    MIRRORED = 2
+    COVERED = 3
 
 
-@dataclass(frozen=True)
-class Viewer:
-    framing: Framing
-    patch: int
-    seed: int
-    flip: bool
-    crowded: frozenset[str] = frozenset()  # the hashes of photos with several objects
+def view_count(wanted: int, objects: int) -> int:
+    many, few = ENOUGH_VIEWS
+    return wanted or (3 if 3 * objects <= many else 2 if 2 * objects <= few else 1)
 
-    def draw(self, item: Object, number: int) -> View:
-        """Draw a view. View 0 is what the service would read, and odd ones are partly covered."""
-        random = np.random.default_rng([self.seed, int(item.photo.sha256[:8], 16), number])
-        box = item.box
-        if number > 1:
-            size = np.ceil(np.multiply(box.size, CLOSER))
-            corner = box[:2] + random.random(2) * (box.size - size)
-            box = Box(*np.concatenate([corner, corner + size]).astype(int).tolist())
-        elif number and item.photo.sha256 not in self.crowded:  # so that a box teaches the gate
-            box = item.photo.whole
-        frame = self.framing.frame(item.photo.size, box)
-        pixels = np.array(frame.draw(Photo(item.photo.path)))
-        covered = cover(pixels, random) if number % 2 else np.zeros(pixels.shape[:2], bool)
-        grid, outside = Grid(frame, self.patch), _outside(item, frame)
-        order = np.s_[:, :: -1 if self.flip and number % 4 in (1, 2) else 1]
-        return View(
-            torch.from_numpy(network_input(Image.fromarray(pixels[order]))),
-            grid.counted[order].ravel(),
-            self._by_patch(covered[order]),
-            None if outside is None else self._by_patch(outside[order]),
-            grid,
+
+def changes_of(key: int, count: int, flip: bool) -> list[Change]:
+    """List an object's views. Its `key` decides which change comes first, so that all are tried."""
+    turns = Change.MIRRORED if flip else Change.SHIFTED, Change.COVERED
+    return [Change.PLAIN, *(turns[(key + view) % 2] for view in range(1, count))]
+
+
+def altered(
+    finder: Finder,
+    image: Floats,
+    found: Found,
+    sizes: Sizes,
+    change: Change,
+    random: np.random.Generator,
+) -> list[Shot]:
+    """Return the close-ups of one view. The finder's passes are not repeated for it."""
+    if change == Change.COVERED:
+        scraps, hidden = covered(image, random)
+        # The finder cuts some of what covers an object out of its outline, and misses some.
+        if finder.outlines and random.random() < 0.5:
+            found = found._replace(outline=found.outline * ~hidden)
+        else:
+            image = scraps
+    if change != Change.PLAIN:  # This is drawn last, so that a new slot changes no other's view.
+        (low, high), draws = (
+            np.hsplit(found.windows, 2),
+            random.normal(size=(len(found.windows), 3)),
         )
+        middle = (low + high) / 2 + SHIFT * draws[:, :2] * (high - low)
+        reach = (high - low) / 2 * np.exp(GROWTH * draws[:, 2:])
+        found = found._replace(windows=np.hstack([middle - reach, middle + reach], dtype="f"))
+    shots = finder.cut_out(image, found, sizes)
+    return list(map(_mirrored, shots)) if change == Change.MIRRORED else shots
 
-    def _by_patch(self, mask: Bools) -> Floats:
-        return np.asarray(Image.fromarray(mask.astype(np.float32)).reduce(self.patch)).ravel()
+
+def with_hole(found: Found, holes: Sequence[Bools], random: np.random.Generator) -> Found:
+    """Cut another photo's mark out of an unmarked one, or the hole would give its class away."""
+    if found.marking is not None and found.marking.any():
+        return found
+    return found._replace(outline=found.outline * ~holes[random.integers(len(holes))])
 
 
-def cover(pixels: Floats, random: np.random.Generator) -> Bools:
-    """Paste scraps of everyday photos over `pixels`, and return where they are."""
-    covered, wanted = np.zeros(pixels.shape[:2], bool), random.uniform(*COVERED)
-    while covered.mean() < wanted:
-        height, width = np.ceil(random.uniform(*RECTANGLE, 2) * covered.shape).astype(int)
-        y, x = random.integers(np.subtract(covered.shape, (height, width)) + 1)
+def covered(image: Floats, random: np.random.Generator) -> tuple[Floats, Bools]:
+    """Paste scraps of everyday photos over a copy of `image` (3, H, W), and mark where they are."""
+    image, hidden = image.copy(), np.zeros(image.shape[1:], bool)
+    wanted = random.uniform(*COVERED)
+    while hidden.mean() < wanted:
+        height, width = np.ceil(random.uniform(*RECTANGLE, 2) * hidden.shape).astype(int).tolist()
+        y, x = random.integers(np.subtract(hidden.shape, (height, width)) + 1)
         place = np.s_[y : y + height, x : x + width]
-        pixels[place], covered[place] = _scrap(random, (width, height)), True
-    return covered
+        make = _sticker if random.random() < STICKERS else _scrap
+        image[:, *place], hidden[place] = network_input(make(random, (width, height))), True
+    return image, hidden
 
 
-def _scrap(random: np.random.Generator, size: tuple[int, int]) -> Floats:
+def _mirrored(shot: Shot) -> Shot:
+    kept = shot.kept.reshape(shot.side, -1)[:, ::-1]
+    return shot._replace(image=shot.image[..., ::-1], kept=kept.ravel())
+
+
+def _scrap(random: np.random.Generator, size: tuple[int, int]) -> Image.Image:
     photo = _everyday()[random.integers(len(_everyday()))]
-    sides = np.multiply(photo.size, random.uniform(0.25, 1, 2))
+    sides = np.multiply(photo.size, random.uniform(0.4, 1, 2))
     x, y = random.random(2) * (photo.size - sides)
     region = x, y, x + sides[0], y + sides[1]
     scrap = np.asarray(photo.resize(size, Image.Resampling.BILINEAR, region))
-    step = random.choice((1, -1))
-    return scrap[:, ::step, random.permutation(3) if random.random() < 0.5 else slice(None)]
+    channels = random.permutation(3) if random.random() < 0.5 else slice(None)
+    return Image.fromarray(scrap[:, :: random.choice((1, -1)), channels])
+
+
+def _sticker(random: np.random.Generator, size: tuple[int, int]) -> Image.Image:
+    paper, ink = map(tuple, random.integers(0, 256, (2, 3)).tolist())
+    sticker = Image.new("RGB", size, paper)
+    text = "".join(map(chr, random.integers(ord("0"), ord("z"), random.integers(2, 8))))
+    middle, height = (size[0] / 2, size[1] / 2), max(4, min(size) * random.uniform(0.2, 0.6))
+    ImageDraw.Draw(sticker).text(middle, text, ink, anchor="mm", font_size=height)
+    return sticker
 
 
 @cache
 def _everyday() -> list[Image.Image]:
     """Load everyday photos that are installed with scikit-image, so that nothing is downloaded."""
-    return [Image.open(Path(Path(data.__file__).parent, name)).convert("RGB") for name in _PHOTOS]
-
-
-def _outside(item: Object, frame: Frame) -> Bools | None:
-    """Return the canvas's pixels that are off the object, or None if no label tells."""
-    if item.outlined:
-        mask = Image.fromarray(read_masks(item).whole)
-    elif len(item.keypoints) > 2:
-        points = np.array([(point.x, point.y) for point in item.keypoints])
-        reach = AROUND_POINTS * np.ptp(points, axis=0).max()
-        corners = np.concatenate([points.min(axis=0) - reach, points.max(axis=0) + reach])
-        mask = Image.new("1", item.photo.size)
-        mask.paste(1, tuple(corners.round().astype(int).tolist()))
-    else:
-        return None
-    canvas = Image.new("1", (frame.framing.width, frame.framing.height))
-    canvas.paste(mask.crop(frame.region).resize(frame.placed.size), frame.placed[:2])
-    return ~np.asarray(canvas)
+    photos = [Image.open(Path(data.__file__).with_name(name)).convert("RGB") for name in _PHOTOS]
+    return [photo.reduce(2) for photo in photos]

@@ -17,11 +17,11 @@ from cave_training.data.groups import group_numbers
 from cave_training.learners.base import Validation
 from cave_training.learners.centroids import centroids_of
 from cave_training.learners.decoders import Layers, main_directions, side_by_side
-from cave_training.learners.evidence.folds import all_but, folds_of
-from cave_training.learners.evidence.validation import linear_by_fold
+from cave_training.learners.folds import all_but, folds_of
 from cave_training.learners.inspection import perceptron
 from cave_training.learners.inspection.cells import CellReader
 from cave_training.learners.inspection.perceptron import Bag
+from cave_training.learners.linear import linear_by_fold
 
 CHANNELS, WHITENING = 128, 0.25  # for each block that is read
 SURVEYED, NORMAL_CELLS, USUAL = 24_000, 20_000, 512  # patches; normal cells; centroids
@@ -94,7 +94,6 @@ class Fitting:
             familiarity,
             np.empty(0),
             linear_by_fold(summaries, self.labels, folds, len(self.classes)),
-            0.0,  # a defect is as likely at the border as anywhere
             [len(np.unique(groups[self.labels == label])) for label in range(len(self.classes))],
             {"folds": len(banks), "resolution": self.reader.framing.side, "views": views},
             groups,

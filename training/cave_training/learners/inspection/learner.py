@@ -20,8 +20,7 @@ from cave_training.features.backbones.base import PatchNetwork
 from cave_training.features.backbones.registry import new_network
 from cave_training.features.reader import FeatureCache, FeatureReader
 from cave_training.geometry.volumes import flatten
-from cave_training.learners.base import Fitted, Learner
-from cave_training.learners.evidence.learner import Mirroring
+from cave_training.learners.base import Fitted, Learner, Mirroring
 from cave_training.learners.inspection.cells import CellReader
 from cave_training.learners.inspection.fitting import Fit, Fitting
 from cave_training.learners.linear import fit_linear

@@ -17,7 +17,7 @@ from cave_training.features.views import read_object
 from cave_training.geometry.anatomy import Anatomy, class_anatomies
 from cave_training.geometry.meshes import FLAT
 from cave_training.learners.base import Learner, Taught
-from cave_training.learners.evidence.parts import is_numbered
+from cave_training.learners.evidence.parts import MARKING, OBJECT_NAMES, TILE_NAMES, is_numbered
 from cave_training.learners.training_set import TrainingSet
 from cave_training.packaging.atlas.examples import Examples
 from cave_training.packaging.atlas.naming import Name, name_concepts, name_taught
@@ -152,6 +152,9 @@ def _part_names(head: Head, label: int, surveys: Surveys, with_colours: bool) ->
     """Name each concept after the part that the learner gave it, and any distinctive colour."""
     names = []
     for part, own in zip(head.names[label], surveys[label], strict=True):
+        if part in (*OBJECT_NAMES, *TILE_NAMES):
+            names.append(Name(part, "position", part))
+            continue
         others = [
             concept.commonest_colour()[0]
             for other in surveys.keys() - {label}
@@ -162,7 +165,9 @@ def _part_names(head: Head, label: int, surveys: Surveys, with_colours: bool) ->
         rare = others and others.count(colour) <= RARE * len(others)
         if with_colours and colour and share >= AGREEING and rare:
             text = f"{part} ({colour})" if is_numbered(part) else f"{colour} {part}"
-        names.append(Name(text, "appearance" if is_numbered(part) else "labels", part))
+        names.append(
+            Name(text, "appearance" if is_numbered(part) or part == MARKING else "labels", part)
+        )
     return names
 
 

@@ -20,7 +20,7 @@ function partCard(part) {
     if (document.activeElement !== name) name.value = text;
     off.disabled = name.disabled = !classes.length;
     const where = classes.length > 3 ? `${classes.length} classes` : classes.join(", ");
-    facts.textContent = classes.length ? `${percent(share)} of what the model looks at, in ${where}` : "It is switched off.";
+    facts.textContent = classes.length ? `${percent(share)} of the score, in ${where}` : "It is switched off.";
     if (shown !== String(spots)) strip.replaceChildren(pictures(spots));
     shown = String(spots);
   };
