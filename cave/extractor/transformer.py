@@ -87,10 +87,7 @@ class TransformerNetwork:
         """Return the offsets for a square of `side` patches, resized as DINOv2 resizes them."""
         firsts, patches = np.split(self.offsets, [self.first_patch])
         trained = math.isqrt(len(patches))
-        gaps = (np.arange(side)[:, None] + 0.5) * trained / side - 0.5 - np.arange(-2, trained + 2)
-        x = np.abs(gaps).clip(max=2)  # The kernel is torch's bicubic one.
-        cubic = np.where(x < 1, (1.25 * x - 2.25) * x * x + 1, -0.75 * (x - 1) * (x - 2) ** 2)
-        weights = cubic @ np.eye(trained)[np.arange(-2, trained + 2).clip(0, trained - 1)]
+        weights = _bicubic(trained, side, smooth=self.first_patch > 1)  # as with registers
         return np.vstack([firsts, np.kron(weights, weights).astype(np.float32) @ patches])
 
     def without_blocks(self) -> "TransformerNetwork":
@@ -193,6 +190,16 @@ class TransformerNetwork:
     def _norm(self, add: Builder, x: str) -> str:
         gain = np.ones(self.offsets.shape[1])
         return add("LayerNormalization", x, gain, epsilon=self.architecture.epsilon)
+
+
+def _bicubic(old: int, new: int, smooth: bool) -> Floats:
+    """Return torch's bicubic weights (new, old) along one axis. `smooth` is its antialiasing."""
+    sources, bend = (np.arange(old), -0.5) if smooth else (np.arange(-2, old + 2), -0.75)
+    gaps = (np.arange(new)[:, None] + 0.5) * old / new - 0.5 - sources
+    x = np.abs(gaps / (max(old / new, 1) if smooth else 1)).clip(max=2)
+    cubic = np.where(x < 1, ((bend + 2) * x - bend - 3) * x * x + 1, bend * (x - 1) * (x - 2) ** 2)
+    weights = cubic @ np.eye(old)[sources.clip(0, old - 1)]
+    return np.asarray(weights / weights.sum(axis=1, keepdims=True))
 
 
 def read_transformer(

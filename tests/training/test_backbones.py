@@ -169,5 +169,6 @@ def test_a_backbone_with_registers_trains_serves_and_is_rebuilt(folders, tmp_pat
     assert "with registers" in (tmp_path / "m/MODEL_CARD.md").read_text()
     assert model.explain(folders / "car/car0.png").conservation.error < 1e-3
     image = network_input(blobs(0, (56, 56)))
-    again = rebuilt_network(StoredNetwork.of(model.bundle))(torch.tensor(image)[None])[0]
-    assert model.engine.extractor(image) == pytest.approx(again.numpy(), abs=1e-3)
+    taps = rebuilt_network(StoredNetwork.of(model.bundle)).backbone(torch.tensor(image)[None])[0]
+    last = taps[0].chunk(2)[1].numpy()
+    assert model.engine.extractor(image) == pytest.approx(last, abs=1e-3)
