@@ -10,7 +10,8 @@ from PIL import Image, ImageDraw
 import cave
 from cave.arrays import unit
 from cave.bundle.atlas import ClassAtlas, ConceptFacts
-from cave.contrast import Contest, in_view
+from cave.contrast import CellContest, in_view
+from cave.engine import Reading
 from cave.geometry.camera import Pose
 from cave.head.matching import MatchingHead
 from cave.options import parse_hide
@@ -54,7 +55,7 @@ def four_cells():
     grid = Grid(framing.frame((64, 64), cave.Box(0, 0, 64, 64)), 16)
     features = at(0, 30, 80, 270).T.reshape(2, 2, 2)
     match = head.match(features, grid.counted)
-    return head, SimpleNamespace(grid=grid, features=features, match=match)
+    return head, Reading(grid, None, None, features, None, match, {})
 
 
 CAR = page("car", ("front wheel", "wheel", 1), ("rear wheel", "wheel", 1))
@@ -63,7 +64,7 @@ BUS = page("bus", ("door", "door", 0.5), ("route sign", None, 0.8))
 
 def test_a_contrast_by_hand(four_cells):
     head, reading = four_cells
-    found = Contest(SimpleNamespace(head=head), reading, 0, 1).contrast(CAR, BUS)
+    found = CellContest(SimpleNamespace(head=head), reading, 0, 1).contrast(CAR, BUS)
     ahead, behind = [1 / 4, (1 - cos(60)) / 4], (cos(10) - cos(50)) / 4
     assert [side.margin for side in found.for_] == pytest.approx(ahead)
     assert [(s.id, s.margin, s.box) for s in found.against] == [
@@ -164,7 +165,7 @@ def test_a_name_with_a_semicolon_can_be_hidden():
 def test_a_part_is_won_lost_or_missing_and_never_two_of_those(model, four_cells):
     head, reading = four_cells
     bus = page("bus", ("rear wheel", "wheel", 0.5), ("front wheel", "wheel", 0.8))
-    found = Contest(SimpleNamespace(head=head), reading, 0, 1).contrast(CAR, bus)
+    found = CellContest(SimpleNamespace(head=head), reading, 0, 1).contrast(CAR, bus)
     assert [(p.name, p.margin) for p in found.parts] == [("wheel", pytest.approx(found.margin))]
     assert not found.missing
 
@@ -250,7 +251,7 @@ def test_latin_greek_and_cyrillic_have_letters_and_a_bad_font_is_named(monkeypat
 def test_a_concept_that_comes_as_near_as_usual_is_not_missing(model):
     engine, photo = model.engine, Photo(motorbike())
     labels = [engine.head.classes.index(name) for name in ("motorbike", "bus")]
-    contest = Contest(engine, engine.read(photo, Box(0, 0, *photo.size), False), *labels)
+    contest = CellContest(engine, engine.read(photo, Box(0, 0, *photo.size), False), *labels)
     own, rival = model.atlas("motorbike"), model.atlas("bus")
     first = contest.contrast(own, rival).missing[0]
     concepts = [*rival.concepts]

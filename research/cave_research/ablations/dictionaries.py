@@ -42,7 +42,9 @@ def extract(bundle: Bundle, method: Extraction, count: int, seed: int) -> Varian
 
 def dense(bundle: Bundle) -> Variant:
     """Match as NOVUM does, where every Gaussian that was learnt is a concept of its own."""
-    return Variant(bundle.head.with_concepts(learnt_gaussians(bundle, 1)))
+    head = bundle.head.with_concepts(learnt_gaussians(bundle, 1))
+    assert isinstance(head, CellHead)
+    return Variant(head)
 
 
 def sweep(bundle: Bundle, seed: int) -> dict[str, Variant]:

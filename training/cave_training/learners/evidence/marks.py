@@ -43,9 +43,10 @@ def find_marks(own: Sequence[Sighting], others: Sequence[Sighting], outlined: bo
     near = tokens[sure] @ tokens.T >= NEAR
     # Each thing is judged alone, since the class's own look may be as constant as its sticker.
     count, things = connected_components(tokens[sure] @ tokens[sure].T >= ALIKE)
-    for own in (things == thing for thing in range(count)):
-        telling = near[own].any(axis=0) & (leads >= leads[sure[own]].mean() / 2)
-        if own.sum() >= ASKED and telling.mean() <= (MOST_OF_OBJECT if outlined else MOST_OF_PHOTO):
+    most = MOST_OF_OBJECT if outlined else MOST_OF_PHOTO
+    for thing in (things == number for number in range(count)):
+        telling = near[thing].any(axis=0) & (leads >= leads[sure[thing]].mean() / 2)
+        if thing.sum() >= ASKED and telling.mean() <= most:
             chosen |= telling & (usual >= ALIKE)
     best = np.flatnonzero(chosen)[np.argsort(-leads[chosen])[:MOST_VECTORS]]
     return np.asarray(tokens[best] / (usual - leads / 2)[best, None], np.float32)

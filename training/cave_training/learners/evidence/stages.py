@@ -39,9 +39,8 @@ class Rows:
     views: float  # rows for each object
 
     def every(self, step: int) -> "Rows":
-        own = self.x, self.targets, self.weights, self.folds
-        x, targets, weights, folds = (np.asarray(each[::step]) for each in own)
-        return Rows(x, targets, weights, folds, max(self.views / step, 1))
+        some, views = np.s_[::step], max(self.views / step, 1)
+        return Rows(self.x[some], self.targets[some], self.weights[some], self.folds[some], views)
 
 
 class Stage:

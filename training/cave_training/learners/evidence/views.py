@@ -76,7 +76,7 @@ def with_hole(found: Found, holes: Sequence[Bools], random: np.random.Generator)
     """Cut another photo's mark out of an unmarked one, or the hole would give its class away."""
     if found.marking is not None and found.marking.any():
         return found
-    return found._replace(outline=found.outline * ~holes[random.integers(len(holes))])
+    return found._replace(outline=found.outline * ~holes[int(random.integers(len(holes)))])
 
 
 def covered(image: Floats, random: np.random.Generator) -> tuple[Floats, Bools]:
