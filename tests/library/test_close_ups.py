@@ -71,7 +71,7 @@ def shots_of(*sides):
 @pytest.mark.parametrize("packs", [False, True])
 @pytest.mark.parametrize("settings", [{}, {"num_register_tokens": 3}])
 def test_a_shot_is_what_torch_makes_of_its_kept_patches_alone(tmp_path, settings, packs):
-    extractor, shots = started(tmp_path, **settings)[1], shots_of(8, 4, 4)
+    extractor, shots = started(tmp_path, image_size=84, **settings)[1], shots_of(8, 5, 5)
     model, first = AutoModel.from_pretrained(tmp_path), 1 + settings.get("num_register_tokens", 0)
     extractor.packs = packs
     for shot, found in zip(shots, extractor.read(shots), strict=True):
