@@ -27,6 +27,7 @@ class Spot(NamedTuple):
 
     token: Floats
     usual: Floats  # the direction of the mean token in the rest of the outline
+    gaps: Floats  # to each part's middle, as a share of its window; infinite for any other slot
     on_object: bool
     on_marking: bool
     label: str  # of its photo
@@ -83,9 +84,13 @@ class Pointer:
         distances = np.linalg.norm(grid.centres - at, axis=2)
         distances[~reading.features.any(axis=0)] = np.inf
         cell, marking = distances == distances.min(), self.engine.head.finder.marking
+        low, high = reading.frame.to_photo(reading.found.windows.reshape(-1, 2, 2)).swapaxes(0, 1)
+        gaps = np.linalg.norm((at - (low + high) / 2) / (high - low), axis=1)
+        is_part = self.engine.head.finder.weights["parts"].any(axis=1) & shown.any(axis=(1, 2))
         return Spot(
             reading.features[:, cell][:, 0],
             unit(reading.features[:, shown[WHOLE] & ~widened(cell, 1)].sum(axis=1)),
+            np.where(is_part, gaps, np.inf),
             on_object=bool(shown[:, widened(cell, 1)].any()),
             on_marking=marking is not None and bool(shown[marking][cell].any()),
             label=self.shelf.objects[number].label,

@@ -125,7 +125,7 @@ class Session:
         return model.explain(item.photo.path, box=box, concepts=head.most_concepts)
 
     def _replay(self, decisions: Sequence[Edit], translate: bool = False) -> None:
-        translator = Translator(self.pointer, self.plan, decisions) if translate else None
+        translator = Translator(self.pointer, decisions) if translate else None
         for edit in decisions:
             try:
                 own = translator.translated(edit, self.plan) if translator else edit

@@ -14,21 +14,19 @@ from cave_training.learners.evidence.parts import is_numbered
 from cave_training.studio.plan import Plan
 from cave_training.studio.pointing import Pointer, Spot
 
+SAME_PLACE = 0.2  # of a part's window
+
 
 class Translator:
-    """Of the named parts that fall on one part here, the most alike gives it its name.
+    """Of the named parts that fall on one part here, the nearest gives it its name.
 
     Each of the others becomes a new part, so that no name is lost and none is made false.
     """
 
-    def __init__(self, pointer: Pointer, plan: Plan, decisions: Sequence[Edit]) -> None:
+    def __init__(self, pointer: Pointer, decisions: Sequence[Edit]) -> None:
         self._pointer, self._pointed = pointer, dict[str, str]()
-        claims = []
-        for edit in decisions:
-            if isinstance(edit, Name) and (slot := self._slot(plan, edit)) is not None:
-                likeness = self._shapes(edit).sum(axis=0) @ plan.head.finder.weights["parts"][slot]
-                claims.append((likeness / len(self._spots(edit)), slot, edit.part))
-        self._heirs = {slot: part for _, slot, part in sorted(claims)}
+        named = [(self._nearest(edit), edit.part) for edit in decisions if isinstance(edit, Name)]
+        self._heirs = {slot: part for (_, slot), part in sorted(named, reverse=True)}
 
     def translated(self, edit: Edit, plan: Plan) -> Edit:
         if not isinstance(edit, Name | Off):
@@ -37,8 +35,8 @@ class Translator:
             return edit.model_copy(update={"part": self._pointed[edit.part]})
         if edit.part in plan.parts and not is_numbered(edit.part):
             return edit
-        slot, spots = self._slot(plan, edit), self._spots(edit)
-        if slot is not None and (isinstance(edit, Off) or self._heirs.get(slot) == edit.part):
+        (gap, slot), spots = self._nearest(edit), self._spots(edit)
+        if gap < SAME_PLACE and (isinstance(edit, Off) or self._heirs.get(slot) == edit.part):
             classes = {getattr(edit, "only", None)} & {*plan.head.classes}
             classes = classes or {spot.label for spot in spots.values()}
             own = [page for page in plan.pages if page.name in classes] or plan.pages
@@ -51,16 +49,13 @@ class Translator:
         self._pointed[edit.part] = edit.text
         return Point(do="point", text=edit.text, **dict(place))
 
-    def _slot(self, plan: Plan, edit: Name | Off) -> int | None:
-        """Return the slot that most of the edit's places are on, if there is one."""
-        finder, spots, present = plan.head.finder, self._spots(edit), self._present(edit)
-        cosines = self._shapes(edit) @ finder.weights["parts"].T
-        votes = Counter(
-            finder.marking if spot.on_marking else int(own.argmax())
-            for spot, own in zip(spots.values(), cosines, strict=True)
-            if spot.on_marking or own.max() > 0
-        )
-        return next((slot for slot, count in votes.items() if 2 * count > len(present)), None)
+    def _nearest(self, edit: Name | Off) -> tuple[float, int]:
+        """Return the median gap from the edit's places to the nearest slot, and that slot."""
+        spots, marking = self._present(edit).values(), self._pointer.engine.head.finder.marking
+        if marking and 2 * sum(spot.on_marking for spot in spots) > len(spots):
+            return 0, marking
+        gaps = np.median([spot.gaps for spot in spots] or [[np.inf]], axis=0)
+        return float(gaps.min()), int(gaps.argmin())
 
     def _present(self, edit: Name | Off) -> dict[Place, Spot]:
         """Look at each place whose photo is still there."""
