@@ -91,7 +91,7 @@ def unfitted_head(
         for label, own in zip(classes, same, strict=True)
     ]
     if marked := [name for name, own in zip(classes, marks, strict=True) if len(own)]:
-        say(f"A small mark recurs in the photos of {', '.join(marked)}, and is read on its own.")
+        say(f"A small mark recurs in the photos of {', '.join(marked)}. It is read on its own.")
         found: Weights = {"marks": np.concatenate(marks), "marking": np.array([len(names)], "i")}
         finder = parts.with_slots(Finder(finder.weights | found), 0 * looks[0][:1], np.ones(1))
         look = found["marks"][:1] / np.linalg.norm(found["marks"][0])
