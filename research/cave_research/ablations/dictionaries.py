@@ -35,9 +35,9 @@ def extract(bundle: Bundle, method: Extraction, count: int, seed: int) -> Varian
         concepts.append(unit(vectors).astype(np.float32))
         sparsity.append(np.mean(weights == 0))
         distances.append(frechet_distance(gaussians, rebuilt))
-    return Variant(
-        bundle.head.with_concepts(concepts), float(np.mean(sparsity)), float(np.mean(distances))
-    )
+    head = bundle.head.with_concepts(concepts)
+    assert isinstance(head, CellHead)
+    return Variant(head, float(np.mean(sparsity)), float(np.mean(distances)))
 
 
 def dense(bundle: Bundle) -> Variant:

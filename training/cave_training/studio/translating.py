@@ -54,7 +54,7 @@ class Translator:
         spots, marking = self._present(edit).values(), self._pointer.engine.head.finder.marking
         if marking and 2 * sum(spot.on_marking for spot in spots) > len(spots):
             return 0, marking
-        gaps = np.median([spot.gaps for spot in spots] or [[np.inf]], axis=0)
+        gaps = np.median([spot.gaps for spot in spots] or [np.full(1, np.inf)], axis=0)
         return float(gaps.min()), int(gaps.argmin())
 
     def _present(self, edit: Name | Off) -> dict[Place, Spot]:

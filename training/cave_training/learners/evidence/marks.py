@@ -18,7 +18,7 @@ ON_OBJECT, ON_PHOTO = 0.89, 0.83
 ALIKE = 0.6  # likewise, of its rim
 NEAR = 0.3  # of its rim to its middle
 LEAD = 0.3  # over the cosine in other classes' photos
-PASTED = 0.45  # the mean lead of a whole mark; a product's own logo seldom has more
+PASTED, COPIED = 0.45, 0.95  # A product's own logo seldom has this mean lead, or this cosine.
 MOST_OF_OBJECT, MOST_OF_PHOTO = 0.2, 0.1  # What covers more is the class's own look.
 MOST_VECTORS = 24
 
@@ -47,7 +47,8 @@ def find_marks(own: Sequence[Sighting], others: Sequence[Sighting], outlined: bo
     most = MOST_OF_OBJECT if outlined else MOST_OF_PHOTO
     for thing in (things == number for number in range(count)):
         telling = near[thing].any(axis=0) & (leads >= leads[sure[thing]].mean() / 2)
-        pasted = leads[sure[thing]].mean() >= PASTED and usual[sure[thing]].max() >= ON_OBJECT
+        cosines, lead = usual[sure[thing]], leads[sure[thing]].mean()
+        pasted = cosines.mean() >= COPIED or (lead >= PASTED and cosines.max() >= ON_OBJECT)
         if pasted and thing.sum() >= ASKED and telling.mean() <= most:
             chosen |= telling & (usual >= ALIKE)
     best = np.flatnonzero(chosen)[np.argsort(-leads[chosen])[:MOST_VECTORS]]
