@@ -30,7 +30,6 @@ BLUR = 2  # Resizing to the canvas mixes pixels that are up to this far apart on
 class CloseUpReading(Reading):
     match: CloseUpMatch
     found: Found
-    shots: list[Shot]
     masks: Floats  # slots, H, W: how much of each pixel it shows
     passes: list[Pass]  # if it is traceable
 
@@ -80,7 +79,7 @@ class CloseUpEngine(Engine):
         )
         cells = cells_of(found.looks, grid.counted.shape, sizes.patch)
         seconds = {"decode": decoded - start, "forward": time.perf_counter() - decoded}
-        own = found, shots, masks, passes
+        own = found, masks, passes
         return CloseUpReading(grid, image, view, cells, None, match, seconds, *own)
 
     def close_ups(

@@ -17,7 +17,6 @@ from cave.extractor.transformer import BARRIER, OFFSETS, PIXELS, TransformerNetw
 from cave.graph.builder import Graph
 
 APART = -1e4  # Added to a logit of attention, it leaves exactly no weight.
-PULL = 1.0  # A close-up's class token attends to a patch in proportion to this power of its focus.
 
 
 @dataclass(frozen=True)
@@ -43,12 +42,13 @@ class Ends:
     def inputs(self, shot: Shot) -> tuple[Floats, Floats, Floats]:
         """Return the pixels, offsets and barrier of all a shot's tokens, kept or not."""
         first, patch = self.network.first_patch, self.sizes.patch
-        side = shot.image.shape[1] // patch
+        side = shot.side
         patches = shot.image.reshape(3, side, patch, side, patch).transpose(1, 3, 0, 2, 4)
         blank = np.zeros((first, 3 * patch**2), np.float32)
         barrier = np.zeros((first + side**2,) * 2, np.float32)
         if shot.focus is not None:
-            barrier[0, first:] = PULL * np.log(shot.focus)
+            # The class token then attends to each patch in proportion to its focus.
+            barrier[0, first:] = np.log(shot.focus)
         return np.concatenate([blank, patches.reshape(side**2, -1)]), self.offsets[side**2], barrier
 
     def normed(self, tokens: Floats) -> Floats:

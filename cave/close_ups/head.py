@@ -3,7 +3,6 @@
 Every class has one concept for each slot. Readout rows beyond the classes score photos of none.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Self
@@ -15,14 +14,14 @@ from cave.close_ups.finder import Finder
 from cave.close_ups.windows import TINY
 from cave.head.base import EditableHead, Rule, prefixed
 from cave.head.match import BACKGROUND, Match, Nearest
-from cave.head.pooled import USUAL_CONCEPTS
+from cave.head.pooled import USUAL_CONCEPTS, ReadoutMatch, moved_last
 
 PREFIX, FINDER = "close-ups.", "finder."  # A bundle stores the weights under these.
 LENGTHS = np.array([[1], [0.6], [0.6]], np.float32)  # of a close-up's three whitened features
 
 
 @dataclass(frozen=True)
-class CloseUpMatch(Match):
+class CloseUpMatch(ReadoutMatch):
     """A match of close-ups. Its cells only say where each was, and several may share a cell."""
 
     features: Floats  # slots, 3, C
@@ -31,14 +30,6 @@ class CloseUpMatch(Match):
     located: Bools  # slots: whether its window follows what it shows
     objects: Bools  # h, w
     similarities: Floats
-    familiarity: float
-    seen_by: Callable[[int], Match]
-
-    def _recognition(self) -> float:
-        return self.familiarity
-
-    def of(self, label: int) -> Match:
-        return self.seen_by(label)
 
     def cells(self, label: int, concept: int) -> Bools:
         return self.shown[concept] & (self.contributions[label][concept] > 0)
@@ -82,9 +73,12 @@ class CloseUpHead(EditableHead):
 
     def contributions(self, features: Floats) -> Floats:
         """Return what each slot of `features` (slots, 3, C) pays each row of the readout."""
+        return self._paid(described(self.weights, features))
+
+    def _paid(self, vectors: Floats) -> Floats:
         live = np.ones(self.weights["bias"].shape, np.float32)
         live[: len(self.classes)] = self.live
-        return paid(self.weights, described(self.weights, features)) * live
+        return paid(self.weights, vectors) * live
 
     def similarities(self, features: Floats, match: Match) -> Floats:
         assert isinstance(match, CloseUpMatch)
@@ -92,8 +86,8 @@ class CloseUpHead(EditableHead):
 
     def judged(self, features: Floats) -> tuple[Floats, Floats, Floats]:
         """Return the classes' contributions and similarities, and the recognition score."""
-        count, every = len(self.classes), self.contributions(features)
-        cosines = cosines_to(self.weights["means"][:count], described(self.weights, features))
+        count, vectors = len(self.classes), described(self.weights, features)
+        every, cosines = self._paid(vectors), cosines_to(self.weights["means"][:count], vectors)
         return every[:count], cosines, recognition(every.sum(axis=1), cosines)
 
     def placed(
@@ -155,16 +149,7 @@ class CloseUpHead(EditableHead):
 
     def without(self, label: int) -> Self:
         """Remove a class, and keep its readout as one for photos of no class."""
-        order = [*np.delete(np.arange(len(self.weights["bias"])), label), label]
-        moved = {name: self.weights[name][order] for name in ("readout", "bias", "means")}
-        owners = self.owners[kept := self.owners != label]
-        return replace(
-            self,
-            classes=[name for n, name in enumerate(self.classes) if n != label],
-            vectors=self.vectors[kept],
-            owners=owners - (owners > label),
-            weights=self.weights | moved,
-        )
+        return replace(self._only_others(label), weights=moved_last(self.weights, label))
 
     @property
     def most_listed(self) -> int:

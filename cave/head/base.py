@@ -178,6 +178,16 @@ class EditableHead(Head):
     def without(self, label: int) -> Self:
         """Remove a class, in such a way that its objects do not go to the next best one."""
 
+    def _only_others(self, label: int) -> Self:
+        """Remove a class's name and its concepts."""
+        owners = self.owners[kept := self.owners != label]
+        return replace(
+            self,
+            classes=[name for n, name in enumerate(self.classes) if n != label],
+            vectors=self.vectors[kept],
+            owners=owners - (owners > label),
+        )
+
     def with_class(self, name: str, concepts: Floats) -> Self:
         owners = np.append(self.owners, np.full(len(concepts), len(self.classes)))
         vectors = np.vstack([self.vectors, concepts])

@@ -14,7 +14,7 @@ from cave.graph.standard import Standard
 from cave.graph.threads import one_blas_thread
 from cave.head.base import EditableHead, Hidden, Paid
 from cave.head.match import BACKGROUND, Match, Nearest, widened
-from cave.head.pooled import PooledHead, PooledMatch, exported_shares, shares_of
+from cave.head.pooled import PooledHead, PooledMatch, exported_shares, moved_last, shares_of
 
 
 class GatedMatch(PooledMatch):
@@ -111,17 +111,7 @@ class GatedHead(PooledHead, EditableHead):
 
     def without(self, label: int) -> Self:
         """Remove a class, and keep its readout as one for out-of-distribution photos."""
-        order = [*np.delete(np.arange(len(self.weights["bias"])), label), label]
-        by_class = self.weights.keys() & {"readout", "bias", "means", "masses"}
-        moved = {name: self.weights[name][order] for name in by_class}
-        owners = self.owners[kept := self.owners != label]
-        return replace(
-            self,
-            classes=[name for n, name in enumerate(self.classes) if n != label],
-            vectors=self.vectors[kept],
-            owners=owners - (owners > label),
-            weights=self.weights | moved,
-        )
+        return replace(self._only_others(label), weights=moved_last(self.weights, label))
 
     @cached_property
     def distinct(self) -> tuple[Floats, Ints]:

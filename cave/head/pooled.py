@@ -19,12 +19,10 @@ USUAL_CONCEPTS = 20  # The data decides the number of concepts, so a request may
 
 
 @dataclass(frozen=True)
-class PooledMatch(Match):
-    """A pooled head's match, which has the fields of `Match` as the top class sees them."""
+class ReadoutMatch(Match):
+    """The match of a head whose readout pays every class, so that each sees its own payments."""
 
-    gate: Floats  # h, w; it adds up to 1, or to 0 if no cell may pay
-    scores: Floats  # h, w, classes; at most 1, and negative where a cell speaks against one
-    familiarity: float  # how near the cells are to what training saw, by cosine
+    familiarity: float  # how near the photo is to what training saw
     seen_by: Callable[[int], Match]
 
     def _recognition(self) -> float:
@@ -32,6 +30,14 @@ class PooledMatch(Match):
 
     def of(self, label: int) -> Match:
         return self.seen_by(label)
+
+
+@dataclass(frozen=True)
+class PooledMatch(ReadoutMatch):
+    """A pooled head's match, which has the fields of `Match` as the top class sees them."""
+
+    gate: Floats  # h, w; it adds up to 1, or to 0 if no cell may pay
+    scores: Floats  # h, w, classes; at most 1, and negative where a cell speaks against one
 
     def strengths(self, label: int, concept: int) -> Floats:
         own = self.of(label)
@@ -95,3 +101,10 @@ def exported_shares(add: Standard, logits: str, allowed: str) -> str:
     shares = add("Relu", add("Sub", shares, add("Mul", usual, FAINT)))
     shares = add("Mul", shares, add.floats(allowed))
     return add("Div", shares, add("Max", add.total(shares, 0), 1e-30))
+
+
+def moved_last(weights: Weights, label: int) -> Weights:
+    """Put a class's readout last, where it scores photos of no class."""
+    order = [*np.delete(np.arange(len(weights["bias"])), label), label]
+    by_class = weights.keys() & {"readout", "bias", "means", "masses"}
+    return weights | {name: weights[name][order] for name in by_class}
