@@ -15,6 +15,7 @@ services:
       CAVE_THREADS:
       CAVE_BATCH:
       CAVE_API_KEYS:
+      CAVE_PUBLIC_EXAMPLES:
       CAVE_CORS_ORIGINS:
       CAVE_LOG_LEVEL:
       CAVE_MAX_BYTES:

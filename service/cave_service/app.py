@@ -25,6 +25,7 @@ from cave_service.web import (
     photo_routes,
 )
 from cave_service.web.keys import KeyCheck
+from cave_service.web.reach import check_host
 from cave_service.web.recording import Recording
 from cave_service.web.sending import Sending
 
@@ -45,7 +46,7 @@ def create_app(settings: Settings, model: Models | Future[Models]) -> FastAPI:
         service.close()
         log.info("Stopped")
 
-    guards = [Depends(KeyCheck(settings.api_keys))]
+    guards = [Depends(check_host), Depends(KeyCheck(settings.api_keys))]
     if settings.api_keys:  # these only give the docs page its Authorize button
         guards += [
             Depends(HTTPBearer(auto_error=False)),

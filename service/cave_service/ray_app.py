@@ -43,7 +43,8 @@ def build(scale: Scale) -> Any:
     """Build the deployment. Settings are read once, here, so no node runs without the API keys."""
     settings = read_settings()
     # Ray lets a replica use cores and GPUs that it did not reserve.
-    shared = {"threads": settings.threads or max(1, round(scale.cpus))}
+    shared: dict[str, object] = {"threads": settings.threads or max(1, round(scale.cpus))}
+    shared["host"] = "0.0.0.0"  # Ray chooses where to listen, so it may be anywhere.
     device = {"device": "cuda" if scale.gpus else "cpu"} if settings.device == "auto" else {}
     classifiers = settings.classify_workers or 2 * (settings.batch or GPU_BATCH)
     places = 11 * settings.queue_length + 2 * classifiers + (settings.explain_workers or GPU_BATCH)

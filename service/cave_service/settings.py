@@ -79,6 +79,12 @@ class Settings(BaseSettings):
     api_keys: Annotated[list[SecretStr], NoDecode] = []
     """Keys, separated by commas. All routes then need one, except the probes, the docs and the
     page."""
+    public_examples: bool = False
+    """Whether a service without keys shows patches of the training photos to callers on other
+    machines."""
+    allowed_hosts: Annotated[list[str], NoDecode] = []
+    """Names, separated by commas, by which a proxy may ask for a service that is on loopback and
+    has no keys."""
     cors_origins: Annotated[list[str], NoDecode] = []
     """Origins whose pages may call the service, separated by commas, or `*`."""
     log_level: Literal["debug", "info", "warning", "error"] = "info"
@@ -114,7 +120,7 @@ class Settings(BaseSettings):
             model.self_check()
         return model
 
-    @field_validator("api_keys", "cors_origins", mode="before")
+    @field_validator("api_keys", "allowed_hosts", "cors_origins", mode="before")
     @classmethod
     def _split(cls, value: Any) -> Any:
         if not isinstance(value, str):

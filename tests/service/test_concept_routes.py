@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 import trimesh
 
+import cave
 from cave.pictures.palette import rgb
-from tests.support.photos import decode, difference
+from tests.support.photos import FIXTURES, decode, difference
 from tests.support.servers import assert_problem, serving
 
 
@@ -77,3 +78,35 @@ def test_the_built_in_renders_are_what_the_renderer_draws(model):
         assert (stored.headers["x-cache"], fresh.headers["x-cache"]) == ("hit", "miss")
         assert difference(*(decode(r.content).convert("RGB") for r in (stored, fresh))) < 2
         assert client.get("/model").json()["figures"] == model.bundle.manifest.figures
+
+
+@pytest.mark.parametrize(
+    ("settings", "headers", "status"),
+    [
+        ({}, {}, 200),
+        ({}, {"Host": "[::1]:8000"}, 200),
+        ({}, {"X-Forwarded-For": "192.0.2.1"}, 403),
+        ({"allowed_hosts": "Cave.test"}, {"Host": "cave.test"}, 403),
+        ({"host": "0.0.0.0"}, {}, 403),
+        ({"host": "0.0.0.0", "public_examples": True}, {"Host": "cave.test"}, 200),
+        ({"api_keys": "k"}, {"Host": "cave.test", "X-API-Key": "k"}, 200),
+    ],
+)
+def test_patches_of_the_training_photos_stay_on_the_machine_unless_allowed(
+    own, settings, headers, status
+):
+    with serving(own, **settings) as client:  # It listens on loopback, whatever `host` says.
+        reply = client.get("/concepts/red/examples?concept=0", headers=headers)
+        listed = client.get("/concepts/red", headers=headers).json()["concepts"][0]["examples"]
+    assert (reply.status_code, bool(listed)) == (status, status == 200)
+    assert status == 200 or "CAVE_PUBLIC_EXAMPLES" in reply.json()["detail"]
+
+
+@pytest.fixture(scope="module")
+def own():
+    return cave.load(FIXTURES / "released-3/fooled")
+
+
+def test_a_service_on_loopback_refuses_another_name_for_it(client):
+    assert_problem(client.get("/model", headers={"Host": "other.test"}), 403, "CAVE_ALLOWED_HOSTS")
+    assert client.get("/healthz", headers={"Host": "other.test"}).status_code == 200

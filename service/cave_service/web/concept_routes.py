@@ -11,10 +11,12 @@ from cave import Model
 from cave.errors import NotFoundError, quoted
 from cave.pictures.palette import colour
 from cave_service.cache.renders import MeshRequest
+from cave_service.problems import Problem
 from cave_service.registry import Loaded
 from cave_service.web import schemas
 from cave_service.web.body import hung_up
 from cave_service.web.options import ExamplesOptions, MeshOptions, ModelQuery, parse_options
+from cave_service.web.reach import shows_examples
 
 
 class _Label(PathConvertor):
@@ -22,7 +24,7 @@ class _Label(PathConvertor):
 
 
 register_url_convertor("label", _Label())
-router = APIRouter(tags=["Concepts"], responses=schemas.problems(401, 409, 503))
+router = APIRouter(tags=["Concepts"], responses=schemas.problems(401, 403, 409, 503))
 
 ClassName = Annotated[str, Path(description="A class, in any letter case.", examples=["car"])]
 _MEDIA_TYPES = {
@@ -90,6 +92,13 @@ async def examples(request: Request, name: ClassName) -> Response:
     label = model.class_index(name)
     concept = parse_options(ExamplesOptions, request.query_params.multi_items()).concept
     _check_concept(model, label, concept)
+    if (label, concept) in model.bundle.atlas.examples and not shows_examples(request):
+        raise Problem(
+            403,
+            "private_examples",
+            "patches of the training photos are shown only on this service's own machine: its "
+            "operator can set CAVE_API_KEYS, or CAVE_PUBLIC_EXAMPLES=true",
+        )
     if not (strip := model.bundle.atlas.examples.get((label, concept))):
         raise NotFoundError(
             f"this model holds no example patches of concept {concept}: "
@@ -107,10 +116,10 @@ async def concepts(
     loaded = (await _loaded(request, model)).model
     if "/" in name and not any("/" in known for known in loaded.classes):
         raise HTTPException(404)
-    atlas = loaded.atlas(name)
+    atlas, withheld = loaded.atlas(name), {} if shows_examples(request) else {"examples": 0}
     listed = [
         schemas.AtlasConcept(
-            id=f"{atlas.name}/{i}", index=i, colour=colour(i), **facts.model_dump()
+            id=f"{atlas.name}/{i}", index=i, colour=colour(i), **facts.model_dump() | withheld
         )
         for i, facts in enumerate(atlas.concepts)
     ]

@@ -93,6 +93,7 @@ class ProblemBody(BaseModel):
 _PROBLEMS = {
     400: "No image, a damaged image, or a malformed body",
     401: "The API key is missing or wrong",
+    403: "This caller may not see that",
     404: "No such class or concept",
     408: "The upload took too long",
     409: "No model of that name or version is served",
