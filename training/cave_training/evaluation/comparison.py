@@ -38,7 +38,8 @@ class Pair(NamedTuple):
 
     @property
     def right(self) -> tuple[bool, ...]:
-        return tuple(name.casefold() == self.item.label.casefold() for name in self.best)
+        """Whether the service would give the object's label. To give none is an error too."""
+        return tuple((name or "").casefold() == self.item.label.casefold() for name in self.labels)
 
     @property
     def change(self) -> str | None:
