@@ -10,7 +10,7 @@ import numpy as np
 from cave.answers import Contrast, ContrastMaps, Missing, PartMargin, Side
 from cave.arrays import Bools, Floats, Ints, unit
 from cave.bundle.atlas import ClassAtlas
-from cave.close_ups.engine import CloseUpEngine
+from cave.close_ups.engine import CloseUpEngine, CloseUpReading
 from cave.engine import CellEngine, Engine, Reading
 from cave.geometry.camera import Pose
 from cave.photos.box import Box
@@ -136,7 +136,9 @@ class CloseUpContest(Contest):
         ]
 
     def maps(self) -> ContrastMaps:
-        readouts, maps = self._engine.head.weights["readout"][list(self.labels)], []
+        assert isinstance(self._reading, CloseUpReading)
+        features, maps = self._reading.match.features, []
+        readouts = [self._engine.head.readout(features, label) for label in self.labels]
         for side, margins in enumerate(self._margins):
             values = self._engine.trace(self._reading, readouts[side] - readouts[1 - side], margins)
             maps.append(self._reading.frame.to_view(values.sum(axis=0))[0])

@@ -26,7 +26,9 @@ BASELINE = "baseline.safetensors"  # only with a frozen backbone
 PHOTOS = "photos.safetensors"  # the hashes of the photos that it was made from
 SCORES = "scores.safetensors"  # the calibration photos' scores, for decisions
 KNOWN = "known.safetensors"  # an input and its right answer, by which a device is checked
-DECISIONS = "decisions.json"  # the choices that were made in the studio
+FEATURES = "features.safetensors"  # its photos' features, from which an edit fits it again
+DECISIONS = "decisions.json"  # the log of its edits
+LESSONS = "lessons"  # a folder with copies of the photos that those edits need
 CARD = "MODEL_CARD.md"
 
 Poses = Literal["labelled", "estimated", "none"]  # where training's viewpoints came from

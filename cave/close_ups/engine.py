@@ -106,8 +106,9 @@ class CloseUpEngine(Engine):
         self, reading: Reading, label: int, concepts: Sequence[int], exact: bool = False
     ) -> Floats:
         """Return each concept's relevance on the canvas. It is exact whatever is asked."""
+        assert isinstance(reading, CloseUpReading)
         amounts = {slot: reading.match.contributions[label][slot] for slot in concepts}
-        return self.trace(reading, self.head.weights["readout"][label], amounts)
+        return self.trace(reading, self.head.readout(reading.match.features, label), amounts)
 
     @one_blas_thread
     def trace(self, reading: Reading, readout: Floats, amounts: dict[int, float]) -> Floats:
@@ -136,7 +137,7 @@ class CloseUpEngine(Engine):
         centre = self.head.weights["centre"]
         shares = self.tracer.trace(passes, {n: features[n] - centre for n in (0, 1)}, centre)
         maps = np.array([on_canvas(shares[n], windows[n], everywhere) for n in (0, 1)])
-        logits = self.head.contributions(features)[: len(self.head.classes)].sum(axis=1)
+        logits = self.head.judged(features)[0].sum(axis=1)
         return self.extractor(image), logits, maps
 
 

@@ -89,14 +89,14 @@ class ShotExtractor(Extractor):
         rows = ((some, self._row(some)) for some in self._grouped(shots))
         return [Pass(s, row, self.session.run(_batched([row]), self.ends.taps)) for s, row in rows]
 
-    def attention(self, shot: Shot) -> Floats:
-        """Return the class token's logit of attention to each patch in the last block, or 0."""
+    def attended(self, shot: Shot) -> tuple[Floats, Floats]:
+        """Return a look's summary, and the class token's last logit of attention to each patch."""
         network, row = self.ends.network, self._row([shot])
-        names = [kept(network.architecture.taps[-1] - 1, what) for what in ("query", "key")]
-        queries, keys = map(self.session.run(_batched([row]), names, keep=()).__getitem__, names)
+        queries, keys = (kept(network.architecture.taps[-1] - 1, x) for x in ("query", "key"))
+        outputs = self.session.run(_batched([row]), [*self.ends.taps, queries, keys], keep=())
         logits = np.zeros(len(shot.kept), np.float32)
-        logits[shot.kept > 0] = keys[network.first_patch :] @ queries[0]
-        return logits
+        logits[shot.kept > 0] = outputs[keys][network.first_patch :] @ outputs[queries][0]
+        return self.summaries([Pass([shot], row, outputs)])[0], logits
 
     def summaries(self, passes: Sequence[Pass]) -> list[Floats]:
         found = []

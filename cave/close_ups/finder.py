@@ -95,17 +95,20 @@ class Finder:
         outline, scores = allowed, looks[0].shot.kept.reshape(first.look, -1)
         if self.outlines:
             scores = self.scores(looks[0])
-            window, room = zoom(scores, everything, allowed)
+            on = self._with_included(looks[0], firmly_on(scores))
+            window, room = zoom(on, everything, allowed)
             looks.append(last := self.look(read, image, room, window, sizes))
             own = self.scores(last)
             kept = last.shot.kept.reshape(*own.shape)
-            refined = along_edges(own * main_blobs(own), kept, last.shot.image)
+            refined = along_edges(
+                self._with_included(last, own * main_blobs(own)), kept, last.shot.image
+            )
             outline = paste(ramp(refined, *EDGE), window, shape) * room
         if "avoided" in self.weights:
-            outline = outline * (1 - self._like(looks[-1], "avoided", shape, sizes))
+            outline = outline * (1 - self._like(looks[-1], "avoided", shape))
         marking = None
         if self.marking is not None:
-            marking = outline * self._like(looks[-1], "marks", shape, sizes)
+            marking = outline * self._like(looks[-1], "marks", shape)
             outline = outline * (marking <= 0)
         windows, strengths = self._windows(looks[-1], outline, marking, sizes)
         return Found(outline, marking, windows, strengths, looks, scores)
@@ -157,12 +160,19 @@ class Finder:
             masks.append(mask * sources(kept, found.windows[slot], sizes.patch, mask.shape))
         return np.stack(masks)
 
-    def _like(self, look: Look, name: str, shape: tuple[int, int], sizes: Sizes) -> Floats:
+    def _like(self, look: Look, name: str, shape: tuple[int, int]) -> Floats:
         """Mark the pixels (H, W) of the patches that are like any of the vectors called `name`."""
-        likeness = (_unit(look.tokens) @ self.weights[name].T).max(axis=1)
-        marked = ramp(likeness, 0.95, 1.05).reshape(sizes.look, -1)
         # It reaches a little beyond those patches, or a mark's rim would stay in view.
-        return ramp(paste(marked, look.window, shape), 0.02, 0.1)
+        return ramp(paste(self._matches(look, name), look.window, shape), 0.02, 0.1)
+
+    def _with_included(self, look: Look, scores: Floats) -> Floats:
+        if "included" not in self.weights:
+            return scores
+        return np.maximum(scores, self._matches(look, "included"))
+
+    def _matches(self, look: Look, name: str) -> Floats:
+        likeness = (_unit(look.tokens) @ self.weights[name].T).max(axis=1)
+        return ramp(likeness, 0.95, 1.05).reshape(look.shot.side, -1)
 
     def _windows(
         self, look: Look, outline: Floats, marking: Floats | None, sizes: Sizes
@@ -203,10 +213,14 @@ class Finder:
         return weights.T @ places(sizes.look), strengths
 
 
-def zoom(scores: Floats, window: Floats, allowed: Floats) -> tuple[Floats, Floats]:
-    """Return the window of a closer look at the object, and the pixels (H, W) to read there."""
-    step = (window[2] - window[0]) / scores.shape[0]
-    box = bounds(ramp(scores, 0.4, 0.6) * main_blobs(scores)) * step + window[[0, 1, 0, 1]]
+def firmly_on(scores: Floats) -> Floats:
+    return ramp(scores, 0.4, 0.6) * main_blobs(scores)
+
+
+def zoom(on: Floats, window: Floats, allowed: Floats) -> tuple[Floats, Floats]:
+    """Return the window of a closer look at the patches that are `on`, and the pixels to read."""
+    step = (window[2] - window[0]) / on.shape[0]
+    box = bounds(on) * step + window[[0, 1, 0, 1]]
     middle, reach = (box[:2] + box[2:]) / 2, (np.abs(box[2:] - box[:2]) + MARGIN * step) / 2
     limits = bounds(allowed)
     low, high = np.maximum(middle - reach, limits[:2]), np.minimum(middle + reach, limits[2:])

@@ -5,19 +5,22 @@ Every class has one concept for each slot. Readout rows beyond the classes score
 
 from dataclasses import dataclass, field, replace
 from functools import cache
-from typing import Self
 
 import numpy as np
 
-from cave.arrays import Bools, Floats, Weights, unit
-from cave.close_ups.finder import Finder
-from cave.close_ups.windows import TINY
-from cave.head.base import EditableHead, Rule, prefixed
+from cave.arrays import Bools, Floats, Weights
+from cave.close_ups.finder import WHOLE, Finder
+from cave.close_ups.windows import TINY, ramp
+from cave.head.base import Head, Rule, prefixed
 from cave.head.match import BACKGROUND, Match, Nearest
-from cave.head.pooled import USUAL_CONCEPTS, ReadoutMatch, moved_last
+from cave.head.pooled import USUAL_CONCEPTS, ReadoutMatch
 
 PREFIX, FINDER = "close-ups.", "finder."  # A bundle stores the weights under these.
 LENGTHS = np.array([[1], [0.6], [0.6]], np.float32)  # of a close-up's three whitened features
+MISSING = (
+    0.4,
+    1.0,
+)  # Over these shares of the parts out of sight, the whole object takes their place.
 
 
 @dataclass(frozen=True)
@@ -56,7 +59,7 @@ class CloseUpMatch(ReadoutMatch):
 
 
 @dataclass(frozen=True)
-class CloseUpHead(EditableHead):
+class CloseUpHead(Head):
     """docs/bundle.md lists its `weights`. Its `vectors` only say what the parts look like."""
 
     shares_parts = True
@@ -71,24 +74,44 @@ class CloseUpHead(EditableHead):
         """Mark the concepts (classes, slots) that are not switched off."""
         return ~np.isin(self.rows, self.off)
 
-    def contributions(self, features: Floats) -> Floats:
-        """Return what each slot of `features` (slots, 3, C) pays each row of the readout."""
-        return self._paid(described(self.weights, features))
-
-    def _paid(self, vectors: Floats) -> Floats:
-        live = np.ones(self.weights["bias"].shape, np.float32)
-        live[: len(self.classes)] = self.live
-        return paid(self.weights, vectors) * live
-
     def similarities(self, features: Floats, match: Match) -> Floats:
         assert isinstance(match, CloseUpMatch)
         return match.similarities
 
     def judged(self, features: Floats) -> tuple[Floats, Floats, Floats]:
         """Return the classes' contributions and similarities, and the recognition score."""
-        count, vectors = len(self.classes), described(self.weights, features)
-        every, cosines = self._paid(vectors), cosines_to(self.weights["means"][:count], vectors)
-        return every[:count], cosines, recognition(every.sum(axis=1), cosines)
+        paid, cosines, recognition = self.scored(described(self.weights, features)[None])
+        return paid[0, : len(self.classes)], cosines[0], recognition[0]
+
+    def scored(self, vectors: Floats) -> tuple[Floats, Floats, Floats]:
+        """Judge several photos' `vectors` (n, slots, D), with a contribution for every row.
+
+        Recognition is the geometric mean of the best logit, which is low for a new class of the
+        same kind, and of that class's cosine, which is low for a thing of another kind.
+        """
+        count, paid = len(self.classes), self._paid(vectors)
+        flat, logits = vectors.reshape(len(vectors), -1), paid.sum(axis=2)
+        lengths = np.sqrt((flat * flat).sum(axis=1, keepdims=True) + TINY)
+        cosines = flat @ self.weights["means"].reshape(count, -1).T / lengths
+        best = ((logits >= logits.max(axis=1, keepdims=True)) * logits)[:, :count]
+        return paid, cosines, np.sqrt((best * cosines.clip(min=0)).max(axis=1))
+
+    def _paid(self, vectors: Floats) -> Floats:
+        """Return what each slot pays each row, as (n, rows, slots). A row's sum is at most 1."""
+        weights, (count, slots, _) = self.weights, vectors.shape
+        present = _present(vectors).reshape(count, slots)
+        scores = vectors.transpose(1, 0, 2) @ weights["readout"].transpose(1, 2, 0)
+        more = (vectors[:, WHOLE] - weights["usual"][WHOLE]) @ weights["stand_in"].T
+        more = (more * self._missing(present)).reshape(count, -1, 1) * (np.arange(slots) == WHOLE)
+        scores = (scores.transpose(1, 2, 0) + weights["bias"] + more).clip(0, 1 / slots)
+        live = np.ones(weights["bias"].shape, np.float32)
+        live[: len(self.classes)] = self.live
+        return scores * live * present.reshape(count, 1, slots)
+
+    def _missing(self, present: Floats) -> Floats:
+        """Say how far (n, 1) the whole object stands in for the parts, given the slots present."""
+        parts = self.finder.weights["parts"].any(axis=1, keepdims=True).astype(np.float32)
+        return ramp((1 - present) @ (parts / np.maximum(parts.sum(), 1)), *MISSING)
 
     def placed(
         self,
@@ -125,6 +148,14 @@ class CloseUpHead(EditableHead):
             seen_by=seen_by,
         )
 
+    def readout(self, features: Floats, label: int) -> Floats:
+        """Return a class's readout (slots, D) for a photo, which depends on the parts found."""
+        readout = self.weights["readout"][label].copy()
+        readout[WHOLE] += (
+            self._missing(_present(features[:, 0]).T)[0] * self.weights["stand_in"][label]
+        )
+        return readout
+
     def directions(self, features: Floats, readout: Floats) -> Floats:
         """Return the gradient (slots, 3, C) of a `readout`, with each feature's length held."""
         lengths = np.linalg.norm(_whitened(self.weights, features), axis=-1, keepdims=True)
@@ -141,15 +172,6 @@ class CloseUpHead(EditableHead):
     def tensors(self) -> Weights:
         own = prefixed(PREFIX, self.weights) | prefixed(FINDER, self.finder.weights)
         return super().tensors() | own
-
-    def switched_off(self, label: int, concept: int) -> Self:
-        vectors = self.vectors.copy()
-        vectors[self.rows[label][concept]] = 0
-        return replace(self, vectors=vectors)
-
-    def without(self, label: int) -> Self:
-        """Remove a class, and keep its readout as one for photos of no class."""
-        return replace(self._only_others(label), weights=moved_last(self.weights, label))
 
     @property
     def most_listed(self) -> int:
@@ -175,31 +197,10 @@ def described(weights: Weights, features: Floats) -> Floats:
     return (whitened / lengths * LENGTHS).reshape(features.shape[0], -1) * _present(features[:, 0])
 
 
-def paid(weights: Weights, vectors: Floats) -> Floats:
-    """Return what each slot of `vectors` (slots, D) pays each row. A row's sum is at most 1."""
-    scores = (weights["readout"] * vectors).sum(axis=2) + weights["bias"]
-    return scores.clip(0, 1 / vectors.shape[0]) * _present(vectors).T
-
-
-def cosines_to(means: Floats, vectors: Floats) -> Floats:
-    """Return the cosine of a photo's `vectors` (slots, D) to each class's mean."""
-    own = vectors.reshape(-1)
-    return unit(means.reshape(len(means), -1)) @ own / np.sqrt((own * own).sum() + TINY)
-
-
-def recognition(logits: Floats, cosines: Floats) -> Floats:
-    """Return the geometric mean of the best class's logit and cosine, or 0 if an outlier wins.
-
-    The logit is low for a new class of the same kind, and the cosine for a thing of another.
-    """
-    own = logits[: cosines.shape[0]]
-    return np.sqrt(((own >= logits.max()) * own * cosines.clip(min=0)).max())
-
-
 def _whitened(weights: Weights, features: Floats) -> Floats:
     by_feature = (features - weights["centre"]).transpose(1, 0, 2)
     return (by_feature @ weights["whitening"]).transpose(1, 0, 2)
 
 
 def _present(vectors: Floats) -> Floats:
-    return (np.abs(vectors).max(axis=1, keepdims=True) > 0) * np.float32(1)
+    return (np.abs(vectors).max(axis=-1, keepdims=True) > 0) * np.float32(1)

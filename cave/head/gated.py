@@ -14,7 +14,7 @@ from cave.graph.standard import Standard
 from cave.graph.threads import one_blas_thread
 from cave.head.base import EditableHead, Hidden, Paid
 from cave.head.match import BACKGROUND, Match, Nearest, widened
-from cave.head.pooled import PooledHead, PooledMatch, exported_shares, moved_last, shares_of
+from cave.head.pooled import PooledHead, PooledMatch, exported_shares, shares_of
 
 
 class GatedMatch(PooledMatch):
@@ -111,7 +111,10 @@ class GatedHead(PooledHead, EditableHead):
 
     def without(self, label: int) -> Self:
         """Remove a class, and keep its readout as one for out-of-distribution photos."""
-        return replace(self._only_others(label), weights=moved_last(self.weights, label))
+        order = [*np.delete(np.arange(len(self.weights["bias"])), label), label]
+        by_class = self.weights.keys() & {"readout", "bias", "means", "masses"}
+        moved = {name: self.weights[name][order] for name in by_class}
+        return replace(self._only_others(label), weights=self.weights | moved)
 
     @cached_property
     def distinct(self) -> tuple[Floats, Ints]:

@@ -101,10 +101,3 @@ def exported_shares(add: Standard, logits: str, allowed: str) -> str:
     shares = add("Relu", add("Sub", shares, add("Mul", usual, FAINT)))
     shares = add("Mul", shares, add.floats(allowed))
     return add("Div", shares, add("Max", add.total(shares, 0), 1e-30))
-
-
-def moved_last(weights: Weights, label: int) -> Weights:
-    """Put a class's readout last, where it scores photos of no class."""
-    order = [*np.delete(np.arange(len(weights["bias"])), label), label]
-    by_class = weights.keys() & {"readout", "bias", "means", "masses"}
-    return weights | {name: weights[name][order] for name in by_class}

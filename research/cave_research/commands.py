@@ -40,11 +40,11 @@ def import_novum(
     from cave_research import novum
     from cave_training.learners.registry import load_recipe
     from cave_training.learners.volumes.learner import Volumes
-    from cave_training.packaging.assembly import assemble
+    from cave_training.packaging.assembly import drafted, write
 
     learner = Volumes(load_recipe("paper", changes), estimator=str(estimator))
     fitted, training = novum.import_novum(checkpoint, data, volumes, learner)
-    assemble(fitted, learner, training, out, force)
+    write(drafted(fitted, learner, training), learner, training.dataset, out, force)
     return load(out)
 
 

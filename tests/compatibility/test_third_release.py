@@ -9,10 +9,8 @@ import cave
 import cave_training
 from cave.progress import reporting
 from cave_training import stages
-from cave_training.data.source import Source
 from cave_training.edits.log import EditLog
 from cave_training.learners.registry import load_recipe
-from cave_training.studio.session import Session
 from tests.support.answers import assert_holds
 from tests.support.photos import FIXTURES
 from tests.support.shapes import ODD, drawn, lay_out
@@ -58,7 +56,9 @@ def test_the_studios_decisions_open_whole_and_carry_over_to_a_new_model(tmp_path
     stored = EditLog.read(file)
     assert stored.encode() == file.read_bytes()
     with pytest.raises(cave.OptionError, match=r"train it again.*--decisions"):
-        Session(cave.load(RELEASED / "evidence"), Source(DATA), tmp_path)
+        cave_training.api.studio(
+            shutil.copytree(RELEASED / "evidence", tmp_path / "old"), DATA, port=0
+        )
     changes = {"backbone": tiny_backbone, "framing.size": 56, "epochs": 1}
     with reporting((said := []).append):
         cave_training.train(

@@ -128,5 +128,10 @@ def test_the_built_in_bundle_is_small_and_its_card_is_current(model):
     assert sum(path.stat().st_size for path in files) < 15_000_000
     card = (locate(None) / "MODEL_CARD.md").read_text("utf-8")
     manifest = model.bundle.manifest
-    assert card == sealed_card(write_card(manifest, learner_of(manifest).describe())).decode()
+    assert (
+        card
+        == sealed_card(
+            write_card(manifest, learner_of(manifest).describe(), manifest.files)
+        ).decode()
+    )
     assert "research only" in card

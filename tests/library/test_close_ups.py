@@ -15,8 +15,6 @@ from cave.close_ups.tracer import ShotTracer
 from cave.close_ups.windows import bounds, crop, sources
 from cave.graph.standard import Standard
 from cave.graph.symbolic import Symbol
-from cave.progress import reporting
-from cave_training.learners.evidence import reader
 from tests.support.engines import tiny_dinov2, write_tiny_dinov2
 
 RANDOM = np.random.default_rng(0)
@@ -96,25 +94,6 @@ def test_shots_in_one_row_are_traced_as_they_are_alone(tmp_path):
         alone, kept = found[0][number].ravel(), shots[number].kept > 0
         assert alone.sum() == pytest.approx(1) and not alone[~kept].any() and alone[kept].std() > 0
         assert found[1][number].ravel() == pytest.approx(alone, abs=1e-4)
-
-
-def test_a_backbone_that_int8_would_spoil_is_read_in_fp32(tmp_path, monkeypatch):
-    monkeypatch.setattr(reader, "has_fast_int8", lambda: True)
-    network = tiny_dinov2(write_tiny_dinov2(tmp_path))
-    network.backbone.taps = [2, 4]
-
-    def chosen():
-        return reader.fastest(network.stored(56, 56, frozen=True, half=False, bare=True)).precision
-
-    assert chosen() == "int8"
-    for name, values in network.backbone.named_parameters():
-        if name.endswith("fc1.bias"):
-            values.data[0] = 1e4  # a unit that nothing reads, and that takes the whole scale
-        elif name.endswith("fc2.weight"):
-            values.data[:, 0] = 0
-            values.data *= 10
-    with reporting((said := []).append):
-        assert chosen() == "fp32" and "is read in fp32" in str(said)
 
 
 def test_symbols_compute_what_numpy_does():

@@ -7,24 +7,27 @@ from PIL import Image, ImageDraw
 
 import cave
 from cave.arrays import unit
+from cave.close_ups.head import CloseUpHead
 from cave.photos.box import Box
 from cave.photos.decoding import Photo
 from cave.progress import reporting
 from cave_training import audit, compare, edit, train
 from cave_training.data.reader import read_dataset
 from cave_training.data.source import Source
-from cave_training.edits.log import EditLog, Name, Place, Point
+from cave_training.edits.log import EditLog, Mend, Name, Place, Point
+from cave_training.edits.session import Session
+from cave_training.evaluation.figures import proportion
 from cave_training.learners.base import Validation
 from cave_training.learners.evidence import parts
 from cave_training.learners.evidence.reader import Table
-from cave_training.learners.evidence.readout import fit_readout, vectors_of
+from cave_training.learners.evidence.readout import Regression, vectors_of
 from cave_training.learners.evidence.ridge import Ridge
 from cave_training.learners.evidence.views import Change
 from cave_training.learners.folds import folds_of
 from cave_training.learners.gated import readout
-from cave_training.packaging.quality import behind_linear, weaknesses
-from cave_training.studio.review import Review
-from cave_training.studio.session import Session
+from cave_training.learners.stored import learner_of
+from cave_training.packaging.draft import Draft
+from cave_training.packaging.quality import poor_figures, weaknesses
 from tests.support.engines import write_shallow_dinov2
 from tests.support.exported import assert_agrees
 from tests.support.photos import blobs, motorbike
@@ -39,10 +42,16 @@ def test_held_out_predictions_are_those_of_a_fit_that_never_saw_the_fold(width):
     random = np.random.default_rng(0)
     x, targets = random.normal(2, size=(30, width)).astype("f"), random.normal(size=(30, 3))
     weights, folds, rows = random.uniform(0.5, 2, 30), np.arange(30) % 4, np.arange(30) > 2
-    found = Ridge(x, weights).held_out(rows, targets, folds, 0.1)
+    ridge = Ridge(x[:20])
+    ridge.extend(x[20:])
+    weight, found = ridge.solve(weights * rows, targets, 0.1, folds)
+    plain = sklearn.linear_model.Ridge(0.1 * (x[rows] ** 2).sum(1).mean())
+    plain.fit(x[rows], targets[rows], weights[rows])
+    for own in weight, ridge.solve(weights * rows, targets, 0.1).weight:
+        assert own == pytest.approx(plain.coef_.T, abs=1e-4)
     for fold in range(4):
-        own, ridge = rows & (folds != fold), sklearn.linear_model.Ridge(0.1 * (x**2).sum(1).mean())
-        wanted = ridge.fit(x[own], targets[own], weights[own]).predict(x[folds == fold])
+        own = rows & (folds != fold)
+        wanted = plain.fit(x[own], targets[own], weights[own]).predict(x[folds == fold])
         assert found[folds == fold] == pytest.approx(wanted, abs=1e-4)
 
 
@@ -52,28 +61,48 @@ def table_of(features, changes=(Change.PLAIN,)):
     return Table(features, owners, np.tile(changes, count), None, None)
 
 
-def fitted(table, labels):
-    finder = parts.without_parts({"mean": np.zeros(8), "hidden": np.zeros(1)})
-    finder = parts.with_slots(finder, np.eye(2, 8), np.ones(2))
-    return fit_readout(table, labels, np.arange(len(labels)) % 5, labels.max() + 1, finder)
+FINDER = parts.without_parts({"mean": np.zeros(8), "hidden": np.zeros(1)})
+FINDER = parts.with_slots(FINDER, np.eye(2, 8), np.ones(2))
+
+
+def fitted(table, labels, live=(True, True, True)):
+    """Fit three slots, of which the last class may use only those that are `live`."""
+    folds, live = np.arange(len(labels)) % 5, np.array([[True] * 3] * labels.max() + [live])
+    return Regression(table, labels, folds, FINDER).fit(labels, folds, live)
 
 
 @pytest.mark.parametrize(("telling", "least", "most"), [([0, 1, 2], 0, 0.1), ([0], 0.9, 1.001)])
 def test_the_whole_object_takes_only_what_the_parts_cannot_explain(telling, least, most):
     labels, features = np.arange(200) % 2, np.random.default_rng(0).normal(size=(200, 3, 3, 8))
     features[:, telling] += 4 * labels[:, None, None, None]
-    weights = fitted(table_of(features), labels).weights
-    vectors = vectors_of(weights, features, np.flatnonzero(labels))
+    weights = fitted(table_of(features), labels)
+    vectors = vectors_of(weights, features[labels > 0])
     paid = ((vectors * weights["readout"][1]).sum(axis=2) + weights["bias"][1]).clip(min=0)
     assert least <= paid[:, 0].sum() / paid.sum() <= most
+
+
+def test_the_other_slots_make_up_for_one_that_is_off_or_out_of_sight():
+    labels, features = np.arange(200) % 2, np.random.default_rng(0).normal(size=(200, 3, 3, 8))
+    features += 4 * labels[:, None, None, None]
+    owners, seen = np.arange(2).repeat(3), features[labels > 0]
+
+    def paid(weights, features):
+        head = CloseUpHead(["a", "b"], np.ones((6, 8)), owners, weights=weights, finder=FINDER)
+        return head.scored(vectors_of(weights, features))[0][:, 1].mean(axis=0)
+
+    usual = paid(weights := fitted(table_of(features), labels), seen)
+    off = paid(fitted(table_of(features), labels, (True, False, True)), seen)
+    assert off[1] == 0 and off.sum() == pytest.approx(usual.sum(), rel=0.1)
+    alone = paid(weights, seen * np.array([1, 0, 0])[:, None, None])
+    assert usual[0] < 0.1 * usual.sum() and alone[0] > 0.8 * usual.sum() and not alone[1:].any()
 
 
 def test_an_object_that_is_left_out_shapes_nothing():
     features = np.random.default_rng(0).normal(size=(60, 3, 3, 8))
     labels = np.where(np.arange(60) < 12, -1, np.arange(60) % 3)
-    before = fitted(table_of(features), labels).weights
+    before = fitted(table_of(features), labels)
     features[:12] *= -50
-    for name, values in fitted(table_of(features), labels).weights.items():
+    for name, values in fitted(table_of(features), labels).items():
         assert (values == before[name]).all()
 
 
@@ -82,7 +111,9 @@ def test_a_change_that_turns_one_class_into_another_is_not_learnt_for_them(chang
     random, labels = np.random.default_rng(0), np.arange(90) % 3
     shown = np.stack([labels, np.array([1, 0, 2])[labels]], axis=1).ravel()
     features = 2 * random.normal(size=(3, 3, 3, 8))[shown] + random.normal(size=(180, 3, 3, 8))
-    found = fitted(table_of(features, [Change.PLAIN, change]), labels)
+    found = Regression(
+        table_of(features, [Change.PLAIN, change]), labels, np.arange(90) % 5, FINDER
+    )
     assert found.unfit == {(0, change), (1, change)}
 
 
@@ -130,11 +161,14 @@ def test_a_poor_model_is_called_poor():
         return " ".join(weaknesses(found, ["a", "b"]))
 
     assert not said(np.eye(2)[truth], [20, 20])
-    poor = said(np.ones((40, 2)), [36, 4])
-    assert "guessing" in poor and "b (4)" in poor
-    for ours, warned in (0.4, True), (0.75, False):
-        figures = {"accuracy.folds": {"value": ours}, "baseline.folds": {"value": 0.75}}
-        assert bool(behind_linear(figures)) == warned
+    assert "b (4)" in said(np.ones((40, 2)), [36, 4])
+    for right, words in (22, ["guessing", "linear"]), (32, ["linear"]), (36, []):
+        hits = {"accuracy.folds": right, "baseline.folds": 36}
+        figures = {name: proportion(np.arange(40) < n).model_dump() for name, n in hits.items()}
+        lines = poor_figures(figures, 2)
+        assert all(
+            w in line and "`cave-train " in line for w, line in zip(words, lines, strict=True)
+        )
 
 
 @pytest.fixture(scope="module")
@@ -179,7 +213,7 @@ def test_a_contribution_depends_only_on_the_pixels_shown_for_it(discs, precision
 
     def paid(changed):
         features = engine.close_ups(np.where(changed, noise, reading.image), reading.found)[2]
-        return engine.head.contributions(features)
+        return engine.head.judged(features)[0]
 
     before, red = paid(False), discs.classes.index("red")
     assert before[red] == pytest.approx(reading.match.contributions[red], abs=1e-5)
@@ -287,8 +321,8 @@ def test_a_few_photos_train_with_a_warning(work, tmp_path, classes, photos):
         lay_out(tmp_path / "data", name, range(100 * number, 100 * number + photos))
     changes = "--set", f"backbone={work / 'backbone'}", "--set", "framing.size=112"
     where = "--out", tmp_path / "few", "--work", work, "--set", "epochs=1"
-    done = command("cave-train", "run", tmp_path / "data", "--poses", "none", *changes, *where)
-    assert done.returncode == 0, done.stderr
+    done = command("cave-train", "run", tmp_path / "data", *changes, *where)
+    assert done.returncode == 0 and "the data has no viewpoints" in done.stderr, done.stderr
     assert "too small to measure" in done.stdout and "Serve it with" not in done.stdout
     assert cave.load(tmp_path / "few").classify(drawn("red", 0)).target == "red"
 
@@ -343,21 +377,55 @@ def test_its_export_agrees_even_with_a_concept_off_and_a_class_dropped(discs, tm
     assert_agrees(edited, tmp_path / "edited.onnx", photos)
 
 
+@pytest.fixture
+def session(discs, work, tmp_path):
+    learner = learner_of(discs.bundle.manifest, work=work)
+    session = Session(Draft.of(discs.bundle), learner, [tmp_path])
+    session.shelf.add(read_dataset(work / "data"))
+    return session
+
+
 @pytest.mark.slow
-def test_another_models_names_find_their_parts_and_none_is_lost(discs, work):
-    session = Session(discs, Source(work / "data"), work)
-    review, part = Review(session), discs.classify(drawn("red", 901)).parts[0].name
-    seen, corner = review.places_of(part), Place(photo=session.shelf.shot(0), x=1, y=1)
+def test_another_models_names_find_their_parts_and_none_is_lost(discs, session):
+    part = discs.classify(drawn("red", 901)).parts[0].name
+    seen = tuple(place for _, place in session.spots(part))
+    corner = Place(photo=seen[0].photo, x=1, y=1)
     old = [("part 7", "rim", seen), ("part 8", "edge", seen[:3]), ("part 9", "sky", (corner,))]
     edits = [Name(do="name", part=was, text=text, seen=places) for was, text, places in old]
-    before = session.refit.table.features
-    with reporting((said := []).append):
-        session.replay(EditLog(model="another", decisions=edits))
-    assert "no part of this model is where 'part 9' was" in str(said)
-    named, pointed = sorted(session.steps, key=lambda step: step.do)
+    before = session.refit.fit.table.features
+    session.replay(EditLog(model="another", decisions=edits))
+    *made, lost = session.steps
+    assert "no part of this model is where 'part 9' was" in lost.fault
+    assert lost.edit.model == "another"
+    named, pointed = sorted((step.edit for step in made), key=lambda edit: edit.do)
     assert (named.part, pointed.do, {named.text, pointed.text}) == (part, "point", {"rim", "edge"})
-    after = session.refit.table.features
+    after = session.refit.fit.table.features
     assert (after[:, :-1] == before).all() and after[:, -1].any(axis=(1, 2)).mean() > 0.9
-    assert session.refit.right.all()
+    assert session.refit.fit.right.all()
     with pytest.raises(cave.OptionError, match="does not look there"):
         session.decide(Point(do="point", text="sky", **dict(corner)))
+
+
+@pytest.mark.slow
+def test_a_click_takes_a_thing_into_the_outline_of_other_photos_too(discs, session, tmp_path):
+    def with_handle(seed):
+        (photo := drawn("red", seed)).paste(blobs(seed, (20, 112)).convert("L"), (0, 0))
+        ImageDraw.Draw(photo).rectangle((2, 40, 20, 72), "white", "black", 2)
+        return photo
+
+    def outline(plan, seed):
+        with_handle(seed).save(path := tmp_path / f"{seed}" / "photo.png")
+        (key,) = session.shelf.take_in(str(path.parent)).keys
+        return key, session.reader.find(plan.finder, session.shelf.need(key))[2].outline
+
+    for seed in 1, 2:
+        (tmp_path / f"{seed}").mkdir()
+    key, before = outline(session.plan, 1)
+    place = {"photo": session.shelf.shot(key), "x": 11, "y": 56}
+    session.make(Mend(do="include", **place))
+    for seed in 1, 2:
+        after = outline(session.plan, seed)[1]
+        assert after[46:66, 6:16].mean() > 0.8 > 0.2 > before[46:66, 6:16].mean()
+        assert after[:, 100:].mean() < 0.1
+    with pytest.raises(cave.OptionError, match="inside the outline already"):
+        session.make(Mend(do="include", **place | {"x": 12}))

@@ -17,9 +17,10 @@ from cave_research.table import merge
 from cave_training import audit, compare, edit, evaluate
 from cave_training.data.reader import read_dataset
 from cave_training.data.training_photos import TrainingPhotos
-from cave_training.edits.edited_model import EditedModel
+from cave_training.edits.direct.concepts import switched_off
 from cave_training.errors import DataError
 from cave_training.evaluation import comparison
+from cave_training.packaging.draft import Draft
 from tests.support.photos import FIXTURES, motorbike
 from tests.support.servers import assert_one_line_error, command
 from tests.support.shapes import ODD, drawn, lay_out
@@ -59,7 +60,7 @@ def test_the_forecast_of_switching_off_is_what_the_edit_does(fooled, data):
     for index, forecast in enumerate(
         fooled.engine.head.logits_without(reading.features, reading.match, label)
     ):
-        head = EditedModel.of(fooled.bundle).switched_off(f"RED/{index}").head
+        head = switched_off(Draft.of(fooled.bundle), label, index).head
         match, wanted = (
             head.match(reading.features, reading.grid.counted),
             reading.match.logits.copy(),
@@ -86,6 +87,8 @@ def test_the_audit_finds_the_sticker_and_its_command_mends_the_model(fooled, dat
     assert mended.classify(marked).logits[ODD] < fooled.classify(marked).logits[ODD] / 3
     assert mended.classify(drawn(ODD, 902)).target == ODD
     assert mended.bundle.manifest.figures["accuracy.boxed"]["n"] == 9
+    assert mended.classify(marked, miss_rate=0.4).decision
+    assert "not calibrated" not in str(mended.bundle.manifest.warnings)
     assert "was switched off" in (mended.bundle.folder / "MODEL_CARD.md").read_text()
     assert before == {path: path.read_bytes() for path in before}
 
@@ -111,6 +114,7 @@ def test_adding_and_dropping_keep_ids_and_names_and_compare_tells(fooled, tmp_pa
     edit(fooled, tmp_path / "new", add=[pink.relative_to(tmp_path)], drop=["Red"])
     new = cave.load(tmp_path / "new")
     assert new.classes == [ODD, "yellow", "pink"] and not new.bundle.manifest.figures
+    assert "edit --data" in new.bundle.manifest.warnings[-1]
     assert new.atlas("yellow").names == fooled.atlas("yellow").names
     assert new.atlas("yellow").names[1] == "Kotflügel"
     old, now = (model.classify(drawn("yellow", 903)).concepts for model in (fooled, new))

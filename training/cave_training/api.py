@@ -41,8 +41,9 @@ class FitOptions:
     poses: Annotated[
         Poses | None,
         Option(
-            help="labelled (the default) estimates viewpoints only for a class with none, "
-            "estimated ignores any labels, and none learns without them."
+            help="labelled estimates viewpoints only for a class with none, estimated ignores any "
+            "labels, and none learns without them. The default is none if the data has no "
+            "viewpoint, and else labelled."
         ),
     ] = None
     normal: Annotated[
@@ -54,12 +55,12 @@ class FitOptions:
     set: args.Overrides = ()
     work: args.Work = None
 
-    def fit(self, data: Source) -> Any:
+    def fit(self, data: Source, editable: bool = False) -> Any:
         keys = {"seed": self.seed, "poses": self.poses, "normal": self.normal}
         changes = parse_overrides(self.set) | {k: v for k, v in keys.items() if v is not None}
         from cave_training import pipeline
 
-        return pipeline.fit(data, self.recipe, changes, self.work, str(self.estimator))
+        return pipeline.fit(data, self.recipe, changes, self.work, str(self.estimator), editable)
 
 
 @call()
@@ -79,19 +80,17 @@ def train(
     """
     check_target(out, force)
     found = EditLog.read(decisions) if decisions else None
-    if not (done := options.fit(data)):
+    if not (done := options.fit(data, editable=bool(found))):
         return None
-    from cave_training.packaging.assembly import assemble
+    from cave_training.packaging.assembly import drafted, write
 
     fitted, learner, training = done
-    assemble(fitted, learner, training, out, force)
-    if found:
-        from cave_training.studio.saving import save
-        from cave_training.studio.session import Session
+    draft, dataset = drafted(fitted, learner, training), training.dataset
+    if found and decisions:
+        from cave_training.edits.replaying import replayed
 
-        session = Session(load(out), data, options.work)
-        session.replay(found)
-        save(session, out, force=True)
+        draft, dataset = replayed(draft, learner, dataset, found, decisions)
+    write(draft, learner, dataset, out, force)
     for line in (model := load(out)).bundle.manifest.warnings:
         warnings.warn(line, WeakModelWarning, stacklevel=3)
     return model
@@ -146,7 +145,7 @@ def edit(
     out: args.NewBundle,
     *,
     off: Annotated[
-        Several[str], Option(metavar="CONCEPT_ID", help="Make this concept background.")
+        Several[str], Option(metavar="CONCEPT_ID", help="Switch this concept off.")
     ] = (),
     add: Annotated[
         Several[Path],
@@ -162,6 +161,7 @@ def edit(
         Path | None, Option(metavar="DATA", help="Learn from these corrected photos, however few.")
     ] = None,
     data: Annotated[Source | None, Option(help="Calibrate and measure again on this.")] = None,
+    work: args.Work = None,
     force: args.Force = False,
 ) -> Model:
     """Name parts, correct mistakes, switch concepts off, or add and drop classes, in a copy."""
@@ -175,9 +175,10 @@ def edit(
     if out.resolve().is_relative_to(bundle.folder.resolve()):
         raise OptionError("an edit never changes the old model: give --out another folder")
     check_target(out, force)
+    from cave_training.edits.changes import Changes
     from cave_training.edits.edit import edit
 
-    edit(bundle, out, off, add, drop, data, force, name, teach)
+    edit(bundle, Changes(name, off, drop, add, teach, data), out, force, work)
     return load(out)
 
 
@@ -190,18 +191,17 @@ def studio(
     work: args.Work = None,
 ) -> None:
     """Serve a page on which to review a model, name its parts, correct it and save it."""
+    from cave_training.edits.journal import Journal
     from cave_training.studio import web
+    from cave_training.studio.opening import open_session
     from cave_training.studio.review import Review
-    from cave_training.studio.session import Session
 
-    loaded = model if isinstance(model, Model) else load(model)
-    folder = loaded.bundle.folder.resolve()
-    with web.listen(port) as listener:
-        session = Session(loaded, data, work)
-        session.keep_in(folder.with_name(f"{folder.name}.decisions.json"))
-        app = web.new_app(Review(session), lambda: _beside(folder))
-        port = listener.getsockname()[1]
-        say(f"The studio is at http://{web.HOST}:{port}/ until you press Ctrl+C.")
+    folder = (bundle := bundle_of(model)).folder.resolve()
+    with Journal(folder) as journal, web.listen(port) as listener:
+        session, dataset = open_session(bundle, data, work, journal)
+        review = Review(Model(bundle), session, dataset, data.path)
+        app, address = web.new_app(review, lambda: _beside(folder), listener.getsockname()[1])
+        say(f"The studio is at {address} until you press Ctrl+C.")
         web.serve(app, listener)
 
 

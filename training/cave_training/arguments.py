@@ -67,7 +67,7 @@ NewBundle = Annotated[Path, Option(help="The folder of the new bundle.")]
 RecipeName = Annotated[
     str | Path | None,
     Typed(str | None),
-    Option(help="dino, evidence (for --poses none), inspection, quick, paper, or a file."),
+    Option(help="evidence (without viewpoints), dino, inspection, quick, paper, or a file."),
 ]
 Overrides = Annotated[
     Mapping[str, Any] | Several[str],

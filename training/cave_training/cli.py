@@ -61,10 +61,6 @@ def _edited(model: Model, given: Given) -> None:
     earlier = api.bundle_of(given["model"]).manifest.edits
     for line in model.bundle.manifest.edits[len(earlier) :]:
         print(printable(line))
-    if len(model.bundle.manifest.edits) > len(earlier) and not given["data"]:
-        print(
-            "The old figures were removed, and the threshold is unchecked: --data does both anew."
-        )
     _bundle(model, given)
 
 

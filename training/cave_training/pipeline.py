@@ -11,23 +11,42 @@ from cave.bundle.writing import check_target
 from cave.errors import OptionError
 from cave.outputs.staging import check_writable
 from cave.progress import say
+from cave_training.data.reader import read_dataset
 from cave_training.data.source import Source
 from cave_training.data.training_photos import TrainingPhotos
 from cave_training.features import ranks
 from cave_training.features.backbones.registry import servable
 from cave_training.folders import work_folder
+from cave_training.geometry.poses import DEFAULT_ESTIMATOR
 from cave_training.learners.base import Fitted, Learner
 from cave_training.learners.registry import choose, learner_class
 from cave_training.learners.training_set import TrainingSet
-from cave_training.packaging.assembly import assemble, repaint
+from cave_training.packaging.assembly import drafted, repaint, write
+from cave_training.packaging.renaming import carried
 from cave_training.recipes import Values
 
 
 def fit(
-    source: Source, name: str | Path | None, changes: Values, work: Path | None, estimator: str
+    source: Source,
+    name: str | Path | None,
+    changes: Values,
+    work: Path | None,
+    estimator: str,
+    editable: bool = False,
 ) -> tuple[Fitted, Learner[Any], TrainingSet] | None:
-    """Train by the recipe `name`. Of several processes, only the first gets a result."""
-    choice = choose(name, changes)
+    """Train by the recipe `name`. Of several processes, only the first gets a result.
+
+    The model must be `editable` if a log of decisions is to be made on it.
+    """
+    posed = True
+    if not (name or {"poses", "normal"} & changes.keys()) and estimator == DEFAULT_ESTIMATOR:
+        source = replace(source, read=(dataset := read_dataset(source)))
+        posed = any(item.pose for item in dataset.objects)
+    choice = choose(name, changes, posed)
+    if editable and choice.recipe.fit != "evidence":
+        raise OptionError(
+            f"--decisions needs the evidence learner, and not {choice.recipe.fit}: add --poses none"
+        )
     learner = learner_class(choice.recipe.fit)(choice.recipe, work, estimator)
     with ranks.together():
         if not (learner.distributed or ranks.is_first()):
@@ -64,4 +83,7 @@ def rebuild(
         return repaint(bundle, learner, data, out, force, names_file)
     head = learner.extract_concepts(bundle, data)
     fitted = Fitted(StoredNetwork.of(bundle), head, bundle.baseline(), bundle.volumes)
-    assemble(fitted, learner, data, out, force, seen, bundle)
+    draft = drafted(fitted, learner, data)
+    renames = carried(bundle, draft.head, draft.pages)
+    draft = replace(draft, renames=renames, seen=TrainingPhotos.of(data.dataset) | seen)
+    write(draft, learner, data.dataset, out, force)

@@ -55,7 +55,11 @@ def check(
         print(printable(note))
     if dataset.objects_in("train") and not dataset.objects_in("val"):
         print("No val split: run will cross-validate, or set some photos of each class aside.")
-    if dataset.objects_in("train") and (wanted := needing(dataset, "labelled")):
+    if not any(item.pose for item in dataset.objects):
+        print(
+            "No viewpoints: run will learn close-ups, with no 3D, unless you add --poses estimated."
+        )
+    elif dataset.objects_in("train") and (wanted := needing(dataset, "labelled")):
         names = ", ".join(sorted({item.label for item in wanted}))
         print(printable(f"No viewpoints for {names}: run will estimate them, or add --poses none."))
     causes = summarise(problems)

@@ -47,6 +47,8 @@ FAR = 0.2  # A box may reach past the edge by this share of the photo's side.
 def read_dataset(data: Path | Source, unposed: bool = True) -> Dataset:
     """Read a data set. A bad row is an error, or only a note if the source says to skip those."""
     source = data if isinstance(data, Source) else Source(data)
+    if source.read and unposed:
+        return source.read
     signatures: dict[Path, Floats] = {}
     dataset, problems = inspect_dataset(source, unposed, signatures)
     skippable = dataset.objects and not any(isinstance(p, Ambiguity) for p in problems)

@@ -1,6 +1,6 @@
 """Where the data is, and how to read it. Each call's keywords and flags follow from this."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -8,6 +8,7 @@ from typer import Option
 
 from cave.errors import OptionError, quoted
 from cave_training.arguments import Flag, Several
+from cave_training.data.dataset import Dataset
 
 Layout = Literal["coco", "yolo", "voc", "csv", "cvat", "labelme", "folders", "leaves"]
 
@@ -67,6 +68,7 @@ class Source:
         ),
     ] = ()
     scoring: bool = False  # whether background photos with no split are scored, and not learnt
+    read: Dataset | None = field(default=None, compare=False)  # if it has been read already
 
     def flags(self) -> list[str]:
         """Return the flags that make a suggested command read the same rows."""

@@ -21,6 +21,10 @@ class TrainingPhotos:
         return cls({_key(s): s.split for s in dataset.photos if s.split in (TRAIN, HELD_OUT)})
 
     @classmethod
+    def of_hashes(cls, splits: dict[str, str]) -> "TrainingPhotos":
+        return cls({bytes.fromhex(text)[:KEPT]: split for text, split in splits.items()})
+
+    @classmethod
     def by(cls, bundle: Files, dataset: Dataset | None = None) -> "TrainingPhotos | None":
         """Read a bundle's list of photos. Without one, rebuild it from `dataset` or return None."""
         manifest = bundle.manifest
@@ -47,13 +51,16 @@ class TrainingPhotos:
         """Move each recorded photo back to the split that it was in."""
         return dataset.moved(lambda photo: self.splits.get(_key(photo), photo.split))
 
-    def resplit(self, dataset: Dataset) -> Dataset:
-        """Split the data for this model, so that photos new to it calibrate or measure it."""
+    def resplit(self, dataset: Dataset, folded: bool = False) -> Dataset:
+        """Split the data for this model, so that photos new to it calibrate or measure it.
+
+        Unless its learner is `folded`, training set a `val` split aside from data that had none.
+        """
         has_val = any(o.photo.split == VAL and o.photo not in self for o in dataset.objects)
-        if not has_val:
-            calibrated = any(self.splits.get(_key(o.photo)) == HELD_OUT for o in dataset.objects)
-            halved = dataset.set_aside(0.5, VAL, seed=0)
-            dataset = dataset.moved(lambda photo: VAL) if calibrated else halved
+        trained = any(self.splits.get(_key(o.photo)) == TRAIN for o in dataset.objects)
+        calibrated = any(self.splits.get(_key(o.photo)) == HELD_OUT for o in dataset.objects)
+        if trained and calibrated and not (has_val or folded):
+            dataset = dataset.moved(lambda photo: VAL)
         return self.restore(dataset.moved(lambda s: HELD_OUT if s.split == TRAIN else s.split))
 
     def files(self) -> dict[str, bytes]:

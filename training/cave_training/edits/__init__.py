@@ -1,1 +1,1 @@
-"""Change a trained model without training it again."""
+"""Change a trained model. `edit`, the studio and `run --decisions` all make a `Session`."""

@@ -1,13 +1,18 @@
 """The owner's edits, as a plain file. It names photos and places, so it outlasts a model."""
 
-from pathlib import Path
-from typing import Annotated, Literal
+import re
+from pathlib import Path, PurePosixPath, PureWindowsPath
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from cave.errors import describe
 from cave.text import decode
 from cave_training.errors import DataError
+
+# Version 1 lacks these fields, so they are written only when they have a value.
+Added = Annotated[str | None, Field(exclude_if=lambda value: value is None)]
+_LAST_COMMA = re.compile(r",(?=\s*\]\s*\}\s*$)")  # It is left when the last line is deleted.
 
 
 class _Entry(BaseModel):
@@ -17,9 +22,13 @@ class _Entry(BaseModel):
 class Shot(_Entry):
     """A reference to an object in a photo, which is found by the photo's hash and the box."""
 
-    path: str
-    sha256: str
+    path: str  # only for people to read
+    sha256: str = Field(pattern="^[0-9a-f]{64}$")
     box: tuple[int, int, int, int]
+
+    @property
+    def name(self) -> str:
+        return PureWindowsPath(self.path).name or f"photo {self.sha256[:8]}"
 
 
 class Place(_Entry):
@@ -32,14 +41,17 @@ class Name(_Entry):
     do: Literal["name"]
     part: str
     text: str
+    only: Added = None  # a class
     seen: tuple[Place, ...] = ()  # places that identify the same part in another model
+    model: Added = None  # whose part it is, if not the log's
 
 
-class Off(_Entry):
-    do: Literal["off"]
+class Switch(_Entry):
+    do: Literal["off", "on"]
     part: str
-    only: str | None = None  # a class
+    only: str | None = None
     seen: tuple[Place, ...] = ()
+    model: Added = None
 
 
 class Point(Place):
@@ -47,8 +59,10 @@ class Point(Place):
     text: str
 
 
-class Avoid(Place):
-    do: Literal["avoid"]
+class Mend(Place):
+    """What is at the place is left out of every outline, or taken into every outline."""
+
+    do: Literal["avoid", "include"]
 
 
 class Label(_Entry):
@@ -57,14 +71,27 @@ class Label(_Entry):
     label: str
 
 
-class Exclude(_Entry):
-    do: Literal["exclude"]
+class Use(_Entry):
+    do: Literal["exclude", "restore"]
     photo: Shot
+
+
+class Add(_Entry):
+    do: Literal["add"]
+    label: str
+    photos: tuple[Shot, ...] = Field(min_length=1)
+    groups: tuple[int, ...]  # Photos of one subject share a number.
+
+
+class Drop(_Entry):
+    do: Literal["drop"]
+    label: str
 
 
 class Dismiss(_Entry):
     do: Literal["dismiss"]
     finding: str
+    text: Added = None
 
 
 class Inbox(_Entry):
@@ -73,19 +100,24 @@ class Inbox(_Entry):
 
 
 Edit = Annotated[
-    Name | Off | Point | Avoid | Label | Exclude | Dismiss | Inbox, Field(discriminator="do")
+    Name | Switch | Point | Mend | Label | Use | Add | Drop | Dismiss | Inbox,
+    Field(discriminator="do"),
 ]
 
 
 class EditLog(_Entry):
-    version: Literal[1] = 1
-    model: str  # the version of the model that the edits were made on
+    version: Literal[1, 2] = 2
+    model: str  # identifies the model whose parts the edits name
     decisions: tuple[Edit, ...] = ()
 
     @classmethod
-    def read(cls, path: Path) -> "EditLog":
+    def read(cls, path: Path) -> Self:
+        return cls.decode(path.read_bytes(), path)
+
+    @classmethod
+    def decode(cls, content: bytes, path: Path) -> Self:
         try:
-            return cls.model_validate_json(decode(path.read_bytes()))
+            return cls.model_validate_json(_LAST_COMMA.sub("", decode(content)))
         except ValidationError as error:
             raise DataError(f"{path} is not a file of decisions: {describe(error)}") from None
         except UnicodeError as error:
@@ -97,21 +129,47 @@ class EditLog(_Entry):
         start = self.model_dump_json(exclude={"decisions"}).removesuffix("}")
         return f'{start},"decisions":[\n{lines}\n]}}\n'.encode()
 
+    def portable(self) -> Self:
+        """Leave out all that tells where anything lies on the owner's machine."""
+        edits = [_portable(each) for each in self.decisions if not isinstance(each, Inbox)]
+        return self.model_copy(update={"decisions": tuple(edits)})
+
+
+def shots_of(edit: Edit) -> tuple[Shot, ...]:
+    """Return the photos whose pixels it takes to make the edit."""
+    if isinstance(edit, Add):
+        return edit.photos
+    return (edit.photo,) if isinstance(edit, Place | Label) else ()
+
 
 def in_words(edit: Edit) -> str:
     match edit:
-        case Name(part=part, text=text):
-            return f"“{part}” was named “{text}”."
-        case Off(part=part, only=only):
-            return f"“{part}” was switched off in {only or 'every class'}."
+        case Name(part=part, text=text, only=only):
+            return f"“{part}” was named “{text}”{f' in {only}' if only else ''}."
+        case Switch(do=state, part=part, only=only):
+            return f"“{part}” was switched {state} in {only or 'every class'}."
         case Point(photo=photo, text=text):
-            return f"The part “{text}” was pointed out in {Path(photo.path).name}."
-        case Avoid(photo=photo, x=x, y=y):
-            return f"What is at x {x}, y {y} in {Path(photo.path).name} is never looked at."
+            return f"The part “{text}” was pointed out in {photo.name}."
+        case Mend(do=way, photo=photo, x=x, y=y):
+            effect = "is never looked at" if way == "avoid" else "belongs to the object"
+            return f"What is at x {x}, y {y} in {photo.name} {effect}."
         case Label(photo=photo, label=label):
-            return f"{Path(photo.path).name} was labelled {label}."
-        case Exclude(photo=photo):
-            return f"{Path(photo.path).name} was left out."
+            return f"{photo.name} was labelled {label}."
+        case Use(do=way, photo=photo):
+            return f"{photo.name} was {'left out' if way == 'exclude' else 'brought back'}."
+        case Add(label=label, photos=photos):
+            return f"The class {label} was added, from {len(photos)} photos."
+        case Drop(label=label):
+            return f"The class {label} was dropped."
         case Inbox(folder=folder):
             return f"The new photos in {Path(folder).name} were read."
-    return "A finding was dismissed."
+    return f"This finding was dismissed: {edit.text}" if edit.text else "A finding was dismissed."
+
+
+def _portable(value: Any) -> Any:
+    if isinstance(value, Shot):
+        outside = PureWindowsPath(value.path).anchor or ".." in PurePosixPath(value.path).parts
+        return value.model_copy(update={"path": value.name}) if outside else value
+    if isinstance(value, _Entry):
+        return value.model_copy(update={name: _portable(own) for name, own in value})
+    return tuple(map(_portable, value)) if isinstance(value, tuple) else value

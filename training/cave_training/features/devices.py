@@ -17,11 +17,6 @@ def has_fast_bfloat16(device: torch.device) -> bool:
     return torch.cpu._is_avx512_bf16_supported()
 
 
-def has_fast_int8() -> bool:
-    """Tell whether the CPU has VNNI, without which int8 is no faster than float32."""
-    return torch.cpu._is_vnni_supported()
-
-
 def in_bfloat16(device: torch.device, wanted: bool = True) -> torch.autocast:
     """Return a context that computes in bfloat16, if that is `wanted` and is the faster."""
     return torch.autocast(device.type, torch.bfloat16, wanted and has_fast_bfloat16(device))

@@ -30,7 +30,7 @@ class Mirroring(Settings):
 
 @dataclass(frozen=True)
 class Validation:
-    """The answers to training objects, each from a fit that did not see its group."""
+    """The answers to some objects, each from a fit that did not see its group."""
 
     truth: Ints
     logits: Floats
@@ -40,6 +40,8 @@ class Validation:
     group_counts: list[int]  # each class's number of groups
     settings: dict[str, Any]  # the settings that the run chose
     groups: Ints | None = None  # each object's group, if some objects share one
+    source: str = "cross-validated"  # or the split that the objects are from
+    usual: slice = field(default_factory=lambda: slice(None))  # those that set the threshold
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,7 @@ class Fitted:
     recall: Recall | None = None  # gives features faster than the network, from the cache
     validation: Validation | None = None  # it calibrates the model, in place of held-out photos
     taught: Taught = field(default_factory=dict)
+    files: dict[str, bytes] = field(default_factory=dict)  # for the bundle; they affect no answer
 
 
 class Learner(ABC, Generic[Own]):

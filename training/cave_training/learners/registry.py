@@ -57,12 +57,14 @@ def load_recipe(name: str | Path | None = None, overrides: Overrides = ()) -> An
     return choose(name, parse_overrides(overrides)).recipe
 
 
-def choose(name: str | Path | None, changes: Values) -> Choice:
-    """Pick the recipe. Without a `name`, only `normal` and `poses` choose it, and no other key."""
+def choose(name: str | Path | None, changes: Values, posed: bool = True) -> Choice:
+    """Pick the recipe. Without a `name`, `normal`, `poses` and whether the data is `posed` do."""
     if "normal" in changes and name in (None, "evidence"):
         base, reason = "inspection", "--normal selects the recipe inspection"
     elif name is None and changes.get("poses") == "none":
         base, reason = "evidence", "--poses none selects the recipe evidence"
+    elif name is None and not posed:
+        base, reason = "evidence", "the data has no viewpoints, which selects the recipe evidence"
     elif name is None:
         base, reason = DEFAULT, f"{DEFAULT} is the default recipe"
     elif name in BUILT_IN or name in _LEARNERS:

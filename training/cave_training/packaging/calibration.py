@@ -1,7 +1,7 @@
-"""Fit the probabilities and the recognition threshold, on photos held out of fitting."""
+"""Fit the probabilities and the recognition threshold, on photos that were not fitted."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from scipy.optimize import minimize
@@ -24,37 +24,64 @@ ALPHA = 0.05  # the chance, from having only a sample, that fewer will
 MIN_PHOTOS = 20
 LEAST_SIDE = 32  # pixels; it is less for a model that has learnt from objects near that size
 
+AnyHead = TypeVar("AnyHead", bound=Head)
 
-def calibrate(engine: Engine, dataset: Dataset, alpha: float) -> tuple[Head, dict[str, Any]]:
-    """Calibrate the head, and return it with the manifest's fields that describe it."""
+
+def calibrate(
+    head: AnyHead, folded: Validation | None, held: Validation | None, alpha: float
+) -> tuple[AnyHead, dict[str, Any]]:
+    """Calibrate the head on one or both kinds of answers. Return the manifest's fields too."""
+    found = _together(folded, held) if folded and held else folded or held
+    assert found
+    # With a normal class, the logits are probabilities already.
+    power, floor = (
+        fit_probabilities(found.logits, found.truth) if head.normal is None else (1, 1e-6)
+    )
+    scores, outliers = found.recognition[found.usual], found.outliers
+    threshold = fit_threshold(known := head.thresholded(scores), outliers, alpha)
+    basis = (
+        f"It was set on {len(known)} {found.source} photos of the classes and "
+        f"{len(outliers) or 'none'} of other things, so that {KEPT:.0%} of new ones like them "
+        "keep a label."
+    )
+    if (kind := head.calibration.score) == "match":
+        most = head.threshold_limit
+        threshold = min(threshold, most * head.usual_score(known))
+        basis += f" It is at most {most:.0%} of their usual score, to allow for other places."
+    calibration = Calibration(
+        least_area=head.calibration.least_area,
+        power=round(power, 4),
+        floor=round(floor, 6),
+        threshold=round(threshold, 4),
+        score=kind,
+    )
+    probabilities, conformal = calibration.probabilities(found.logits), None
+    if found.source != TRAIN:
+        groups = np.arange(len(found.truth)) if found.groups is None else found.groups
+        conformal = Conformal.of(probabilities, found.truth, groups, head.normal)
+    confidence = probabilities[found.usual].max(axis=1)
+    means = confidence.mean(), scores.mean(), 1 - calibration.recognises(scores).mean()
+    usual = Usual(**dict(zip(Usual.model_fields, np.round(means, 4), strict=True)))
+    head = replace(head, calibration=calibration, conformal=conformal)
+    return head, {"threshold_basis": basis, "usual": usual}
+
+
+def held_out_answers(engine: Engine, dataset: Dataset) -> Validation:
+    """Answer the held-out objects, in their boxes and as whole photos."""
     split = HELD_OUT if dataset.objects_in(HELD_OUT) else TRAIN  # Small data sets hold none out.
     boxed, whole = dataset.objects_in(split), dataset.dominant_in(split)
     cases = [(o.photo, o.box) for o in boxed] + [(o.photo, o.photo.whole) for o in whole]
     cases += [(photo, photo.whole) for photo in dataset.backgrounds_in(split)]
-    read = {  # Without boxes, the boxed and whole cases are the same, and are read once.
-        (photo, box): engine.read(Photo(photo.path), box, traceable=False).match
-        for photo, box in track(list(dict.fromkeys(cases)), "Calibrating")
-    }
-    matches = [read[case] for case in cases]
+    read = {}
+    # Without boxes, the boxed and whole cases are the same, and are read once.
+    for photo, box in track(list(dict.fromkeys(cases)), "Calibrating"):
+        match = engine.read(Photo(photo.path), box, traceable=False).match
+        read[photo, box] = match.logits, match.recognition
+    logits, scores = map(np.array, zip(*map(read.__getitem__, cases), strict=True))
     truth = np.array([engine.head.classes.index(item.label) for item in boxed + whole])
-    logits = np.array([match.logits for match in matches[: len(truth)]])
-    scores = np.array([match.recognition for match in matches])
-    own = slice(len(boxed) if len(whole) >= MIN_PHOTOS else 0, len(truth))
-    answers = logits[own], scores[own], scores[len(truth) :]
-    head, basis = _fitted(engine.head, fit_probabilities(logits, truth), *answers, split, alpha)
-    if split == HELD_OUT:
-        groups = group_numbers(boxed + whole)
-        head = _with_scores(head, logits, truth, groups)
-    return head, basis
-
-
-def calibrate_on_folds(head: Head, found: Validation, alpha: float) -> tuple[Head, dict[str, Any]]:
-    answers = found.logits, found.recognition, found.outliers
-    # With a normal class, the logits are probabilities already.
-    curve = fit_probabilities(found.logits, found.truth) if head.normal is None else (1, 1e-6)
-    head, basis = _fitted(head, curve, *answers, "cross-validated", alpha)
-    groups = np.arange(len(found.truth)) if found.groups is None else found.groups
-    return _with_scores(head, found.logits, found.truth, groups), basis
+    count, usual = len(truth), slice(len(boxed) if len(whole) >= MIN_PHOTOS else 0, None)
+    answers = logits[:count], scores[:count], scores[count:], np.full(count, -1)
+    return Validation(truth, *answers, [], {}, group_numbers(boxed + whole), split, usual)
 
 
 def with_least_area(head: Head, dataset: Dataset) -> Head:
@@ -64,41 +91,18 @@ def with_least_area(head: Head, dataset: Dataset) -> Head:
     return replace(head, calibration=head.calibration.model_copy(update={"least_area": area}))
 
 
-def _with_scores(head: Head, logits: Floats, truth: Ints, groups: Ints) -> Head:
-    probabilities = head.calibration.probabilities(logits)
-    return replace(head, conformal=Conformal.of(probabilities, truth, groups, head.normal))
-
-
-def _fitted(
-    head: Head,
-    curve: tuple[float, float],
-    logits: Floats,
-    scores: Floats,
-    outliers: Floats,
-    source: str,
-    alpha: float,
-) -> tuple[Head, dict[str, Any]]:
-    known = head.thresholded(scores)
-    threshold = fit_threshold(known, outliers, alpha)
-    basis = (
-        f"It was set on {len(known)} {source} photos of the classes and {len(outliers) or 'none'} "
-        f"of other things, so that {KEPT:.0%} of new ones like them keep a label."
-    )
-    if (kind := head.calibration.score) == "match":
-        most = head.threshold_limit
-        threshold = min(threshold, most * head.usual_score(known))
-        basis += f" It is at most {most:.0%} of their usual score, to allow for other places."
-    calibration = Calibration(
-        least_area=head.calibration.least_area,
-        power=round(curve[0], 4),
-        floor=round(curve[1], 6),
-        threshold=round(threshold, 4),
-        score=kind,
-    )
-    confidence = calibration.probabilities(logits).max(axis=1)
-    means = confidence.mean(), scores.mean(), 1 - calibration.recognises(scores).mean()
-    usual = Usual(**dict(zip(Usual.model_fields, np.round(means, 4), strict=True)))
-    return replace(head, calibration=calibration), {"threshold_basis": basis, "usual": usual}
+def _together(folded: Validation, held: Validation) -> Validation:
+    """Join the two. Held-out photos are more like new ones, so enough of them stand alone."""
+    assert folded.groups is not None and held.groups is not None
+    kept = np.array(held.group_counts)[folded.truth] < MIN_PHOTOS
+    joined: dict[str, Any] = {
+        name: np.concatenate([getattr(folded, name)[kept], getattr(held, name)])
+        for name in ("truth", "logits", "recognition")
+    }
+    groups = np.append(folded.groups[kept] + held.groups.max() + 1, held.groups)
+    source = f"{folded.source} or {held.source}" if kept.any() else held.source
+    outliers = np.append(folded.outliers, held.outliers)
+    return replace(held, **joined, outliers=outliers, groups=groups, source=source)
 
 
 def fit_probabilities(logits: Floats, truth: Ints) -> tuple[float, float]:

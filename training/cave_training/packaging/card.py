@@ -1,12 +1,14 @@
 """The model card, and its figures. It is written from the manifest, so the two cannot disagree."""
 
 import re
+from collections.abc import Collection
+from typing import Any
 
 import numpy as np
 
-from cave.bundle.manifest import Manifest
+from cave.bundle.manifest import FEATURES, LESSONS, Manifest
 from cave.families import family_of
-from cave_training.data.dataset import VAL, Dataset
+from cave_training.data.dataset import HELD_OUT, VAL, Dataset
 from cave_training.evaluation.accuracy import measure_accuracy, measure_conditions
 from cave_training.evaluation.figures import Figure, Results, markdown, proportion
 from cave_training.evaluation.localisation import measure_inside
@@ -14,7 +16,7 @@ from cave_training.evaluation.options import Options
 from cave_training.evaluation.report.glossary import meaning, sections
 from cave_training.evaluation.trial import make_trial
 from cave_training.learners.evidence.fitting import WAYS
-from cave_training.methods.protocol import Method
+from cave_training.methods.cave import Cave
 from cave_training.packaging.atlas.building import Atlas
 
 _POSES = {
@@ -40,7 +42,7 @@ kept together, set its probabilities, its recognition threshold and these settin
 {}. Any `val` objects were used only for the figures."""
 
 
-def write_card(manifest: Manifest, method: str) -> str:
+def write_card(manifest: Manifest, method: str, files: Collection[str]) -> str:
     """Return the model card as Markdown. `method` is the learner's description of itself."""
     data, recipe, framing = manifest.data, manifest.recipe, manifest.framing
     counts = [[_plain(name), *map(str, row.values())] for name, row in data["objects"].items()]
@@ -85,6 +87,12 @@ def write_card(manifest: Manifest, method: str) -> str:
         if recipe.get("examples")
         else ""
     )
+    if FEATURES in files:
+        patches += (
+            f"\n`{FEATURES}` holds each photo's features, from which an edit fits it again.\n"
+        )
+    if copies := sum(name.startswith(f"{LESSONS}/") for name in files):
+        patches += f"\n`{LESSONS}/` holds copies of the photos that its edits need ({copies}).\n"
     has_val = any(row.get("val") for row in data["objects"].values())
     source = "`val` comes from the same source as `train`." if has_val else "There was no `val`."
     edits = "".join(f"\n- {_plain(edit)}" for edit in manifest.edits)
@@ -94,6 +102,8 @@ def write_card(manifest: Manifest, method: str) -> str:
     splits, folds = _HELD_OUT, ""
     if chosen := {k: v for k, v in data.get("folds", {}).items() if k != "weaknesses"}:
         splits = _FOLDED.format(", ".join(f"{name} {value}" for name, value in chosen.items()))
+        if any(row.get(HELD_OUT) for row in data["objects"].values()):
+            splits += "\nThe `held-out` objects came later, and calibrated it without being fitted."
         folds = " A cross-validated figure is from fits to four fifths of `train`."
     measured = (
         f"Measured{' on `val`' * has_val} by `cave-train`, in the runtime that serves the model\n"
@@ -138,14 +148,19 @@ def _plain(text: str) -> str:
     return re.sub(r"([\\`*_\[\]<>&])", r"\\\1", text)
 
 
-def card_figures(method: Method, dataset: Dataset, atlas: Atlas) -> dict[str, Figure]:
+def val_figures(cave: Cave, dataset: Dataset | None) -> dict[str, Any]:
     results = Results()
-    if dataset.objects_in(VAL):
-        trial = make_trial(method, dataset, Options(), results)
+    if dataset and dataset.objects_in(VAL):
+        trial = make_trial(cave, dataset, Options(), results)
         measure_accuracy(trial, results)
-        if atlas.head.normal is None:  # An occluder would be a defect.
+        if cave.engine.head.normal is None:  # An occluder would be a defect.
             measure_conditions(trial, results, ["occluded_40_60"])
         measure_inside(trial, results)
+    return _listed(results)
+
+
+def atlas_figures(atlas: Atlas) -> dict[str, Any]:
+    results = Results()
     if scored := [page for page in atlas.pages if page.consistency is not None]:
         mean = np.mean(np.array([page.consistency for page in scored]))
         photos = sum(page.measured_on.photos for page in scored)
@@ -154,4 +169,9 @@ def card_figures(method: Method, dataset: Dataset, atlas: Atlas) -> dict[str, Fi
         results.figures["names_true"] = proportion(atlas.claims)
     if errors := atlas.conservation_errors:
         results.figures["conservation_worst"] = Figure(value=max(errors), n=len(errors))
-    return {name: f for found in sections(results.figures).values() for name, f in found.items()}
+    return _listed(results)
+
+
+def _listed(results: Results) -> dict[str, Any]:
+    found = sections(results.figures).values()
+    return {name: figure.model_dump() for own in found for name, figure in own.items()}

@@ -1,124 +1,183 @@
 """All that the page shows of a session."""
 
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from cave_training.edits.log import Exclude, Label, Place, in_words
-from cave_training.evaluation.figures import FOLDS, proportion
-from cave_training.learners.linear import linear_by_fold
-from cave_training.studio.session import Session
+from cave import Model
+from cave.arrays import Bools
+from cave_training.data.dataset import TRAIN, Dataset
+from cave_training.edits.log import Dismiss, Edit, Label, Use, in_words
+from cave_training.edits.refitting import Refit
+from cave_training.edits.session import Session
+from cave_training.evaluation.figures import proportion
 from cave_training.studio.suggestions import Suggestion, suggestions_of
 
-SPOTS, OFFERED = 8, 30  # examples of a part, and new photos
+OFFERED, TYPICAL = 100, 3  # new photos, and examples of a class
 
 
 class Review:
-    def __init__(self, session: Session) -> None:
-        self.session, shelf, first = session, session.shelf, session.first
-        rows = np.flatnonzero(first.scored)
-        known = first.table.summaries[rows], first.labels[rows], shelf.folds[rows]
-        self._linear = np.full(shelf.trained, -1)
-        self._linear[rows] = linear_by_fold(*known, len(session.model.classes))
-        self._suggestions = suggestions_of(session.model.bundle, session.pointer, first)
+    def __init__(self, model: Model, session: Session, dataset: Dataset, data: Path) -> None:
+        self.model, self.session, self.dataset, self.data = model, session, dataset, data
+        fit = session.refit.fit
+        answers = fit.validation(session.memory.views).baseline
+        pairs = zip(np.flatnonzero(fit.scored), answers, strict=True)
+        self._linear = {fit.entries[n].key: fit.head.classes[c] for n, c in pairs if c >= 0}
+        self._suggestions = suggestions_of(model, session, dataset)
+        self._known = {entry.sha256 for entry in session.memory.entries}
+        self._known |= {photo.sha256 for photo in dataset.photos if photo.split != TRAIN}
+        self._before: Refit | None = None  # the fit before the last change
+        self._undone: Edit | None = (
+            None  # the edit that was taken back, if that was the last change
+        )
+
+    def decide(self, edit: Edit) -> None:
+        if isinstance(edit, Dismiss):
+            texts = (each["text"] for each in self._findings() if each["key"] == edit.finding)
+            edit = edit.model_copy(update={"text": next(texts, None)})
+        before = self.session.refit
+        if self.session.decide(self.session.with_places(edit)):
+            self._before, self._undone = before, None
+
+    def undo(self, step: str) -> None:
+        before = self.session.refit
+        self._before, self._undone = before, self.session.remove(step)
 
     def state(self) -> dict[str, Any]:
         session, refit = self.session, self.session.refit
-        manifest, rows = session.model.bundle.manifest, np.flatnonzero(refit.scored)
-        linear = self._linear[rows] == refit.labels[rows]
-        plan, inbox = session.plan, np.array(session.plan.inbox, int)
-        waiting = inbox[~np.isin(inbox, [*plan.labels, *plan.excluded])]
-        chances = refit.head.calibration.probabilities(refit.logits[waiting])
-        confidences, undone = chances.max(axis=1), session.undone
-        if isinstance(undone, Label | Exclude):  # That photo comes first, to be labelled again.
-            confidences[waiting == session.shelf.number_of(undone.photo)] = 0
+        fit, entries = refit.fit, session.plan.entries
+        scored = {fit.entries[n].key: n for n in np.flatnonzero(fit.scored).tolist()}
+        linear = [self._linear[k] == entries[k].label for k in scored if k in self._linear]
+        answers = np.where(_shown_right(refit), fit.labels, fit.logits.argmax(axis=1))
         return {
-            "undone": undone and in_words(undone),
-            "model": manifest.name,
-            "classes": manifest.classes,
-            "accuracy": proportion(refit.right[rows]).model_dump(),
-            "linear": proportion(linear).model_dump() if self._linear.max() >= 0 else None,
-            "trained": manifest.figures.get(f"accuracy.{FOLDS}"),
-            "answers": np.stack(
-                [rows, refit.labels[rows], refit.logits[rows].argmax(axis=1)], 1
-            ).tolist(),
+            "model": self.model.name,
+            "classes": session.plan.classes,
+            "outlines": session.plan.finder.outlines,
+            "accuracy": proportion(fit.right[fit.scored]).model_dump(),
+            "linear": proportion(linear).model_dump() if linear else None,
+            "answers": [(key, int(fit.labels[n]), int(answers[n])) for key, n in scored.items()],
+            "lessons": refit.lessons,
+            "left_out": [key for key, entry in entries.items() if entry.left_out]
+            + sorted(session.plan.refused),
             "change": self._change(),
+            "undone": self._undone and in_words(self._undone),
             "parts": self._parts(),
-            "findings": [self._worded(each) for each in self._suggestions if self._is_open(each)],
-            "waiting": len(waiting),
-            "inbox": [
-                {
-                    "photo": int(waiting[n]),
-                    "file": session.shelf.objects[waiting[n]].photo.path.name,
-                    "chances": chances[n].round(4).tolist(),
-                }
-                for n in np.argsort(confidences, kind="stable")[:OFFERED]
+            "findings": self._findings(),
+            "steps": [
+                {"id": id_, "text": in_words(edit), "fault": fault, "photo": self._photo_of(edit)}
+                for id_, edit, _, fault in session.steps
             ],
-            "steps": list(map(in_words, session.steps)),
+            **self._inbox(),
         }
 
-    def places_of(self, part: str, only: str | None = None) -> tuple[Place, ...]:
-        shelf, spots = self.session.shelf, self._spots(part, only)[1]
-        return tuple(Place(photo=shelf.shot(n), x=x, y=y) for n, x, y in spots)
+    def label_of(self, key: str) -> str:
+        entry = self.session.plan.entries.get(key) or self.session.shelf.find(key)
+        return entry.label if entry else ""
+
+    def _photo_of(self, edit: Edit | None) -> str | None:
+        return self.session.shelf.know(edit.photo) if isinstance(edit, Label | Use) else None
 
     def _change(self) -> dict[str, Any] | None:
-        if not (before := self.session.before):
+        if not self._before or self._before is self.session.refit:
             return None
-        now, rows = self.session.refit, slice(self.session.shelf.trained)
-        both = before.scored[rows] & now.scored[rows]
-        was, is_ = before.right[rows], now.right[rows]
+        was, now = (
+            {r.fit.entries[n].key: right[n] for n in np.flatnonzero(r.fit.scored)}
+            for r in (self._before, self.session.refit)
+            for right in [_shown_right(r)]
+        )
         return {
-            "better": np.flatnonzero(both & is_ & ~was).tolist(),
-            "worse": np.flatnonzero(both & was & ~is_).tolist(),
-            "before": float(was.sum() / before.scored.sum()),
+            "better": [key for key in now if now[key] > was.get(key, now[key])],
+            "worse": [key for key in now if now[key] < was.get(key, now[key])],
+            "before": float(self._before.fit.right.sum() / self._before.fit.scored.sum()),
         }
+
+    def _inbox(self) -> dict[str, Any]:
+        session, plan, folders, waiting = self.session, self.session.plan, [], dict[str, None]()
+        for folder in plan.folders:
+            keys, unreadable = session.shelf.take_in(folder)
+            new = [key for key in keys if session.shelf.shot(key).sha256 not in self._known]
+            counts = {"new": len(new), "known": len(keys) - len(new)}
+            folders.append({"name": Path(folder).name, **counts, "unreadable": unreadable})
+            open_ = (key for key in new if key not in plan.changed and key not in plan.refused)
+            waiting |= dict.fromkeys(filter(session.shelf.find, open_))
+        offered = []
+        if keys := list(waiting):
+            chances = session.refitter.chances(session.refit.head, keys).astype(float)
+            # A photo whose label was taken back comes first, to be labelled again.
+            sureness = chances.max(axis=1) * (np.array(keys) != self._photo_of(self._undone))
+            for n in np.argsort(sureness, kind="stable")[:OFFERED]:
+                file = session.shelf.shot(keys[n]).path
+                offered.append(
+                    {"photo": keys[n], "file": file, "chances": chances[n].round(4).tolist()}
+                )
+        return {"folders": folders, "waiting": len(waiting), "inbox": offered}
 
     def _parts(self) -> list[dict[str, Any]]:
-        plan, found = self.session.plan, []
+        plan, fit, found = self.session.plan, self.session.refit.fit, []
         for part, concepts in plan.parts.items():
-            share, spots = self._spots(part)
-            classes = [plan.head.classes[label] for label, _ in concepts]
-            facts = {"name": plan.called(part), "classes": classes, "share": share, "spots": spots}
-            found.append({"part": part, **facts})
+            on, off = (
+                [c[0] for c in concepts if plan.is_off(c) == state] for state in (False, True)
+            )
+            rows = np.flatnonzero(fit.scored & np.isin(fit.labels, on))
+            own = fit.contributions[rows, fit.labels[rows]]
+            shares = own[:, concepts[0][1]] / own.sum(axis=1).clip(min=1e-9)
+            found.append(
+                {
+                    "part": part,
+                    "name": plan.called(part),
+                    "classes": [plan.classes[label] for label in on],
+                    "off": [plan.classes[label] for label in off],
+                    "share": float(shares.mean()) if len(rows) else 0,
+                    "spots": [(key, place.x, place.y) for key, place in self.session.spots(part)],
+                }
+            )
         return found
 
-    def _spots(
-        self, part: str, only: str | None = None
-    ) -> tuple[float, list[tuple[int, int, int]]]:
-        """Return the part's share of the scores, and its best places from each class in turn."""
-        refit, classes = self.session.refit, self.session.plan.head.classes
-        if not (concepts := self.session.plan.parts.get(part)):
-            return 0, []
-        slot = concepts[0][1]
-        rows = np.flatnonzero(refit.scored & np.isin(refit.labels, [c for c, _ in concepts]))
-        own = refit.contributions[rows, refit.labels[rows]]
-        share = np.mean(own[:, slot] / own.sum(axis=1).clip(min=1e-9))
-        rows = rows[np.argsort(-own[:, slot], kind="stable")]
-        rows = rows[refit.table.features[refit.table.plain[rows], slot, 0].any(axis=1)]
-        if only:
-            rows = rows[np.array(classes)[refit.labels[rows]] == only]
-        rows = rows[: 30 * SPOTS]
-        turns = np.tril(refit.labels[rows, None] == refit.labels[rows]).sum(axis=1)
-        chosen = rows[np.argsort(turns, kind="stable")[:SPOTS]].tolist()
-        places = refit.table.middles[chosen, slot].round().astype(int).tolist()
-        return float(share), [(n, x, y) for n, (x, y) in zip(chosen, places, strict=True)]
+    def _findings(self) -> list[Suggestion]:
+        return [self._worded(each) for each in self._suggestions if self._is_open(each)]
 
-    def _is_open(self, suggestion: Suggestion) -> bool:
+    def _is_open(self, finding: Suggestion) -> bool:
         plan = self.session.plan
-        if suggestion["key"] in plan.dismissed:
+        if finding["key"] in plan.dismissed:
             return False
-        if suggestion["kind"] == "suspect":
-            return plan.head.classes.index(suggestion["label"]) in dict(
-                plan.parts[suggestion["part"]]
-            )
-        settled = plan.excluded | (plan.labels.keys() if suggestion["kind"] == "label" else set())
-        return not settled & {suggestion["photo"], suggestion.get("other")}
+        if finding["kind"] == "suspect":
+            own = plan.parts.get(finding["part"], ())
+            return any(plan.classes[c[0]] == finding["label"] and not plan.is_off(c) for c in own)
+        entries = filter(
+            None, (plan.entries.get(finding.get(side, "")) for side in ("photo", "other"))
+        )
+        return not any(e.left_out or (e.taught and finding["kind"] == "label") for e in entries)
 
-    def _worded(self, suggestion: Suggestion) -> Suggestion:
-        shelf = self.session.shelf
-        if suggestion["kind"] == "suspect":
-            return suggestion | {"name": self.session.plan.called(suggestion["part"])}
-        numbers = [suggestion[key] for key in ("photo", "other") if key in suggestion]
-        return suggestion | {
-            "files": [(shelf.shot(n).path, shelf.objects[n].label) for n in numbers]
-        }
+    def _worded(self, finding: Suggestion) -> Suggestion:
+        if finding["kind"] == "suspect":
+            name = self.session.plan.called(finding["part"])
+            return finding | {"text": f"{finding['label']}, {name}. {finding['reason']}"}
+        file, label = self.session.shelf.shot(key := finding["photo"]).path, self.label_of(key)
+        if finding["kind"] == "duplicate":
+            other = self.session.shelf.shot(finding["other"]).path
+            both = f"{file} ({label}) and {other} ({self.label_of(finding['other'])})"
+            return finding | {"text": f"{both} are nearly the same."}
+        typical = [(name, self._typical(name, but=key)) for name in (label, finding["label"])]
+        text = f"{file} is labelled {label}, and looks more like {finding['label']}."
+        return finding | {"text": text, "typical": typical}
+
+    def _typical(self, name: str, but: str) -> list[str]:
+        """Return the photos of a class that score best as that class."""
+        fit = self.session.refit.fit
+        label = fit.head.classes.index(name) if name in fit.head.classes else -1
+        rows = np.flatnonzero(fit.scored & (fit.labels == label))
+        best = (
+            fit.entries[n].key for n in rows[np.argsort(-fit.logits[rows, label])[: 3 * TYPICAL]]
+        )
+        return [key for key in best if key != but and self.session.shelf.find(key)][:TYPICAL]
+
+
+def _shown_right(refit: Refit) -> Bools:
+    """Mark the objects that their folds get right, or if they are taught, the saved model."""
+    return np.array(
+        [
+            refit.lessons.get(e.key, right)
+            for e, right in zip(refit.fit.entries, refit.fit.right, strict=True)
+        ]
+    )

@@ -122,6 +122,7 @@ _DEFINITIONS = {
 }
 _CONDITIONS = {
     "folds": "cross-validated on the training photos",
+    "held-out": "on the photos that calibrated it and did not fit it",
     "boxed": "with the object's box",
     "whole": "whole photos of one object, no box",
     "camera_framed": "framed by the labelled camera",

@@ -1,14 +1,14 @@
-"""The steps of a fit, in their order. Photos of no class are learnt as one more, last class."""
+"""Fit the finder, and study what its parts look like in each class."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import numpy as np
 
-from cave.arrays import Floats, Ints, Weights
+from cave.arrays import Floats, Weights
 from cave.close_ups.finder import Finder
 from cave.close_ups.head import CloseUpHead
+from cave.graph.threads import one_blas_thread
 from cave.head.calibration import BY_MATCH
 from cave.progress import say
 from cave_training.data.dataset import TRAIN, Dataset, Object, evenly
@@ -16,12 +16,8 @@ from cave_training.learners.evidence import parts
 from cave_training.learners.evidence.marks import find_marks
 from cave_training.learners.evidence.outlines import Outlines
 from cave_training.learners.evidence.parts import Sighting
-from cave_training.learners.evidence.reader import Reader, Table
-from cave_training.learners.evidence.readout import fit_readout
+from cave_training.learners.evidence.reader import Reader
 from cave_training.learners.evidence.seeds import is_labelled
-from cave_training.learners.evidence.teaching import memory_of
-from cave_training.learners.evidence.views import Change
-from cave_training.learners.folds import FOLDS, all_but
 
 SURVEYED = 160  # objects, from which the finder learns
 EACH_CLASS = 8  # objects, in which a class's marks are sought and its parts compared
@@ -33,6 +29,7 @@ WAYS = {
 }
 
 
+@one_blas_thread
 def fit_finder(
     reader: Reader, dataset: Dataset, way: Way, count: int, most: int
 ) -> tuple[Finder, list[str], list[Sighting]]:
@@ -100,34 +97,3 @@ def unfitted_head(
     owners = np.arange(len(classes)).repeat(len(called[0]))
     vectors = np.concatenate(looks, dtype="f")
     return CloseUpHead(classes, vectors, owners, BY_MATCH, called, finder=finder)
-
-
-class Fits(NamedTuple):
-    """A head that was fitted on every object, and one without each fold."""
-
-    head: CloseUpHead
-    by_fold: list[CloseUpHead]
-    unfit: set[tuple[int, Change]]
-
-    @classmethod
-    def of(cls, head: CloseUpHead, table: Table, labels: Ints, folds: Ints) -> "Fits":
-        """Fit the objects whose `labels` are not negative. Those of fold FOLDS are in every fit."""
-        count, used = max(len(head.classes), labels.max() + 1), labels >= 0
-        by_fold, live = [], np.any(head.live, axis=0, keepdims=True)
-        if not live.all():  # The other slots make up for one that is off in every class.
-            table = replace(table, features=table.features * live[..., None, None])
-        for fold in range(FOLDS):
-            own = labels.copy()
-            own[used] = np.where(all_but(folds[used], fold), labels[used], -1)
-            weights = fit_readout(table, own, folds, count, head.finder).weights
-            by_fold.append(replace(head, weights=weights))
-        weights, unfit = fit_readout(table, labels, folds, count, head.finder)
-        weights |= memory_of(weights, table.features, table.plain[used])
-        return cls(replace(head, weights=weights), by_fold, unfit)
-
-    def answers(self, table: Table, folds: Ints) -> tuple[Floats, Floats]:
-        """Return each object's contributions and recognition, by the head that left it out."""
-        heads = [*self.by_fold, self.head]
-        pairs = zip(table.plain, folds, strict=True)
-        found = [heads[fold].judged(table.features[row].astype("f")) for row, fold in pairs]
-        return np.array([each[0] for each in found]), np.array([each[2] for each in found])

@@ -1,34 +1,26 @@
 """The `evidence` learner. docs/research/method.md gives its reasons."""
 
-from dataclasses import replace
 from typing import Literal
 
 import numpy as np
 from pydantic import Field
 
+from cave.bundle.manifest import FEATURES
 from cave.bundle.network import StoredNetwork
-from cave.close_ups.head import CloseUpHead
-from cave.graph.threads import one_blas_thread
 from cave.progress import say
-from cave_training.data.dataset import TRAIN, Dataset, Object
+from cave_training.data.dataset import TRAIN, Object
 from cave_training.data.groups import group_numbers
 from cave_training.errors import RecipeError
 from cave_training.features.backbones.base import PatchNetwork
 from cave_training.features.backbones.registry import new_network
 from cave_training.features.reader import FeatureCache
-from cave_training.learners.base import Fitted, Learner, Mirroring, Validation
-from cave_training.learners.evidence import parts, teaching
-from cave_training.learners.evidence.fitting import (
-    Fits,
-    Way,
-    fit_finder,
-    sightings,
-    unfitted_head,
-)
+from cave_training.learners.base import Fitted, Learner, Mirroring
+from cave_training.learners.evidence.fits import Fitter
+from cave_training.learners.evidence.fitting import Way, fit_finder, unfitted_head
+from cave_training.learners.evidence.memory import Entry, Memory, identity
 from cave_training.learners.evidence.reader import Reader
 from cave_training.learners.evidence.views import Change, view_count
-from cave_training.learners.folds import FOLDS, folds_of
-from cave_training.learners.linear import fit_linear, linear_by_fold
+from cave_training.learners.folds import folds_of
 from cave_training.learners.training_set import TrainingSet
 from cave_training.recipes import Count, Recipe
 
@@ -64,51 +56,29 @@ class Evidence(Learner[EvidenceRecipe]):
         outliers = [Object(photo, "", photo.whole) for photo in dataset.backgrounds_in(TRAIN)]
         objects = [*dataset.objects_in(TRAIN), *outliers]
         views = view_count(recipe.epochs, len(objects))
-        with one_blas_thread:  # Each core reads its own photos.
-            found = fit_finder(reader, dataset, recipe.reading, recipe.parts, recipe.concepts)
-            head = unfitted_head(reader, *found, dataset)
-            table = reader.table(head.finder, objects, views, recipe.views.flip)
+        found = fit_finder(reader, dataset, recipe.reading, recipe.parts, recipe.concepts)
+        head = unfitted_head(reader, *found, dataset)
+        table = reader.table(head.finder, objects, views, recipe.views.flip)
 
         numbers = {name: n for n, name in enumerate([*classes, ""])}
-        labels, groups = np.array([numbers[o.label] for o in objects]), group_numbers(objects)
-        folds, known = folds_of(labels, groups, recipe.seed), labels < len(classes)
-        say("Fitting the readout, and again without each fold.")
-        fits = Fits.of(head, table, labels, folds)
-        _say_unfit(fits.unfit, classes)
-        contributions, scores = fits.answers(table, folds)
-        way = "object" if head.finder.outlines else "whole"
-        validation = Validation(
-            labels[known],
-            contributions[known].sum(axis=2, dtype=float),
-            scores[known],
-            scores[~known],
-            linear_by_fold(table.summaries, labels, folds, len(classes))[known],
-            [len(np.unique(groups[labels == label])) for label in range(len(classes))],
-            {"folds": FOLDS, "views": views, "reading": way},
-            groups[known],
+        labels = np.array([numbers[item.label] for item in objects])
+        folds = folds_of(labels, group_numbers(objects), recipe.seed)
+        entries = list(map(Entry.of, objects, folds.tolist()))
+        looks = head.vectors[np.array(head.rows)]
+        memory = Memory(
+            entries, table, labels, folds, len(classes), looks, identity(head.finder), views
         )
-        baseline = fit_linear(table.summaries[known], labels[known], len(classes))
-        return Fitted(network, fits.head, baseline, recall=reader, validation=validation)
-
-    @one_blas_thread
-    def add_class(self, model: Fitted, photos: Dataset) -> Fitted:
-        """Add a class. The finder stays as it is, so the class must be of the same kind."""
-        head, reader, name = model.head, self.reader(model.network), photos.classes[0]
-        assert isinstance(head, CloseUpHead)
-        features = reader.table(head.finder, photos.objects, stage="Reading the new class").features
-        seen = sightings(reader, head.finder, photos.objects, "Finding its parts")
-        looks, differences = parts.looks_of(seen)
-        names = parts.names_like(head, name, differences)
-        head = teaching.with_class(head, name, looks, features)
-        return replace(model, head=replace(head, names=[*head.names, names]), recall=reader)
-
-    @one_blas_thread
-    def teach(self, model: Fitted, photos: Dataset, usual: int) -> Fitted:
-        head, reader = model.head, self.reader(model.network)
-        assert isinstance(head, CloseUpHead)
-        table = reader.table(head.finder, photos.objects, stage="Reading the corrected photos")
-        labels = np.array([head.classes.index(item.label) for item in photos.objects])
-        return replace(model, head=teaching.taught(head, table.features, labels))
+        say("Fitting the readout, and again without each fold.")
+        fit = Fitter(memory, head.finder).fit(head, entries)
+        _say_unfit(fit.regression.unfit, classes)
+        return Fitted(
+            network,
+            fit.head,
+            fit.linear(),
+            recall=reader,
+            validation=fit.validation(views),
+            files={FEATURES: memory.encode()},
+        )
 
     def describe(self) -> str:
         return "Each concept is a close-up that is read alone, and a class's score is their sum."

@@ -9,13 +9,15 @@ import numpy as np
 import torch
 from PIL import Image
 from scipy.ndimage import binary_erosion
+from threadpoolctl import threadpool_limits
 from torch import nn
 from torch.nn import functional
 
 from cave.arrays import Floats, Weights, unit
 from cave.close_ups.engine import allowed_in
-from cave.close_ups.finder import Finder, zoom
+from cave.close_ups.finder import Finder, firmly_on, zoom
 from cave.close_ups.outline import object_scores
+from cave.close_ups.shots import Shot
 from cave.close_ups.windows import around, crop, paste, ramp
 from cave.extractor.network import network_input
 from cave.photos.decoding import Photo
@@ -53,7 +55,8 @@ class Outlines:
         """Fit the perceptron, and return the finder's weights that make an outline."""
         found = self._reader.each(self._examples, self._glances, "Learning the outline")
         tokens, targets = map(np.concatenate, zip(*found, strict=True))
-        fitted = _perceptron(unit(tokens - self.mean), targets, self._reader.seed)
+        with threadpool_limits(1):  # Its rounding would depend on the number of threads.
+            fitted = _perceptron(unit(tokens - self.mean), targets, self._reader.seed)
         return fitted | {"ground": self._guess.ground - self.mean}
 
     def _glance(self, item: Object) -> Glance:
@@ -63,7 +66,13 @@ class Outlines:
         frame = reader.framing.frame(item.photo.size, item.photo.whole if widened else item.box)
         image, room = _drawn(item, frame)
         window = around(room.shape)
-        look = BARE.look(reader, image, room, window, reader.sizes)
+        attended: list[Floats] = []
+
+        def read(shots: Sequence[Shot]) -> list[Floats]:
+            attended.extend(reader.attended(shots[0]))
+            return attended[:1]
+
+        look = BARE.look(read, image, room, window, reader.sizes)
         kept = look.shot.kept.reshape(side, side) > 0
         rim, inside, exact = (kept & ~binary_erosion(kept)).ravel(), *_inside(item, frame)
         most = crop(inside, window, kept.shape) / crop(room, window, kept.shape).clip(min=1e-6)
@@ -72,7 +81,7 @@ class Outlines:
         points = frame.to_canvas(np.reshape([(p.x, p.y) for p in item.keypoints], (-1, 2)))
         at = ((points - window[:2]) / (window[2] - window[0]) * side).astype(int)
         marked = at.clip(0, side - 1) @ (1, side)
-        return Glance(item, frame, look, rim, reader.attention(look.shot), marked, most, exact)
+        return Glance(item, frame, look, rim, attended[1], marked, most, exact)
 
     def _examples(self, glance: Glance) -> tuple[Floats, Floats]:
         """Return tokens and their targets: the glance's, and those of a covered copy."""
@@ -88,7 +97,7 @@ class Outlines:
         shown = paste(targets, window, room.shape) * ~hidden
         sizes = reader.sizes._replace(look=reader.sizes.glance)
         if random.random() < 0.5 and targets.max() > 0.6:
-            sizes, (window, room) = reader.sizes, zoom(targets, window, room)
+            sizes, (window, room) = reader.sizes, zoom(firmly_on(targets), window, room)
         other = BARE.look(reader, image, room, window, sizes)
         kept = np.append(shot.kept, other.shot.kept) > 0
         both = np.append(targets, crop(shown, window, (sizes.look, sizes.look)))

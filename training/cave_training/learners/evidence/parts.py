@@ -11,7 +11,6 @@ from sklearn.cluster import KMeans
 from cave.answers import WHOLE_OBJECT, WHOLE_PHOTO
 from cave.arrays import Bools, Floats, Weights, unit
 from cave.close_ups.finder import TILES, Finder, Found
-from cave.close_ups.head import CloseUpHead
 from cave.close_ups.windows import crop, places
 from cave.photos.framing import Frame
 from cave_training.data.dataset import Object
@@ -132,18 +131,18 @@ def shared(differences: Floats) -> Bools:
     return np.asarray((own >= SAME) & (own >= cosines.max(axis=2, initial=-1)))
 
 
-def names_like(head: CloseUpHead, label: str, differences: Floats) -> list[str]:
-    """Name a new class's concepts as the head's, where its `differences` show the same parts."""
-    fixed, marking = head.finder.fixed, head.finder.marking
-    looks = head.vectors[np.array(head.rows)]
-    theirs = unit((looks - looks.mean(axis=1, keepdims=True)).sum(axis=0))
-    same = shared(np.array([differences, theirs])[:, fixed:])[0]
-    names = []
-    for slot, called in enumerate(zip(*head.names, strict=True)):
+def names_like(
+    finder: Finder, looks: Floats, names: Sequence[Sequence[str]], label: str, differences: Floats
+) -> list[str]:
+    """Give a new class the other classes' `names`, where its `differences` show the same parts."""
+    fixed, theirs = finder.fixed, unit((looks - looks.mean(axis=1, keepdims=True)).sum(axis=0))
+    same, found = shared(np.array([differences, theirs])[:, fixed:])[0], []
+    for slot, called in enumerate(zip(*names, strict=True)):
         name, count = Counter(called).most_common(1)[0]
-        common = slot < fixed or slot == marking or (same[slot - fixed] and 2 * count > len(called))
-        names.append(name if common else f"{label} part {slot}")
-    return names
+        placed = slot < fixed or slot == finder.marking
+        common = placed or (same[slot - fixed] and 2 * count > len(called))
+        found.append(name if common else f"{label} part {slot}")
+    return found
 
 
 def _from_labels(

@@ -3,34 +3,28 @@
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from hashlib import sha256
-from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 import torch
-from PIL import Image
-from skimage import data
 
-from cave.arrays import Bools, Floats, Ints, unit
+from cave.arrays import Bools, Floats, Ints
 from cave.bundle.manifest import WEIGHTS
 from cave.bundle.network import StoredNetwork
 from cave.close_ups.engine import allowed_in, pooled_of
 from cave.close_ups.extractor import ShotExtractor
 from cave.close_ups.finder import Finder, Found
 from cave.close_ups.shots import Shot
-from cave.extractor.network import network_input
-from cave.graph.sessions import choose_device
+from cave.graph.threads import one_blas_thread
 from cave.photos.framing import Frame, Framing
-from cave.progress import say, track
+from cave.progress import track
 from cave_training.data.dataset import Object, evenly
-from cave_training.features.devices import has_fast_int8
 from cave_training.features.reader import FeatureCache
 from cave_training.features.views import plain_view
 from cave_training.learners.evidence.views import Change, altered, changes_of, with_hole
 
-LEAST_COSINE = 0.97  # to float32's patches; some backbones have outliers that int8 cannot hold
 SEARCHED = 300  # objects, for the holes that marks leave
 AHEAD = 16  # jobs for each thread that are under way at once, which bounds the memory
 
@@ -40,17 +34,31 @@ Result = TypeVar("Result")
 
 @dataclass(frozen=True)
 class Table:
-    """The features of some objects' views, a row for each. An object's plain view comes first."""
+    """The features of some objects' views, in half precision. An object's plain view is first."""
 
-    features: Floats  # rows, slots, 3, C; in half precision
+    features: Floats  # rows, slots, 3, C
     owners: Ints
     changes: Ints
     summaries: Floats  # for each object: what a linear classifier reads
-    middles: Floats  # objects, slots, 2: of each window, in the photo
+    middles: Floats  # objects, slots, 2: of each window, as a share of the object's box
 
     @property
     def plain(self) -> Ints:
         return np.flatnonzero(self.changes == Change.PLAIN)
+
+    def only(self, objects: Ints) -> "Table":
+        """Return the table of some objects, in the given order."""
+        starts, counts = self.plain[objects], np.bincount(self.owners)[objects]
+        owners = np.arange(len(objects)).repeat(counts)
+        rows = (starts - counts.cumsum() + counts)[owners] + np.arange(len(owners))
+        by_object = self.summaries[objects], self.middles[objects]
+        return Table(self.features[rows], owners, self.changes[rows], *by_object)
+
+    def widened(self, slots: int) -> "Table":
+        """Add slots in which nothing was found, up to that many."""
+        more = (0, 0), (0, slots - self.features.shape[1]), (0, 0)
+        features, middles = np.pad(self.features, (*more, (0, 0))), np.pad(self.middles, more)
+        return replace(self, features=features, middles=middles)
 
     def __add__(self, more: "Table") -> "Table":
         fields = vars(more) | {"owners": more.owners + len(self.summaries)}
@@ -63,7 +71,8 @@ class Reader:
         self, network: StoredNetwork, framing: Framing, cache: FeatureCache, seed: int
     ) -> None:
         self.framing, self.seed, self._cache = framing, seed, cache
-        self._extractor = fastest(network)
+        # This is the precision that serves by default, so the calibration holds for it.
+        self._extractor = ShotExtractor(network.read, threads=1, batch=0, precision="fp32")
         self.sizes, self._lock = self._extractor.ends.sizes, threading.Lock()
         weights = network.hub.sha256 if network.hub else sha256(network.files[WEIGHTS]).digest()
         self._source = repr((network.architecture, self._extractor.precision, weights))
@@ -81,15 +90,23 @@ class Reader:
                     stored[number] = self._cache.put(paths[number], (torch.from_numpy(summary),))
         return [taps[0].float().numpy() for taps in stored if taps]
 
-    def attention(self, shot: Shot) -> Floats:
-        return self._extractor.attention(shot)
+    def attended(self, shot: Shot) -> list[Floats]:
+        """Return a look's summary and its attention, as the extractor does."""
+        path = self._cache.path(f"{self._source} attended", _flat(shot))
+        with self._lock:
+            stored = self._cache.get(path)
+        if not stored:
+            found = tuple(map(torch.from_numpy, self._extractor.attended(shot)))
+            with self._lock:
+                stored = self._cache.put(path, found)
+        return [tap.float().numpy() for tap in stored]
 
     def each(
         self, job: Callable[[Item], Result], items: Sequence[Item], stage: str
     ) -> Iterator[Result]:
         """Yield the job's result for each item, in order."""
         step = AHEAD * self._threads
-        with ThreadPoolExecutor(self._threads) as pool:
+        with one_blas_thread, ThreadPoolExecutor(self._threads) as pool:
             runs = (pool.map(job, items[n : n + step]) for n in range(0, len(items), step))
             yield from track((result for run in runs for result in run), stage, len(items))
 
@@ -104,7 +121,7 @@ class Reader:
         self,
         finder: Finder,
         objects: Sequence[Object],
-        views: int = 1,
+        views: float = 1,
         flip: bool = True,
         stage: str = "Reading the close-ups",
     ) -> Table:
@@ -122,13 +139,16 @@ class Reader:
                 shown = np.array([shot.kept.any() for shot in shots])
                 features.append(np.array(self(shots)) * shown[:, None, None])
             middles = frame.to_photo(found.windows.reshape(-1, 2, 2).mean(axis=1))
-            return np.array(features, np.float16), pooled_of(found.looks[0]), middles
+            middles = (middles - item.box[:2]) / item.box.size
+            return np.array(features), pooled_of(found.looks[0]), middles
 
-        features, summaries, middles = zip(
-            *self.each(read, range(len(objects)), stage), strict=True
+        found = (
+            [own.astype(np.float16) for own in each]
+            for each in self.each(read, range(len(objects)), stage)
         )
-        owners = np.arange(len(objects)).repeat(views)
-        rest = np.ravel(changes), np.array(summaries), np.array(middles)
+        features, summaries, middles = zip(*found, strict=True)
+        owners = np.arange(len(objects)).repeat(list(map(len, changes)))
+        rest = np.concatenate(changes), np.array(summaries), np.array(middles)
         return Table(np.concatenate(features), owners, *rest)
 
     def _markings(self, finder: Finder, objects: Sequence[Object]) -> list[Bools]:
@@ -148,18 +168,3 @@ def _flat(shot: Shot) -> torch.Tensor:
 
 def _key(item: Object) -> int:
     return int(item.photo.sha256[:8], 16)
-
-
-def fastest(network: StoredNetwork) -> ShotExtractor:
-    """Start the backbone, in int8 if this CPU is faster so and the backbone can bear it."""
-    exact = ShotExtractor(network.read, threads=1, batch=0)
-    if choose_device("auto") == "cuda" or not has_fast_int8():
-        return exact
-    quick = ShotExtractor(network.read, threads=1, precision="int8")
-    with Image.open(Path(data.__file__).with_name("chelsea.png")) as photo:
-        image = network_input(photo.resize((exact.canvas[1], exact.canvas[0])))
-    cosine = (unit(quick(image), axis=0) * unit(exact(image), axis=0)).sum(axis=0).mean()
-    if cosine >= LEAST_COSINE:
-        return quick
-    say(f"This backbone is read in fp32, since int8 has a cosine of {cosine:.2f}.")
-    return exact

@@ -1,51 +1,93 @@
-"""Ridge regression that is fitted again and again on some of the same rows."""
+"""Ridge regression that is solved again and again on the same rows."""
+
+from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import solve
+from scipy.linalg import cho_factor, cho_solve, inv, solve
 
-from cave.arrays import Bools, Floats, Ints
-from cave_training.learners.folds import all_but
+from cave.arrays import Floats, Ints
+
+AT_ONCE = 2048  # rows
+
+
+class Solution(NamedTuple):
+    weight: Floats  # D, outputs
+    held_out: Floats  # n, outputs: from a fit without the row's fold, or 0 if there were no folds
 
 
 class Ridge:
     """Weighted ridge regression on `x` (n, D). With few rows, all fits share their products."""
 
-    def __init__(self, x: Floats, weights: Floats, centred: bool = True) -> None:
-        """If it is `centred`, it has an intercept. A penalty is relative to a row's square."""
-        self._centred = centred
-        self._x, self._weights = x, weights.astype(np.float32)
-        self._square = max(float(np.einsum("nd,nd->n", x, x).mean()), 1e-6)
+    def __init__(self, x: Floats) -> None:
+        self._x, self._squares = x, np.einsum("nd,nd->n", x, x)
         self._gram = x @ x.T if len(x) <= x.shape[1] else None
 
-    def fit(self, rows: Bools, targets: Floats, penalty: float) -> tuple[Floats, Floats]:
-        """Return the weight (D, outputs) and intercept, fitted on and centred by only `rows`."""
-        weights = self._weights[rows]
-        every = self._weights * rows * self._centred / weights.sum()
-        shares, roots = every[rows], np.sqrt(weights)[:, None]
-        mean, usual = every @ self._x, every @ targets
-        wanted = ((targets[rows] - usual) * roots).astype(np.float32)
-        if self._gram is None:
-            x = self._x[rows]
-            x -= mean
-            x *= roots
-            weight = self._solved(x.T @ x, x.T @ wanted, penalty)
-        else:
-            gram = self._gram[np.ix_(rows, rows)]
-            gram -= shares @ gram
-            gram -= (gram @ shares)[:, None]
-            duals = np.zeros((len(rows), targets.shape[1]), np.float32)
-            duals[rows] = self._solved(gram * roots * roots.T, wanted, penalty) * roots
-            weight = self._x.T @ duals - np.outer(mean, duals.sum(axis=0))
-        return weight, usual - mean @ weight
+    def extend(self, more: Floats) -> None:
+        count, self._x = len(self._x), np.concatenate([self._x, more])
+        self._squares = np.append(self._squares, np.einsum("nd,nd->n", more, more))
+        if self._gram is not None:
+            products = self._x @ more.T
+            self._gram = np.block([[self._gram, products[:count]], [products.T]])
 
-    def held_out(self, rows: Bools, targets: Floats, folds: Ints, penalty: float) -> Floats:
-        """Predict every row by a fit on those of `rows` that are outside its fold."""
-        found = np.zeros(targets.shape, np.float32)
-        for fold in np.unique(folds):
-            weight, intercept = self.fit(rows & all_but(folds, fold), targets, penalty)
-            found[folds == fold] = self._x[folds == fold] @ weight + intercept
-        return found
+    def solve(
+        self, weights: Floats, targets: Floats, penalty: float, folds: Ints | None = None
+    ) -> Solution:
+        """Fit the rows that have weight, with an intercept. `penalty` is of their mean square."""
+        rows, weights, targets = np.flatnonzero(weights), weights.astype("f"), targets.astype("f")
+        penalty *= max(float(self._squares[rows].mean()), 1e-6)
+        method = self._primal if self._gram is None else self._dual
+        return method(rows, weights, targets, penalty, folds)
 
-    def _solved(self, matrix: Floats, wanted: Floats, penalty: float) -> Floats:
-        matrix[np.diag_indices_from(matrix)] += penalty * self._square
-        return np.asarray(solve(matrix, wanted, assume_a="pos", overwrite_a=True))
+    def _dual(
+        self, rows: Ints, weights: Floats, targets: Floats, penalty: float, folds: Ints | None
+    ) -> Solution:
+        assert self._gram is not None
+        gram, wanted = self._gram[:, rows], targets[rows]
+        matrix, found = gram[rows], np.zeros_like(targets)
+        matrix[np.diag_indices_from(matrix)] += penalty / weights[rows]
+        if folds is None:
+            factor = cho_factor(matrix.T, overwrite_a=True, check_finite=False)
+            ones, duals = cho_solve(factor, np.ones(len(rows), "f")), cho_solve(factor, wanted)
+            duals -= np.outer(ones, duals.sum(axis=0) / ones.sum())
+        else:  # One inverse gives every fold's fit, by the formula for a block of it.
+            inverse = inv(matrix, assume_a="pos", check_finite=False)
+            ones = inverse.sum(axis=0)
+            inverse -= np.outer(ones, ones / ones.sum())
+            duals = inverse @ wanted
+            for fold in np.unique(folds):
+                left, own, shares = folds[rows] == fold, duals, weights[rows]
+                if left.any() and not left.all():
+                    own = duals - inverse[left].T @ solve(inverse[left][:, left], duals[left])
+                    shares = shares * ~left
+                scores = gram @ own
+                intercept = shares @ (wanted - scores[rows]) / shares.sum()
+                found[folds == fold] = scores[folds == fold] + intercept
+        spread = np.zeros_like(targets)
+        spread[rows] = duals
+        return Solution((spread.T @ self._x).T, found)
+
+    def _primal(
+        self, rows: Ints, weights: Floats, targets: Floats, penalty: float, folds: Ints | None
+    ) -> Solution:
+        def moments(some: Ints) -> tuple[Floats, Floats]:
+            """Return the products of those rows, to which a column of ones is added."""
+            width = self._x.shape[1] + 1
+            square, cross = np.zeros((width, width), "f"), np.zeros((width, targets.shape[1]), "f")
+            for part in np.array_split(some, 1 + len(some) // AT_ONCE):
+                roots = np.sqrt(weights[part])[:, None]
+                x = np.hstack([self._x[part] * roots, roots])
+                square += x.T @ x
+                cross += x.T @ (targets[part] * roots)
+            return square, cross
+
+        def solved(square: Floats, cross: Floats) -> Floats:
+            square[np.diag_indices(len(square) - 1)] += penalty
+            return cho_solve(cho_factor(square.T, overwrite_a=True), cross)
+
+        (square, cross), found = moments(rows), np.zeros_like(targets)
+        for fold in () if folds is None else np.unique(folds):
+            left = rows[(folds == fold)[rows]]
+            own_square, own_cross = moments(left if len(left) < len(rows) else left[:0])
+            weight = solved(square - own_square, cross - own_cross)
+            found[folds == fold] = self._x[folds == fold] @ weight[:-1] + weight[-1]
+        return Solution(solved(square, cross)[:-1], found)

@@ -3,7 +3,6 @@
 What is left is that of held-out fits, since a fitted row looks explained even by chance.
 """
 
-from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -12,65 +11,74 @@ from cave.arrays import Bools, Floats, Ints
 from cave_training.learners.evidence.ridge import Ridge
 
 PLAIN_RIDGE, MOST_GAIN = 1.0, 2.0
-STRESSES = 0.85, 1.6  # on the early tokens. Shapes need the first, and textures the second.
+SHAPES, TEXTURES = 0.85, 1.6  # the weights of the early tokens that suit those
 TIE = 0.5  # how far the parts' readouts are drawn to a shared one
 BEHIND = 1.09  # Classes share no parts if these leave so much more error than the whole alone.
 MOST_TRIED = 2000  # rows, on which the settings are chosen
 
 
-class Penalties(NamedTuple):
-    """The ridges' penalties, for each view of an object."""
-
-    parts: float
-    whole: float
-
-
-WITH_PARTS, WITHOUT_PARTS = Penalties(PLAIN_RIDGE, 6.0), Penalties(5.0, 0.6)
+class Settings(NamedTuple):
+    stress: float  # on the early tokens
+    parts: float  # the penalty of the first stage
+    whole: float  # and of the second
 
 
-@dataclass(frozen=True)
-class Rows:
-    """Centred vectors `x` (n, slots, D) with their targets. A row of no weight is never fitted."""
+WITH_PARTS, WITHOUT_PARTS = (PLAIN_RIDGE, 6.0), (5.0, 0.6)  # penalties
 
-    x: Floats
+
+class Task(NamedTuple):
+    """What to fit to some rows. A row of no weight is never fitted."""
+
     targets: Floats
     weights: Floats
     folds: Ints
-    views: float  # rows for each object
+    views: float  # rows for each object, by which a penalty grows
 
-    def every(self, step: int) -> "Rows":
+    def every(self, step: int) -> "Task":
         some, views = np.s_[::step], max(self.views / step, 1)
-        return Rows(self.x[some], self.targets[some], self.weights[some], self.folds[some], views)
+        return Task(self.targets[some], self.weights[some], self.folds[some], views)
 
 
 class Stage:
-    """A regression on some of the slots."""
+    """A regression on some of the slots of centred vectors `x` (n, slots, D)."""
 
-    def __init__(self, rows: Rows, slots: Bools, stress: float = 1, tie: float = 0) -> None:
-        self._rows, self._fitted, self._tie = rows, rows.weights > 0, tie
-        self._scales = np.array([1, 1, stress], np.float32).repeat(rows.x.shape[2] // 3)
-        self._ridge = Ridge(self._mixed(rows.x[:, slots]).reshape(len(rows.x), -1), rows.weights)
+    def __init__(self, x: Floats, slots: Bools, stress: float = 1, tie: float = 0) -> None:
+        self._slots, self._tie = slots, tie
+        self._scales = np.array([1, 1, stress], np.float32).repeat(x.shape[2] // 3)
+        self._ridge = Ridge(self._inputs(x))
 
-    def held_out(self, penalty: float = PLAIN_RIDGE) -> Floats:
-        rows = self._rows
-        return self._ridge.held_out(self._fitted, rows.targets, rows.folds, penalty * rows.views)
+    def extend(self, x: Floats) -> None:
+        self._ridge.extend(self._inputs(x))
 
-    def explained(self, penalty: float = PLAIN_RIDGE) -> tuple[float, Floats]:
-        """Return the gain that undoes the penalty's shrinking, and what is then left over."""
-        scores, targets = self.held_out(penalty), self._rows.targets
-        weighted = scores * self._rows.weights[:, None]
-        gain = np.clip(
-            np.vdot(weighted, targets) / (np.vdot(weighted, scores) + 1e-9), 0, MOST_GAIN
-        )
-        return float(gain), targets - gain * scores
+    def readout(self, task: Task, penalty: float) -> Floats:
+        """Return the readout (outputs, slots, D), which is zero for the other slots."""
+        found = self._ridge.solve(task.weights, task.targets, penalty * task.views)
+        return self._readout(found.weight)
 
-    def error(self) -> float:
-        return float(self._rows.weights @ (self.explained()[1] ** 2).sum(axis=1))
+    def held_out(self, task: Task) -> Floats:
+        penalty = PLAIN_RIDGE * task.views
+        return self._ridge.solve(task.weights, task.targets, penalty, task.folds).held_out
 
-    def readout(self, penalty: float) -> Floats:
-        rows = self._rows
-        weight, _ = self._ridge.fit(self._fitted, rows.targets, penalty * rows.views)
-        return self._mixed(weight.T.reshape(weight.shape[1], -1, len(self._scales)))
+    def explained(self, task: Task, penalty: float = PLAIN_RIDGE) -> tuple[Floats, Floats]:
+        """Return the readout, with the penalty's shrinking undone, and what it leaves over."""
+        targets, weights, folds, views = task
+        weight, scores = self._ridge.solve(weights, targets, penalty * views, folds)
+        weighted = scores * weights[:, None]
+        gain = np.vdot(weighted, targets) / (np.vdot(weighted, scores) + 1e-9)
+        gain = float(np.clip(gain, 0, MOST_GAIN))
+        return gain * self._readout(weight), targets - gain * scores
+
+    def error(self, task: Task) -> float:
+        return float(task.weights @ (self.explained(task)[1] ** 2).sum(axis=1))
+
+    def _inputs(self, x: Floats) -> Floats:
+        return self._mixed(np.compress(self._slots, x, axis=1)).reshape(len(x), -1)
+
+    def _readout(self, weight: Floats) -> Floats:
+        outputs, width = weight.shape[1], len(self._scales)
+        readout = np.zeros((outputs, len(self._slots), width), np.float32)
+        readout[:, self._slots] = self._mixed(weight.T.reshape(outputs, -1, width))
+        return readout
 
     def _mixed(self, values: Floats) -> Floats:
         """Scale and tie `values` in place. It is symmetric, so it serves for a readout too."""
@@ -79,18 +87,12 @@ class Stage:
         return values
 
 
-def staged_readout(rows: Rows, last: Bools, outlined: bool) -> Floats:
-    """Return the readout (outputs, slots, D). The slots marked as `last` take what is left."""
-    readout = np.zeros((rows.targets.shape[1], *rows.x.shape[1:]), np.float32)
-    some, first = rows.every(1 + len(rows.x) // MOST_TRIED), last if last.all() else ~last
-    error, stress = min((Stage(some, first, each, TIE).error(), each) for each in STRESSES)
-    penalties = WITHOUT_PARTS
-    if not last.all():
-        if outlined and error < BEHIND * Stage(some, last, stress).error():
-            penalties = WITH_PARTS
-        parts = Stage(rows, first, stress, TIE)
-        gain, left = parts.explained(penalties.parts)
-        readout[:, first], rows = gain * parts.readout(penalties.parts), replace(rows, targets=left)
-        del parts
-    readout[:, last] = Stage(rows, last, stress).readout(penalties.whole)
-    return readout
+def choose_settings(x: Floats, task: Task, last: Bools, outlined: bool) -> Settings:
+    """Choose by held-out error. The slots marked as `last` take what the others leave."""
+    step, first = 1 + len(x) // MOST_TRIED, last if last.all() else ~last
+    x, task = x[::step], task.every(step)
+    error, stress = min((Stage(x, first, s, TIE).error(task), s) for s in (SHAPES, TEXTURES))
+    if last.all() or not outlined or stress == TEXTURES:
+        return Settings(stress, *WITHOUT_PARTS)
+    shared = error < BEHIND * Stage(x, last, stress).error(task)
+    return Settings(stress, *(WITH_PARTS if shared else WITHOUT_PARTS))

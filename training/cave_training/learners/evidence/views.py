@@ -1,5 +1,6 @@
 """The altered views that are learnt from beside the plain one: shifted, mirrored and covered."""
 
+import math
 from collections.abc import Sequence
 from enum import IntEnum
 from functools import cache
@@ -14,7 +15,7 @@ from cave.close_ups.finder import Finder, Found
 from cave.close_ups.shots import Shot, Sizes
 from cave.extractor.network import network_input
 
-ENOUGH_VIEWS = 1200, 4000  # An object gets three views, or two, if the total stays within these.
+FEW, MANY = 400, 1200  # objects: up to the first each has three views, and beyond the second one
 SHIFT, GROWTH = 0.06, 0.12  # deviations of a window's place and log size, relative to its side
 COVERED, RECTANGLE = (0.2, 0.5), (0.15, 0.4)  # of the canvas's area, and of its sides
 STICKERS = 0.15  # the share of scraps that are a drawn label
@@ -33,15 +34,16 @@ class Change(IntEnum):
     COVERED = 3
 
 
-def view_count(wanted: int, objects: int) -> int:
-    many, few = ENOUGH_VIEWS
-    return wanted or (3 if 3 * objects <= many else 2 if 2 * objects <= few else 1)
+def view_count(wanted: int, objects: int) -> float:
+    """Return the views for each object. With 1.5, every other object has a covered one."""
+    return wanted or (3 if objects <= FEW else 1.5 if objects <= MANY else 1)
 
 
-def changes_of(key: int, count: int, flip: bool) -> list[Change]:
+def changes_of(key: int, count: float, flip: bool) -> list[Change]:
     """List an object's views. Its `key` decides which change comes first, so that all are tried."""
     turns = Change.MIRRORED if flip else Change.SHIFTED, Change.COVERED
-    return [Change.PLAIN, *(turns[(key + view) % 2] for view in range(1, count))]
+    own = int(count) if key % 2 else math.ceil(count)
+    return [Change.PLAIN, *(turns[(key + view) % 2] for view in range(1, own))]
 
 
 def altered(

@@ -1,52 +1,77 @@
-// New photos, the least certain first. The next is shown once a label is on disk, while the model is fitted again.
+// New photos, the least certain first. A key or a button always acts on the photo that is in view.
 
-import { $, element, percent } from "./dom.js";
-import { ask, complain, decide, onSubmit, send, store } from "./store.js";
-import { button } from "./viewer.js";
+import { $, element, loadImage, percent } from "./dom.js";
+import { button, complain, decide, onSubmit, store } from "./store.js";
 
 const KEYED = 9;
-const sent = new Set();
-let [current, keys] = [null, new Map()];
+const skipped = new Set(); // These come again after the others.
+let [current, keys, busy, lastUndone] = [null, new Map(), false, null];
 
-async function answer(label) {
-  const { photo } = current;
-  keys = new Map();
-  await ask("labels", { photo, label }).then(() => sent.add(photo), complain);
-  current = null;
-  showInbox(store.state);
-  if (!sent.has(photo)) return;
-  await send("state");
-  sent.delete(photo);
-  showInbox(store.state);
+// Nothing more is taken until the next photo is in view.
+async function once(action) {
+  if (busy) return;
+  busy = true;
+  await action().catch(complain);
+  busy = false;
 }
 
-export function showInbox({ inbox, waiting, classes, undone }) {
-  const left = waiting - inbox.filter((each) => sent.has(each.photo)).length;
+function skip() {
+  skipped.delete(current.photo);
+  skipped.add(current.photo);
+  current = null;
+  return showInbox(store.state);
+}
+
+function choices(photo, chances, classes) {
+  keys = new Map();
+  const choice = (key, text, action) => {
+    keys.set(key, action);
+    return button(element("span", {}, element("kbd", {}, key), text), () => once(action));
+  };
+  const teach = (label) => decide({ do: "label", photo, label });
+  const ranked = classes.map((label, at) => ({ label, chance: chances[at] })).sort((a, b) => b.chance - a.chance);
+  const likely = ranked
+    .slice(0, KEYED)
+    .map(({ label, chance }, at) => choice(`${at + 1}`, `${label} ${percent(chance)}`, () => teach(label)));
+  // A menu changes at every arrow key and letter, so only its button saves the label.
+  const menu = element("select", { "aria-label": "Another class", required: true }, new Option("Another class", ""));
+  menu.append(...classes.map((name) => new Option(name, name)));
+  const others = element("form", { className: "row" }, menu, element("button", {}, "Label it"));
+  others.onsubmit = (event) => {
+    event.preventDefault();
+    once(() => teach(menu.value));
+  };
+  const leave = choice("x", "Leave it out", () => decide({ do: "exclude", photo }));
+  return element("div", { className: "row" }, ...likely, classes.length > KEYED && others, choice("s", "Skip for now", skip), leave);
+}
+
+function folderRow({ name, new: count, known, unreadable }) {
+  const seen = known ? `, and ${known} that the model or its data has already` : "";
+  const faults = unreadable.map((line) => element("li", {}, `This could not be read: ${line}.`));
+  return element("li", {}, `${name} has ${count} new photo${count === 1 ? "" : "s"}${seen}.`, element("ul", {}, ...faults));
+}
+
+export async function showInbox({ inbox, waiting, folders, classes, undone }) {
+  $("#folders").replaceChildren(...folders.map(folderRow));
+  const returned = undone && undone !== lastUndone;
+  lastUndone = undone;
   // A photo and its keys stay as they are until it is answered, or a key would change under the finger.
-  if (current && !undone && !sent.has(current.photo) && inbox.some((each) => each.photo === current.photo)) {
-    $("#waiting").textContent = left;
+  if (current && !returned && inbox.some((each) => each.photo === current.photo)) {
+    $("#waiting").textContent = waiting;
     return;
   }
-  current = inbox.find((each) => !sent.has(each.photo));
-  keys = new Map();
-  if (!current) return $("#labelling").replaceChildren(element("p", { className: "faint" }, "No photo is waiting for a label."));
-  const ranked = classes.map((label, at) => ({ label, chance: current.chances[at] })).sort((a, b) => b.chance - a.chance);
-  const choice = (key, text, label) => {
-    keys.set(key, label);
-    return button(element("span", {}, element("kbd", {}, key), text), () => answer(label));
-  };
-  const likely = ranked.slice(0, KEYED).map(({ label, chance }, at) => choice(`${at + 1}`, `${label} ${percent(chance)}`, label));
-  const others = element(
-    "select",
-    { "aria-label": "Another class" },
-    new Option("Another class", ""),
-    ...classes.map((name) => new Option(name, name)),
-  );
-  others.onchange = () => answer(others.value);
+  const turn = (each) => [...skipped].indexOf(each.photo);
+  const next = returned ? inbox[0] : inbox.toSorted((a, b) => turn(a) - turn(b))[0];
+  if (!next) {
+    [current, keys] = [null, new Map()];
+    return $("#labelling").replaceChildren(element("p", { className: "faint" }, "No photo is waiting for a label."));
+  }
+  const image = Object.assign(await loadImage(`photos/${next.photo}`), { alt: "The photo that the model is least sure of" });
+  current = next;
   $("#labelling").replaceChildren(
-    element("p", {}, `Press the key of the class of ${current.file}. Photos waiting: `, element("span", { id: "waiting" }, left)),
-    element("img", { src: `photos/${current.photo}`, alt: "The photo that the model is least sure of" }),
-    element("div", { className: "row" }, ...likely, classes.length > KEYED && others, choice("s", "Skip", null)),
+    element("p", {}, `Press the key of the class of ${next.file}. Photos waiting: `, element("span", { id: "waiting" }, waiting)),
+    image,
+    choices(next.photo, next.chances, classes),
   );
 }
 
@@ -55,6 +80,7 @@ onSubmit("#inbox", () => {
   $(":focus")?.blur();
 });
 addEventListener("keydown", (event) => {
-  if (location.hash !== "#new" || event.repeat || event.ctrlKey || event.metaKey || event.altKey || $("input:focus, select:focus")) return;
-  if (keys.has(event.key)) answer(keys.get(event.key));
+  const elsewhere = location.hash !== "#new" || $("input:focus, select:focus, dialog[open]");
+  if (elsewhere || event.repeat || event.ctrlKey || event.metaKey || event.altKey) return;
+  if (keys.has(event.key)) once(keys.get(event.key));
 });

@@ -1,0 +1,1 @@
+"""Edit a model that keeps no features of its photos, by changing its head directly."""

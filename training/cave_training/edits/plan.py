@@ -1,0 +1,104 @@
+"""The combined effect of the edits so far, before anything is fitted."""
+
+from collections import ChainMap
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from cave.arrays import Floats
+from cave.bundle.atlas import ClassAtlas
+from cave.bundle.names import Renames
+from cave.close_ups.finder import Finder
+from cave.close_ups.head import CloseUpHead
+from cave.errors import OptionError, quoted
+from cave.head.calibration import Calibration
+from cave_training.edits.log import Place
+from cave_training.learners.evidence.memory import Entry, identity
+
+Concept = tuple[int, int]  # a class's number, and a slot
+
+
+@dataclass(frozen=True)
+class Plan:
+    finder: Finder
+    pages: list[ClassAtlas]  # with the names that training gave, and what is switched off
+    looks: Floats  # classes, slots, C
+    renames: Renames
+    stored: dict[str, Entry]  # the model's objects, by key
+    changed: dict[str, Entry] = field(default_factory=dict)  # those that differ, or are new
+    refused: frozenset[str] = frozenset()  # new photos that were left out
+    places: frozenset[Place] = frozenset()  # the clicks that have changed the finder
+    dismissed: frozenset[str] = frozenset()
+    folders: tuple[str, ...] = ()  # of new photos
+
+    @property
+    def classes(self) -> list[str]:
+        return [page.name for page in self.pages]
+
+    @property
+    def entries(self) -> ChainMap[str, Entry]:
+        return ChainMap(self.changed, self.stored)
+
+    @cached_property
+    def parts(self) -> dict[str, list[Concept]]:
+        """Each part's concepts, by the name that it first had."""
+        found: dict[str, list[Concept]] = {}
+        for label, page in enumerate(self.pages):
+            for slot, facts in enumerate(page.concepts):
+                found.setdefault(facts.group, []).append((label, slot))
+        return found
+
+    def called(self, part: str) -> str:
+        return self.renames.parts.get(part.casefold(), part)
+
+    def is_off(self, concept: Concept) -> bool:
+        return self.pages[concept[0]].concepts[concept[1]].off
+
+    def concepts(self, part: str, only: str | None = None) -> list[Concept]:
+        found = [c for c in self.parts.get(part, ()) if only in (None, self.pages[c[0]].name)]
+        if not found:
+            raise OptionError(f"{quoted(only) if only else 'the model'} has no part {quoted(part)}")
+        return found
+
+    def head(self, calibration: Calibration) -> CloseUpHead:
+        """Return a head that lacks only its readout."""
+        count, slots, _ = self.looks.shape
+        live = np.array([not facts.off for page in self.pages for facts in page.concepts])
+        vectors, owners = self.looks.reshape(count * slots, -1), np.arange(count).repeat(slots)
+        names = [[facts.group for facts in page.concepts] for page in self.pages]
+        vectors = np.where(live[:, None], vectors, 0)
+        return CloseUpHead(self.classes, vectors, owners, calibration, names, finder=self.finder)
+
+    def fits_like(self, other: "Plan") -> bool:
+        """Tell whether the two give the same answers, whatever their names."""
+        return self._deciding == other._deciding
+
+    @cached_property
+    def _deciding(self) -> object:
+        changed = {key: own for key, own in self.changed.items() if own != self.stored.get(key)}
+        off = [[facts.off for facts in page.concepts] for page in self.pages]
+        return identity(self.finder), self.classes, off, changed
+
+    def switched(self, concepts: Iterable[Concept], off: bool) -> "Plan":
+        pages = list(self.pages)
+        if not (concepts := [each for each in concepts if self.is_off(each) != off]):
+            return self
+        for label, slot in concepts:
+            facts = list(pages[label].concepts)
+            facts[slot] = facts[slot].model_copy(update={"off": off})
+            if all(each.off for each in facts):
+                raise OptionError(f"that would leave {quoted(pages[label].name)} no part")
+            pages[label] = replace(pages[label], concepts=facts)
+        return replace(self, pages=pages)
+
+    def with_entries(self, entries: Iterable[Entry]) -> "Plan":
+        known = self.entries
+        if not (new := {each.key: each for each in entries if each != known.get(each.key)}):
+            return self
+        plan = replace(self, changed=self.changed | new, refused=self.refused - new.keys())
+        fitted = {entry.label for entry in (plan.stored | plan.changed).values() if entry.fitted}
+        for name in (name for name in plan.classes if name not in fitted):
+            raise OptionError(f"that would leave {quoted(name)} no photo")
+        return plan
