@@ -3,7 +3,8 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import cho_factor, cho_solve, inv, solve
+from cachetools import LRUCache
+from scipy.linalg import cho_factor, cho_solve, inv
 
 from cave.arrays import Floats, Ints
 
@@ -21,6 +22,7 @@ class Ridge:
     def __init__(self, x: Floats) -> None:
         self._x, self._squares = x, np.einsum("nd,nd->n", x, x)
         self._gram = x @ x.T if len(x) <= x.shape[1] else None
+        self._inverses = LRUCache[tuple[bytes, bytes], Floats](2)
 
     def extend(self, more: Floats) -> None:
         count, self._x = len(self._x), np.concatenate([self._x, more])
@@ -42,29 +44,37 @@ class Ridge:
         self, rows: Ints, weights: Floats, targets: Floats, penalty: float, folds: Ints | None
     ) -> Solution:
         assert self._gram is not None
-        gram, wanted = self._gram[:, rows], targets[rows]
-        matrix, found = gram[rows], np.zeros_like(targets)
-        matrix[np.diag_indices_from(matrix)] += penalty / weights[rows]
-        if folds is None:
-            factor = cho_factor(matrix.T, overwrite_a=True, check_finite=False)
-            ones, duals = cho_solve(factor, np.ones(len(rows), "f")), cho_solve(factor, wanted)
-            duals -= np.outer(ones, duals.sum(axis=0) / ones.sum())
-        else:  # One inverse gives every fold's fit, by the formula for a block of it.
-            inverse = inv(matrix, assume_a="pos", check_finite=False)
-            ones = inverse.sum(axis=0)
-            inverse -= np.outer(ones, ones / ones.sum())
-            duals = inverse @ wanted
-            for fold in np.unique(folds):
-                left, own, shares = folds[rows] == fold, duals, weights[rows]
-                if left.any() and not left.all():
-                    own = duals - inverse[left].T @ solve(inverse[left][:, left], duals[left])
-                    shares = shares * ~left
-                scores = gram @ own
-                intercept = shares @ (wanted - scores[rows]) / shares.sum()
+        wanted, found = targets[rows], np.zeros_like(targets)
+        inverse = self._inverse(rows, penalty / weights[rows])
+        duals = inverse @ wanted
+        # One inverse gives every fold's fit, by the formula for a block of it.
+        names, fits, shares = [] if folds is None else np.unique(folds), [], []
+        for fold in names:
+            left = (folds == fold)[rows]
+            left &= not left.all()
+            block = inverse[left]
+            fits.append(duals - block.T @ np.linalg.solve(block[:, left], duals[left]))
+            shares.append(weights[rows] * ~left)
+        if fits:
+            every = np.hsplit(self._gram[rows].T @ np.hstack(fits), len(fits))
+            for fold, scores, own in zip(names, every, shares, strict=True):
+                intercept = own @ (wanted - scores[rows]) / own.sum()
                 found[folds == fold] = scores[folds == fold] + intercept
         spread = np.zeros_like(targets)
         spread[rows] = duals
         return Solution((spread.T @ self._x).T, found)
+
+    def _inverse(self, rows: Ints, penalties: Floats) -> Floats:
+        """Return what turns targets into dual weights. Other targets often need the same one."""
+        assert self._gram is not None
+        if (key := (rows.tobytes(), penalties.tobytes())) not in self._inverses:
+            matrix = self._gram[rows].take(rows, axis=1)
+            matrix[np.diag_indices_from(matrix)] += penalties
+            inverse = inv(matrix, assume_a="pos", overwrite_a=True, check_finite=False)
+            ones = inverse.sum(axis=0)
+            inverse -= np.outer(ones, ones / ones.sum())  # This fits the intercept.
+            self._inverses[key] = inverse
+        return self._inverses[key]
 
     def _primal(
         self, rows: Ints, weights: Floats, targets: Floats, penalty: float, folds: Ints | None
