@@ -216,6 +216,27 @@ def test_photos_that_it_gets_wrong_draw_a_warning_that_outlasts_an_edit(work, di
 
 
 @pytest.mark.slow
+def test_corrected_labels_replace_those_that_calibrated_it(work, discs, tmp_path):
+    lay_out(tmp_path / "field", "red", range(500, 503)).rename(tmp_path / "field/yellow")
+    wrong = edit(discs, tmp_path / "wrong", data=tmp_path / "field", work=work)
+    (tmp_path / "field/yellow").rename(tmp_path / "field/red")
+    right = edit(wrong, tmp_path / "right", data=tmp_path / "field", work=work)
+    found = [
+        model.bundle.manifest.figures["accuracy.held-out"]["value"] for model in (wrong, right)
+    ]
+    assert found == [0, 1] and "0.0% right" not in str(right.bundle.manifest.warnings)
+
+
+@pytest.mark.slow
+def test_a_lesson_of_an_earlier_edit_can_be_forgotten(work, discs, tmp_path):
+    shutil.copy(work / "data/red/0.png", lay_out(tmp_path / "lessons", "yellow", []))
+    taught = edit(discs, tmp_path / "taught", teach=tmp_path / "lessons", work=work)
+    with studio(taught.bundle.folder, work) as session:
+        session.decide(log.Use(do="forget", photo=session.earlier[0].photo))
+        assert cave.load(session.save(tmp_path / "back")).version == cave.load(discs).version
+
+
+@pytest.mark.slow
 def test_compare_counts_no_label_as_wrong(work, discs, tmp_path):
     silent = cave.load(discs)
     calibration = silent.engine.head.calibration.model_copy(update={"threshold": 9.0})

@@ -97,6 +97,7 @@ def read_folder(page, folder, waiting):
     page.fill("#folder", str(folder))
     page.keyboard.press("Enter")
     expect(page.locator("#waiting")).to_have_text(str(waiting))
+    expect(page.locator("#working")).to_be_hidden()
 
 
 def key_of(page, text):
@@ -228,19 +229,18 @@ def test_new_photos_come_least_certain_first_and_take_a_key_each(page, work, url
     said(page, "1.png was labelled red")
     assert len(steps(url)) == 3
 
-    # A key that is pressed during an undo labels the photo in view, and the undo takes the other.
-    held, shown = [], page.locator("#labelling p").text_content()
+    # A key that is pressed during an undo may be meant for either photo, so it does nothing.
+    held = []
     page.route("**/undo", lambda route: held.append(route))
     page.click("#undo")
     page.keyboard.press("1")
     wait_for(lambda: page.wait_for_timeout(20) or held)[0].continue_()
-    said(page, "was labelled")
-    (step,) = steps(url)[2:]
-    assert step["text"].split()[0] in shown and "1.png" not in shown
+    said(page, "Undone: 1.png was labelled red")
+    assert len(steps(url)) == 2
 
     expect(page.locator("#labelling")).to_contain_text("unsorted/1.png")
     page.keyboard.press(key_of(page, "yellow"))
-    for left in "21":
+    for left in "321":
         expect(page.locator("#waiting")).to_have_text(left)
         expect(page.locator("#working")).to_be_hidden()
         page.keyboard.press("x")

@@ -70,7 +70,7 @@ def train(
     *,
     options: FitOptions,
     decisions: Annotated[
-        Path | None, Option(metavar="FILE", help="Then make the studio's decisions again.")
+        Path | None, Option(metavar="FILE", help="Then make this log's edits again.")
     ] = None,
     force: args.Force = False,
 ) -> Model | None:

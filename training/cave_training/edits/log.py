@@ -72,7 +72,7 @@ class Label(_Entry):
 
 
 class Use(_Entry):
-    do: Literal["exclude", "restore"]
+    do: Literal["exclude", "restore", "forget"]  # The last takes back a lesson.
     photo: Shot
 
 
@@ -155,6 +155,8 @@ def in_words(edit: Edit) -> str:
             return f"What is at x {x}, y {y} in {photo.name} {effect}."
         case Label(photo=photo, label=label):
             return f"{photo.name} was labelled {label}."
+        case Use(do="forget", photo=photo):
+            return f"The lesson from {photo.name} was forgotten."
         case Use(do=way, photo=photo):
             return f"{photo.name} was {'left out' if way == 'exclude' else 'brought back'}."
         case Add(label=label, photos=photos):

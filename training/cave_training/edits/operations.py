@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from cave.answers import WHOLE_OBJECT, WHOLE_PHOTO
 from cave.arrays import unit
 from cave.bundle.atlas import ClassAtlas, ConceptFacts, MeasuredOn
 from cave.bundle.names import LONGEST, tidied
@@ -46,6 +47,12 @@ def after(plan: Plan, edit: Edit, pointer: Pointer) -> Plan:
             return plan.with_entries(
                 [entry._replace(label=label, fold=fold, taught=True, left_out=False)]
             )
+        case log.Use(do="forget", photo=photo):
+            if not (known := plan.entries.get(key := shelf.know(photo))) or not known.taught:
+                return plan
+            if (label := plan.trained.get(key, "")) in plan.classes:
+                return plan.with_entries([known._replace(label=label, taught=False)])
+            return plan.with_entries([known._replace(taught=False, left_out=True)])
         case log.Use(do=way, photo=photo):
             if known := plan.entries.get(key := shelf.know(photo)):
                 return plan.with_entries([known._replace(left_out=way == "exclude")])
@@ -76,6 +83,8 @@ def part_called(plan: Plan, name: str) -> str | None:
 def _named(plan: Plan, edit: log.Name) -> Plan:
     (_, slot), *_ = plan.concepts(edit.part, edit.only)
     renames, name = plan.renames, _name(edit.text)
+    if name.casefold() in (WHOLE_OBJECT, WHOLE_PHOTO) and name.casefold() != edit.part:
+        raise OptionError(f"{quoted(name)} is kept for what is no part: give another name")
     if edit.only:
         new = replace(renames, concepts=renames.concepts | {f"{edit.only}/{slot}".casefold(): name})
     else:

@@ -27,6 +27,7 @@ class Plan:
     looks: Floats  # classes, slots, C
     renames: Renames
     stored: dict[str, Entry]  # the model's objects, by key
+    trained: dict[str, str]  # the labels of those that it was trained on, as they were then
     changed: dict[str, Entry] = field(default_factory=dict)  # those that differ, or are new
     refused: frozenset[str] = frozenset()  # new photos that were left out
     places: frozenset[Place] = frozenset()  # the clicks that have changed the finder

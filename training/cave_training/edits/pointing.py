@@ -42,7 +42,7 @@ class Pointer:
         self.shelf, self.reader = shelf, reader
         # It goes by the labels of training, so that a click means the same after any other edit.
         pairs = zip(memory.entries, memory.labels, strict=False)
-        self._trained = [(entry.key, str(n)) for entry, n in pairs if n < memory.classes]
+        self._trained = [(entry.key, str(n)) for entry, n in pairs if n < len(memory.classes)]
         self._spots = LRUCache[tuple[str, Place], Spot](1000)
         self._seen = LRUCache[str, list[Sighting]](2)
 

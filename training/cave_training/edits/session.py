@@ -55,7 +55,11 @@ class Session:
         for entry in memory.entries:
             self.shelf.know_entry(entry)
         stored = {entry.key: entry for entry in memory.entries}
-        self.first = Plan(draft.head.finder, draft.pages, memory.looks, draft.renames, stored)
+        names, pairs = [*memory.classes, ""], zip(memory.entries, memory.labels, strict=False)
+        trained = {entry.key: names[label] for entry, label in pairs}
+        self.first = Plan(
+            draft.head.finder, draft.pages, memory.looks, draft.renames, stored, trained
+        )
         self.start = self._remembering(self.first)
         self.steps: list[Step] = []
         self.journal: Journal | None = None
@@ -70,9 +74,12 @@ class Session:
         return self._refitted(self.plan)
 
     def hold_out(self, objects: Iterable[Object]) -> None:
-        """Add photos that calibrate the model and never fit it. It is done after any edits."""
-        entries = (Entry.of(item, NEVER) for item in objects)
-        plan = self.plan.with_entries(e for e in entries if e.key not in self.plan.entries)
+        """Add photos that calibrate the model and never fit it, or correct their labels.
+
+        It is no edit, since the log could not hold the photos. It comes after all edits.
+        """
+        new, known = (Entry.of(item, NEVER) for item in objects), self.plan.entries
+        plan = self.plan.with_entries(e for e in new if known.get(e.key, e).fold == NEVER)
         if self.steps:
             self.steps[-1] = self.steps[-1]._replace(plan=plan)
         else:

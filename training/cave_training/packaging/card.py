@@ -96,8 +96,8 @@ def write_card(manifest: Manifest, method: str, files: Collection[str]) -> str:
     has_val = any(row.get("val") for row in data["objects"].values())
     source = "`val` comes from the same source as `train`." if has_val else "There was no `val`."
     edits = "".join(f"\n- {_plain(edit)}" for edit in manifest.edits)
-    edits = edits and f"\n## Edits\n\nThese were made after training, in this order.\n{edits}\n"
-    warnings = "".join(f"\n- {_plain(line)}" for line in manifest.warnings)
+    edits = edits and f"\n## Edits\n\nThese were made after training.\n{edits}\n"
+    warnings = "".join(f"\n- {_plain(line.replace('`', ''))}" for line in manifest.warnings)
     edits = (warnings and f"\n## Warnings\n{warnings}\n") + edits
     splits, folds = _HELD_OUT, ""
     if chosen := {k: v for k, v in data.get("folds", {}).items() if k != "weaknesses"}:

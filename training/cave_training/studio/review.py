@@ -64,6 +64,7 @@ class Review:
             "undone": self._undone and in_words(self._undone),
             "parts": self._parts(),
             "findings": self._findings(),
+            "earlier": list(map(in_words, session.earlier)),
             "steps": [
                 {"id": id_, "text": in_words(edit), "fault": fault, "photo": self._photo_of(edit)}
                 for id_, edit, _, fault in session.steps

@@ -65,9 +65,7 @@ class Evidence(Learner[EvidenceRecipe]):
         folds = folds_of(labels, group_numbers(objects), recipe.seed)
         entries = list(map(Entry.of, objects, folds.tolist()))
         looks = head.vectors[np.array(head.rows)]
-        memory = Memory(
-            entries, table, labels, folds, len(classes), looks, identity(head.finder), views
-        )
+        memory = Memory(entries, table, labels, folds, classes, looks, identity(head.finder), views)
         say("Fitting the readout, and again without each fold.")
         fit = Fitter(memory, head.finder).fit(head, entries)
         _say_unfit(fit.regression.unfit, classes)

@@ -46,7 +46,7 @@ class Entry(NamedTuple):
 
 class _Facts(NamedTuple):
     entries: list[Entry]
-    classes: int
+    classes: list[str]
     origin: str
     views: float
 
@@ -59,7 +59,7 @@ class Memory:
     table: Table
     labels: Ints  # of those first objects, as they were in training
     folds: Ints  # likewise
-    classes: int  # likewise; a label of this number is for no class
+    classes: list[str]  # likewise; a label beyond them is for no class
     looks: Floats  # classes, slots, C: each concept's vector, even if it is switched off
     origin: str  # identifies the finder that training made, and so what its parts' numbers mean
     views: float  # for each of the first objects

@@ -7,9 +7,9 @@ const KEYED = 9;
 const skipped = new Set(); // These come again after the others.
 let [current, keys, busy, lastUndone] = [null, new Map(), false, null];
 
-// Nothing more is taken until the next photo is in view.
+// Nothing is taken while the photo in view may be about to change, as it does after an undo.
 async function once(action) {
-  if (busy) return;
+  if (busy || !$("#working").hidden) return;
   busy = true;
   await action().catch(complain);
   busy = false;
@@ -69,7 +69,7 @@ export async function showInbox({ inbox, waiting, folders, classes, undone }) {
   const image = Object.assign(await loadImage(`photos/${next.photo}`), { alt: "The photo that the model is least sure of" });
   current = next;
   $("#labelling").replaceChildren(
-    element("p", {}, `Press the key of the class of ${next.file}. Photos waiting: `, element("span", { id: "waiting" }, waiting)),
+    element("p", {}, `Choose the class of ${next.file}. Photos waiting: `, element("span", { id: "waiting" }, waiting)),
     image,
     choices(next.photo, next.chances, classes),
   );

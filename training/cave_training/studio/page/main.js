@@ -12,14 +12,16 @@ function showTab() {
 
 function stepRow(step) {
   const fault = step.fault && element("span", { className: "faint" }, ` It has no effect for now, since ${step.fault}.`);
-  const remove = button("Remove", () => undo(step), { "aria-label": `Remove: ${step.text}` });
+  const remove = button("Remove", () => undo(step).then(() => $("#steps").focus()), { "aria-label": `Remove: ${step.text}` });
   return element("li", {}, step.text, fault, " ", remove);
 }
 
-function showSaving({ model, steps, out, saved, warnings = [] }) {
+function showSaving({ model, steps, earlier, out, saved, warnings = [] }) {
   $("#model").textContent = model;
   $("#out").defaultValue = out;
   $("#steps").replaceChildren(...steps.map(stepRow));
+  $("#earlier").hidden = !earlier.length;
+  $("#earlier ol").replaceChildren(...earlier.map((text) => element("li", {}, text)));
   const lines = saved ? [`The model was saved in ${saved}, with these decisions in its decisions.json.`] : [];
   lines.push(...warnings.map((warning) => `Warning: ${warning}`));
   $("#saved").replaceChildren(...lines.map((line) => element("p", {}, line)));

@@ -52,6 +52,7 @@ function choose(point) {
 async function open(photo, point) {
   const [turn, again] = [++asked, photo === shown?.photo];
   $("#opened").inert = !again; // Its buttons still mean the last photo.
+  $("#opened").ariaBusy = "true";
   try {
     const { answer, file, label, box, original, picture } = await ask(`photos/${photo}/explanation`);
     const [maps, image] = await Promise.all([readMaps(answer), loadImage(picture)]);
@@ -64,6 +65,7 @@ async function open(photo, point) {
     $("#label").replaceChildren(...classes.map((name) => new Option(name, name, false, name === (label || answer.target))));
     $("#exclude").textContent = left_out.includes(photo) ? "Bring the photo back" : "Leave the photo out";
     $("#exclude").onclick = () => decide({ do: left_out.includes(photo) ? "restore" : "exclude", photo });
+    $("#forget").hidden = !(photo in lessons);
     $("#include").hidden = !outlines;
     spotlight.clear();
     $("#reasons").replaceChildren(
@@ -73,6 +75,7 @@ async function open(photo, point) {
     view.load({ image, box: whole ? null : box, answer });
     view.maps = maps;
     [$("#opened").hidden, $("#opened").inert] = [false, false];
+    $("#opened").ariaBusy = "false";
     spotlight.onChange();
     choose(point ? moved(point, original, box) : again ? place : null);
     if (!$("#viewer :focus:not(#close)")) view.canvas.focus();
@@ -114,6 +117,7 @@ $("#viewer").onclose = () => {
 };
 $("#previous").onclick = () => step(-1);
 $("#next").onclick = () => step(1);
+$("#forget").onclick = () => decide({ do: "forget", photo: shown.photo });
 $("#avoid").onclick = () => decideHere({ do: "avoid" });
 $("#include").onclick = () => decideHere({ do: "include" });
 onSubmit("#place", () => decideHere({ do: "point", text: $("#part").value }));
