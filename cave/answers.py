@@ -188,9 +188,21 @@ class Hidden(_Json):
 class Finding(_Json):
     label: Annotated[str, about("The class that it is most like.")]
     box: Annotated[Box, about("The box around the defect.")]
-    area: Annotated[int, about("A rough measure of its area, in the photo's pixels.")]
+    area: Annotated[int, about("The area inside its outline, in the photo's pixels.")]
     probability: Annotated[float, about("The probability that this place is not normal.")]
     novel: Annotated[bool, about("It is true if it is like no defect that training saw.")]
+    outline: Annotated[
+        tuple[tuple[float, float], ...], about("The corners of its outline, each as x and y.")
+    ] = ()
+    measured: Annotated[
+        bool, about("If it is false, the outline only marks the place, and `area` is no size.")
+    ] = False
+
+    def in_words(self) -> str:
+        what = "an unusual place" if self.novel else self.label
+        size = f", about {self.area:,} px in area" if self.measured else ""
+        x, y = self.box.centre
+        return f"{what} at x {x:.0f}, y {y:.0f}{size}"
 
 
 @dataclass(frozen=True)
@@ -201,7 +213,14 @@ class Decision(_Json):
     outcome: Annotated[
         Outcome, about("`accept` or `review`; with a normal class, `pass`, `reject` or `review`.")
     ]
-    miss_rate: Annotated[float, about("The miss rate at which this was decided.")]
+    miss_rate: Annotated[
+        float | None, about("The miss rate at which this was decided, or null if it was not one.")
+    ]
+    false_alarm_rate: Annotated[
+        float | None,
+        _IF_ASKED,
+        about("With a normal class, the estimated share of normal photos that count as unusual."),
+    ] = None
 
 
 @dataclass(frozen=True)
@@ -267,9 +286,9 @@ class Classification(_Json):
         _IF_ASKED,
         about("With a normal class, the defects that were found, the worst first."),
     ] = field(default=None, kw_only=True)
-    decision: Annotated[Decision | None, about("With `miss_rate`, what to do with the photo.")] = (
-        field(default=None, kw_only=True)
-    )
+    decision: Annotated[
+        Decision | None, about("What to do with the photo. It needs `miss_rate` or a normal class.")
+    ] = field(default=None, kw_only=True)
 
 
 def dump(answer: _Json, heatmap: HeatmapEncoding = "png") -> dict[str, Any]:

@@ -14,6 +14,7 @@ import numpy as np
 from PIL import Image
 
 from cave.arrays import Floats, unit
+from cave.errors import OptionError
 from cave.extractor.network import network_input
 from cave.extractor.runtime import Extractor
 from cave.graph.threads import one_blas_thread
@@ -88,8 +89,8 @@ class Engine(ABC):
         present = np.flatnonzero(reading.match.contributions[label]).tolist()
         return dict(zip(present, self.maps(reading, label, present), strict=True))
 
-    def passes(self, size: tuple[int, int]) -> int:
-        """Return how many canvases it takes to read a whole photo of that size."""
+    def passes(self, size: tuple[int, int], box: Box | None = None) -> int:
+        """Return how many canvases it takes to read a photo of that size, or its `box`."""
         return 1
 
     def framed(
@@ -130,16 +131,18 @@ class CellEngine(Engine):
             trail = self.tracer.forward(image) if traceable else None
             features = trail.features if trail else extract(image)
         grid = Grid(frame, self.extractor.stride)
+        if not grid.counted.any():
+            raise OptionError("all of that lies in the regions that this model ignores")
         match = self.head.match(features, grid.counted, grid.under(photo.hidden))
         if frame.box.area < self.head.calibration.least_area:
             match = replace(match, too_small=True)
         seconds = {"decode": decoded - start, "forward": time.perf_counter() - decoded}
         return Reading(grid, image, view, features, trail, match, seconds)
 
-    def passes(self, size: tuple[int, int]) -> int:
+    def passes(self, size: tuple[int, int], box: Box | None = None) -> int:
         if not isinstance(framing := self.framing, TiledFraming):
             return 1
-        canvas = framing.frame(size, Box(0, 0, *size)).framing
+        canvas = framing.frame(size, box or Box(0, 0, *size)).framing
         return len(list(framing.tiles((canvas.height, canvas.width), self.extractor.stride)))
 
     def maps(
@@ -151,6 +154,8 @@ class CellEngine(Engine):
         reading = replace(reading, match=match)
         if exact and parts:
             return np.array([self.trace(reading, part) for part in parts])
+        if self.head.local:
+            return np.array([_enlarged(part, reading.image.shape[1:]) for part in parts])
         return self._trace(reading, match.paid_to(label), np.array(parts))
 
     def closer(self, reading: Reading) -> Match:
@@ -198,3 +203,10 @@ class CellEngine(Engine):
         if isinstance(self.framing, TiledFraming) and image.shape[1:] != self.extractor.canvas:
             return list(self.framing.tiles(image.shape[1:], self.extractor.stride))
         return []
+
+
+def _enlarged(payments: Floats, shape: tuple[int, ...]) -> Floats:
+    """Spread the cells' payments over the canvas. Bilinear enlarging keeps each one's weight."""
+    picture = Image.fromarray(payments.astype(np.float32))
+    values = picture.resize((shape[1], shape[0]), Image.Resampling.BILINEAR)
+    return np.asarray(values) * np.float32(payments.size / (shape[0] * shape[1]))

@@ -43,7 +43,7 @@ class Explanation(Classification):
         note = "" if self.label or self.objects else NOTHING_KNOWN
         if self.findings is None:
             return draw_overlay(self.view, self._maps, note)
-        picture = draw_overlay(self.view, self._maps, note, dict.fromkeys(self._maps, ""), True)
+        picture = draw_overlay(self.view, {}, note)  # A tint would cover the defect.
         draw_findings(picture, self.findings, self.region)
         return picture
 

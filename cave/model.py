@@ -18,6 +18,7 @@ from cave.contrast import contest
 from cave.engine import Reading
 from cave.explanation import Explanation
 from cave.extractor.network import Precision
+from cave.findings import findings_of
 from cave.geometry.camera import Pose
 from cave.geometry.pose import estimate_pose
 from cave.graph.sessions import Device
@@ -37,7 +38,7 @@ from cave.photos.framing import view_size
 from cave.photos.hiding import Greyed
 from cave.pictures.lettering import font
 from cave.summary import others_than, summarise
-from cave.verdict import concepts_of, decide, findings_of, judge, parts_of
+from cave.verdict import concepts_of, decide, judge, parts_of
 from cave.version import __version__
 from cave.what_if import WhatIf
 
@@ -177,6 +178,7 @@ class Model(Classifier):
         with self._opened(source) as photo:
             opening = time.perf_counter() - start
             box, atlas, hidden = resolve_box(options.box, photo.size), self.bundle.atlas, None
+            self.limits.check_tiles(engine.passes(photo.size, box))
             whole = photo = Greyed(photo) if request.hide or options.verify else photo
             reading = engine.read(photo, box, traceable and not request.hide)
             verdict = judge(engine.head, reading)
@@ -199,14 +201,18 @@ class Model(Classifier):
             if options.objects:
                 readings = find_objects(engine, photo, reading)
                 found = tuple(self._object(each, count, options.pose) for each in readings)
+            findings = findings_of(engine.head, reading, photo)
+            if findings and not verdict.label:  # What is no part at all has no defect.
+                findings = ()
             del photo, whole  # This frees its pixels before the next large photo is decoded.
 
         contrast = decision = pose = None
         if options.pose or options.versus is not None:
             pose = self._pose(reading, label, options.box is not None)
-        if rate := request.miss_rate:
+        rates = request.miss_rate, request.false_alarm_rate
+        if any(rates) or not hidden:  # A what-if is no decision, unless one is asked for.
             chances = np.array(list(verdict.probabilities.values()))
-            decision = decide(engine.head, chances, verdict.label is not None, rate)
+            decision = decide(engine.head, chances, verdict.label is not None, *rates)
         if options.versus is not None:
             nearest = self.classes.index(others_than(page.name, verdict)[0])
             rival = nearest if request.rival in (None, label) else request.rival
@@ -229,7 +235,7 @@ class Model(Classifier):
             parts=parts,
             contrast=contrast,
             hidden=hidden,
-            findings=findings_of(engine.head, reading),
+            findings=findings,
             decision=decision,
             pose=pose if options.pose else None,
             seconds=reading.seconds | {"decode": opening + reading.seconds["decode"]},

@@ -78,6 +78,14 @@ def parse_rate(value: Any) -> float:
     raise OptionError(f"miss_rate must lie between 0 and 1, such as 0.05, not {quoted(value)}")
 
 
+def parse_alarms(value: Any) -> float:
+    if 1e-9 <= (number := _number(value)) < 0.5:
+        return number
+    raise OptionError(
+        f"false_alarm_rate must lie between 0 and 0.5, such as 0.02, not {quoted(value)}"
+    )
+
+
 def _number(value: Any) -> float:
     try:
         return math.nan if isinstance(value, bool) else float(value)
@@ -91,6 +99,7 @@ _Threshold = Annotated[
     float, PlainValidator(parse_threshold), WithJsonSchema({"type": "number", "minimum": 0})
 ]
 _Rate = Annotated[float, PlainValidator(parse_rate), WithJsonSchema({"type": "number"})]
+_Alarms = Annotated[float, PlainValidator(parse_alarms), WithJsonSchema({"type": "number"})]
 _Box = Annotated[BoxLike, PlainValidator(parse_box), WithJsonSchema({"type": "string"})]
 _Count = Annotated[int, Field(ge=0), BeforeValidator(_not_a_flag)]
 
@@ -132,6 +141,11 @@ class ClassifyOptions:
         _Rate | None,
         Typed(float | None),
         about("Add a `decision`, which may wrongly rule a class out for this share of its photos."),
+    ] = None
+    false_alarm_rate: Annotated[
+        _Alarms | None,
+        Typed(float | None),
+        about("With a normal class, the share of normal photos that may count as unusual."),
     ] = None
 
     def __post_init__(self) -> None:
@@ -175,6 +189,7 @@ class Request(NamedTuple):
     hide: list[str | Box]
     threshold: float | None
     miss_rate: float | None
+    false_alarm_rate: float | None
 
 
 def resolve(
@@ -196,7 +211,10 @@ def resolve(
     threshold = None if options.threshold is None else parse_threshold(options.threshold)
     if rate := None if options.miss_rate is None else parse_rate(options.miss_rate):
         check_rate(head, rate)
-    return Request(listed, target, rival, hide, threshold, rate)
+    alarms = None if options.false_alarm_rate is None else parse_alarms(options.false_alarm_rate)
+    if alarms and head.normal is None:
+        raise OptionError("false_alarm_rate needs a model with a normal class: use miss_rate")
+    return Request(listed, target, rival, hide, threshold, rate, alarms)
 
 
 def check_rate(head: Head, rate: float) -> None:

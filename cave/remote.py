@@ -20,6 +20,7 @@ from cave.options import (
     Classifier,
     ClassifyOptions,
     ExplainOptions,
+    parse_alarms,
     parse_hide,
     parse_rate,
     parse_threshold,
@@ -92,7 +93,9 @@ class RemoteModel(Classifier):
             )
             self.concepts_per_class = facts["concepts"]
             self.most_listed = facts.get("most_listed", self.concepts_per_class)
-            self.limits = Limits(*(facts["limits"][name] for name in vars(Limits())))
+            self.limits = Limits(
+                **{k: v for k, v in facts["limits"].items() if k in vars(Limits())}
+            )
         except (ValueError, KeyError, TypeError):
             raise ServiceError(f"{self._place} is not a CAVE service: check the URL") from None
 
@@ -181,12 +184,14 @@ def _as_text(options: ClassifyOptions) -> dict[str, str]:
     def text(value: Any) -> str:
         return ",".join(map(str, value)) if isinstance(value, Box) else str(value)
 
+    alarms = options.false_alarm_rate
     given = replace(
         options,
         box=None if options.box is None else parse_box(options.box),
         hide=None if options.hide is None else ";".join(map(text, parse_hide(options.hide))),
         threshold=None if options.threshold is None else parse_threshold(options.threshold),
         miss_rate=None if options.miss_rate is None else parse_rate(options.miss_rate),
+        false_alarm_rate=None if alarms is None else parse_alarms(alarms),
     )
     # Left out, an option that is off cannot trouble a service that is older than it.
     return {k: text(v) for k, v in vars(given).items() if v is not None and v is not False}

@@ -13,16 +13,10 @@ from cave.answers import (
     Decision,
     Finding,
 )
-from cave.photos.box import Box
 from cave.verdict import Verdict
 
 MOST_NAMED, MOST_KNOWN = 3, 12
 LEAST_NAMED = 0.15  # A part with less than this share of the strongest is no reason.
-_RULED_OUT = {
-    "pass": "a defect is ruled out",
-    "reject": "it cannot be normal",
-    "review": "that is not certain enough",
-}
 
 
 def summarise(
@@ -38,6 +32,8 @@ def summarise(
     if needed:
         side = math.ceil(needed**0.5)
         sentences = [f"It is too small to judge: a label needs an area of {side}×{side} px."]
+    elif label is None and answer.findings is not None:
+        sentences = ["This is unlike all the photos that the model knows, so it gets no label."]
     elif label is None:
         first, nearest, known = _no_label(answer)
         sentences = [first, nearest if target == answer.recognition.nearest else found, known]
@@ -52,7 +48,9 @@ def summarise(
     if answer.contrast:
         sentences.append(_why_not(answer.contrast, target, plurals))
     if decision := answer.decision:
-        sentences.append(_decided(decision, answer.findings is not None))
+        sentences.append(
+            _decided(decision) if answer.findings is None else _ruled(answer, decision)
+        )
     if hidden := answer.hidden:
         what = (
             _listed(hide) if len(hide) <= MOST_NAMED else f"{', '.join(hide[:MOST_NAMED])} and more"
@@ -93,38 +91,38 @@ def others_than(name: str, answer: Classification | Verdict) -> list[str]:
 
 def _inspected(answer: Classification, findings: Sequence[Finding]) -> list[str]:
     if not findings:
-        nearest = answer.recognition.box
-        assert nearest
-        return [
-            f"Nothing unusual was found, so it is {_hedge(answer)}{answer.label}.",
-            f"The place that came nearest is {_place(nearest)}.",
-        ]
+        hedge = "probably " if answer.decision and answer.decision.outcome != "pass" else ""
+        return [f"Nothing clearly unusual was found, so it is {hedge}{answer.label}."]
     first, count = findings[0], len(findings)
-    what = f"It is {answer.label}, for a finding of"
-    if first.novel:
-        what = "It is not normal, for an unusual place of"
-    sentences = [f"{what} {first.box.width}×{first.box.height} px {_place(first.box)}."]
+    sentences = [f"It has {'' if first.novel else 'a finding: '}{first.in_words()}."]
     if first.novel and len(answer.logits) > 2:
-        sentences.append(f"It is of no kind that training saw, and most like {answer.label}.")
+        sentences.append(f"That is of no kind that training saw, and most like {first.label}.")
     if count > 1:
         sentences.append(f"There {'is 1' if count == 2 else f'are {count - 1}'} more.")
     return sentences
 
 
-def _hedge(answer: Classification) -> str:
-    return "probably " if answer.decision and answer.decision.outcome == "review" else ""
+def _ruled(answer: Classification, decision: Decision) -> str:
+    """Give the decision of a model with a normal class. A review says what to check."""
+    if answer.label is None:
+        return "The decision is to review: check the camera, and that a part is in view."
+    rate = (
+        f"an estimated miss rate of {100 * decision.miss_rate:g}%"
+        if decision.miss_rate
+        else f"a false alarm rate of {100 * (decision.false_alarm_rate or 0):g}%"
+    )
+    start = f"At {rate}, the decision is to {decision.outcome}"
+    if decision.outcome != "review":
+        return f"{start}."
+    place = answer.findings[0].box if answer.findings else answer.recognition.box
+    assert place
+    return "{}: check the place at x {:.0f}, y {:.0f}.".format(start, *place.centre)
 
 
-def _place(box: Box) -> str:
-    return "at x {:.0f}, y {:.0f}".format(*box.centre)
-
-
-def _decided(decision: Decision, inspected: bool) -> str:
-    start = f"At a miss rate of {100 * decision.miss_rate:g}%"
-    if inspected:
-        return f"{start}, {_RULED_OUT[decision.outcome]}, so the decision is to {decision.outcome}."
+def _decided(decision: Decision) -> str:
     names, more = decision.plausible, len(decision.plausible) - MOST_NAMED
     listed = f"{', '.join(names[:MOST_NAMED])} or {more} more" if more > 0 else _listed(names, "or")
+    start = f"At a miss rate of {100 * (decision.miss_rate or 0):g}%"
     return f"{start}, it may be {listed}, so the decision is to {decision.outcome}."
 
 

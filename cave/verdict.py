@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cave.answers import Concept, Decision, Finding, Part, Recognition
+from cave.answers import Concept, Decision, Part, Recognition
 from cave.arrays import Floats
 from cave.bundle.atlas import ClassAtlas
 from cave.contrast import around_best
@@ -51,24 +51,17 @@ def judge(head: Head, reading: Reading) -> Verdict:
     )
 
 
-def decide(head: Head, probabilities: Floats, labelled: bool, rate: float) -> Decision:
-    assert head.conformal
-    kept = head.conformal.plausible(probabilities, rate, head.normal)
-    order = np.argsort(-probabilities, kind="stable")
-    plausible = tuple(head.classes[n] for n in order[kept[order]])
-    return Decision(plausible, head.outcome(kept, labelled), rate)
-
-
-def findings_of(head: Head, reading: Reading) -> tuple[Finding, ...] | None:
-    """Place the head's defects in the photo, or return None if there is no normal class."""
-    if (defects := head.defects(reading.match)) is None:
+def decide(
+    head: Head,
+    probabilities: Floats,
+    labelled: bool,
+    rate: float | None,
+    alarms: float | None = None,
+) -> Decision | None:
+    if not (ruling := head.ruling(probabilities, labelled, rate, alarms)):
         return None
-    found, cell_area = [], reading.grid.stride**2 / reading.frame.scale.prod()
-    for cells, label, probability, novel in defects:
-        box = reading.grid.bounds(cells)
-        area = min(round(cells.sum() * cell_area), box.area)
-        found.append(Finding(head.classes[label], box, area, probability, novel))
-    return tuple(found)
+    order = np.argsort(-probabilities, kind="stable")
+    return Decision(tuple(head.classes[n] for n in order[ruling.plausible[order]]), *ruling[1:])
 
 
 def concepts_of(

@@ -35,9 +35,17 @@ class Defect(NamedTuple):
     """A place that is not normal."""
 
     cells: Bools
+    height: Floats  # h, w: how far each cell is over the level of the defect's edge
     label: int  # the class that it is most like
     probability: float
     novel: bool  # whether it is like no defect that training saw
+
+
+class Ruling(NamedTuple):
+    plausible: Bools  # the classes that cannot be ruled out
+    outcome: Outcome
+    miss_rate: float | None
+    false_alarm_rate: float | None = None
 
 
 @dataclass(frozen=True)
@@ -72,9 +80,15 @@ class Head(ABC):
         """List the places that are not normal, the worst first, if there is a normal class."""
         return None
 
-    def outcome(self, plausible: Bools, labelled: bool) -> Outcome:
-        """Return the decision on a photo, given the classes that cannot be ruled out."""
-        return "accept" if plausible.sum() == 1 and labelled else "review"
+    def ruling(
+        self, probabilities: Floats, labelled: bool, rate: float | None, alarms: float | None = None
+    ) -> Ruling | None:
+        """Decide on a photo at a miss `rate`. Only a normal class has a rate of false `alarms`."""
+        if not rate:
+            return None
+        assert self.conformal
+        plausible = self.conformal.plausible(probabilities, rate, None)
+        return Ruling(plausible, "accept" if plausible.sum() == 1 and labelled else "review", rate)
 
     def thresholded(self, scores: Floats) -> Floats:
         """Return those of the recognition `scores` whose label a threshold can change."""
@@ -138,6 +152,9 @@ class Head(ABC):
 
 class CellHead(Head):
     """A head that scores the cells of one pass over the canvas."""
+
+    # Whether a cell's own place is what it tells of, so that only an exact heatmap is traced.
+    local: ClassVar[bool] = False
 
     @abstractmethod
     def match(self, features: Floats, counted: Bools, hidden: Hidden = np.False_) -> Match:

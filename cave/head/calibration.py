@@ -25,6 +25,9 @@ class Calibration(BaseModel):
     threshold: float = Field(ge=0)  # the least recognition score that earns a label
     score: Score = "lead"
     least_area: int = Field(0, ge=0)  # in the photo's pixels; a smaller box gets no label
+    # A model with a normal class decides at these rates, unless a request gives others.
+    miss_rate: float | None = Field(None, gt=0, lt=1)
+    false_alarm_rate: float | None = Field(None, gt=0, lt=0.5)
 
     def recognises(self, scores: Floats) -> Bools:
         return (scores > 0) & (scores >= self.threshold)

@@ -53,13 +53,31 @@ class Conformal:
             ]
         )
         if normal is not None:  # the others are ruled out together, or not at all
-            others = np.arange(len(kept)) != normal
-            if self._as_low(self.unusual, self.labels != normal, 1 - probabilities[normal]) > rate:
+            others, score = np.arange(len(kept)) != normal, 1 - probabilities[normal]
+            if any(
+                self._as_low(self.unusual, own, score) > rate for own in self.kinds(rate, normal)
+            ):
                 kept[(probabilities * others).argmax()] = True
             else:
                 kept &= ~others
         kept[probabilities.argmax()] = True
         return kept
+
+    def kinds(self, rate: float, normal: int) -> list[Bools]:
+        """Mark the sets of defects for each of which the rate is held.
+
+        A kind with enough groups is one. So is the rest, or if they are too few, every defect.
+        """
+
+        def enough(rows: Bools) -> bool:
+            return rate >= 1 / (len(np.unique(self.groups[rows])) + 1)
+
+        every = self.labels != normal
+        own = list(
+            filter(enough, (self.labels == label for label in np.unique(self.labels[every])))
+        )
+        rest = every & ~np.any(own or [~every], axis=0)
+        return [*own, rest if enough(rest) else every] if rest.any() else own
 
     def _fewest(self, classes: list[str], normal: int | None) -> tuple[str, int]:
         """Return the class with fewest groups, and their count. All but a normal class are one."""

@@ -5,6 +5,7 @@ A perceptron knows the defects that training saw, and a cell's novelty catches a
 
 from dataclasses import dataclass
 from functools import cache
+from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ import numpy as np
 from cave.arrays import Bools, Floats, Ints, Weights, unit
 from cave.graph.standard import NEVER, Standard
 from cave.graph.threads import one_blas_thread
-from cave.head.base import Defect, Hidden, Outcome, Paid
+from cave.head.base import Defect, Hidden, Outcome, Paid, Ruling
 from cave.head.match import BACKGROUND, Match, Nearest, region_around, widened
 from cave.head.pooled import PooledHead, PooledMatch, exported_shares, shares_of
 
@@ -24,8 +25,10 @@ PAINT = 3  # Cells this near to hidden pixels would take the edge of the paint f
 AT_ONCE = 8192  # A tiled canvas has too many cells to match in one product.
 SUREST = 12.0  # Beyond these log-odds they grow slowly, so that no probability rounds to 1.
 MOST_DEFECTS = 10
-EDGE = 0.4  # A defect's cells have at least this share of its highest log-odds.
+EDGE = 0.6  # A defect's edge is this far from the photo's usual log-odds to its highest.
 FAINTEST = 0.3  # Any further defect has at least this share of the first one's.
+MISS_RATE = 0.1  # These serve for a bundle that states none.
+FALSE_ALARM_RATE = 0.0062  # This is the share of a normal distribution beyond EVEN_NOVELTY.
 
 
 class Signs(NamedTuple):
@@ -63,6 +66,8 @@ class InspectionHead(PooledHead):
     The normal class has one concept.
     """
 
+    local = True
+
     @one_blas_thread
     def match(
         self, features: Floats, counted: Bools, hidden: Hidden = np.False_
@@ -73,13 +78,8 @@ class InspectionHead(PooledHead):
         log_odds[some], novel[some] = log_odds_of(self.weights, signs), signs.margin <= 0
         shown = some & ~widened(hidden & counted, PAINT).ravel() if hidden.any() else some
         log_odds[~shown] = -np.inf
-        gate = shares_of(log_odds, shown) if shown.any() else np.zeros(len(flat))
-        overall = deciding(log_odds[shown]) if shown.any() else 0.0  # the photo's log-odds
-        chance, by_class = probability(overall), np.zeros((len(flat), len(self.classes) - 1))
-        by_class[some] = (
-            _softmax(signs.margins * self.weights["sharpness"]) if signs.margins.size else 1
-        )
-        scores = np.insert(chance * by_class, self.normal or 0, probability(-overall), axis=1)
+        gate, scores = np.zeros(len(flat)), np.zeros((len(flat), len(self.classes)))
+        gate[some], scores[some] = self.scored(signs, log_odds[some])
 
         def concepts_of(label: int) -> Ints:
             return novel.astype(int) * (len(self.rows[label]) - 1)
@@ -107,6 +107,52 @@ class InspectionHead(PooledHead):
             log_odds=log_odds.reshape(shape),
             novel=novel.reshape(shape),
         )
+
+    def scored(self, signs: Signs, log_odds: Floats) -> tuple[Floats, Floats]:
+        """Return the cells' gate, and their scores (n, classes). A hidden one's odds are -inf."""
+        shown = np.isfinite(log_odds)
+        gate = shares_of(log_odds, shown) if shown.any() else np.zeros(len(shown))
+        overall = deciding(log_odds[shown]) if shown.any() else 0.0  # the photo's log-odds
+        kinds: Floats = np.ones((len(shown), len(self.classes) - 1))
+        if signs.margins.size:
+            kinds = _softmax(signs.margins * self.weights["sharpness"])
+        return gate, np.insert(
+            probability(overall) * kinds, self.normal or 0, probability(-overall), axis=1
+        )
+
+    @property
+    def miss_rate(self) -> float | None:
+        """The default miss rate, or None if too few defects have calibrated it for that."""
+        rate = self.calibration.miss_rate or MISS_RATE
+        least = self.conformal and self.conformal.least_rate(self.classes, self.normal)
+        return rate if least and least <= rate else None
+
+    @property
+    def false_alarm_rate(self) -> float:
+        return self.calibration.false_alarm_rate or FALSE_ALARM_RATE
+
+    def ruling(
+        self, probabilities: Floats, labelled: bool, rate: float | None, alarms: float | None = None
+    ) -> Ruling:
+        """Decide by false alarms, and also by a miss rate if there is one.
+
+        A photo that is too unlike the normal ones never passes, whatever defects were taught.
+        """
+        rate, alarms = rate or self.miss_rate, alarms or self.false_alarm_rate
+        normal, others = self.normal or 0, np.arange(len(probabilities)) != self.normal
+        # Novelty is scaled so that the model's own rate falls at even odds.
+        own, asked = (NormalDist().inv_cdf(1 - each) for each in (self.false_alarm_rate, alarms))
+        unusual = probabilities[others].sum() > probability(
+            STEEPNESS * EVEN_NOVELTY * (asked / own - 1)
+        )
+        plausible = ~others & (not unusual)
+        if rate and self.conformal:
+            plausible = self.conformal.plausible(probabilities, rate, normal)
+        plausible[(probabilities * others).argmax()] |= unusual
+        outcome: Outcome = "review"
+        if labelled and not (plausible[normal] and plausible[others].any()):
+            outcome = "pass" if plausible[normal] else "reject"
+        return Ruling(plausible, outcome, rate, alarms)
 
     def exported(self, add: Standard, cells: str, counted: str) -> Paid:
         weights, normal, classes = self.weights, self.normal or 0, len(self.classes)
@@ -165,13 +211,15 @@ class InspectionHead(PooledHead):
 
     def defects(self, match: Match) -> list[Defect]:
         assert isinstance(match, InspectionMatch)
-        if not match.logits.any() or match.logits.argmax() == self.normal:
+        if not match.logits.any() or match.logits[self.normal] > 0.5:
             return []
         found: list[Defect] = []
         left, faintest = match.log_odds.copy(), max(FAINTEST * match.log_odds.max(), 1e-9)
+        usual = float(np.quantile(left[np.isfinite(left)], 0.3))
         while len(found) < MOST_DEFECTS and (peak := left.max()) >= faintest:
+            height = match.log_odds - (usual + EDGE * (peak - usual))
             # The cells of a slanting scratch may touch only at their corners.
-            cells = region_around(match.log_odds >= EDGE * peak, int(left.argmax()), corners=True)
+            cells = region_around(height >= 0, int(left.argmax()), corners=True)
             # A second peak on the slope of an earlier defect is part of that.
             apart = np.isfinite(left[cells]).all()
             left[cells] = -np.inf
@@ -181,13 +229,8 @@ class InspectionHead(PooledHead):
                 scores[self.normal] = 0
                 novel = bool(np.average(match.novel[cells], weights=weights) > 0.5)
                 chance = probability(deciding(match.log_odds[cells]))
-                found.append(Defect(cells, int(scores.argmax()), chance, novel))
+                found.append(Defect(cells, height, int(scores.argmax()), chance, novel))
         return found
-
-    def outcome(self, plausible: Bools, labelled: bool) -> Outcome:
-        if not plausible[self.normal]:
-            return "reject"
-        return "pass" if plausible.sum() == 1 and labelled else "review"
 
     def usual_score(self, scores: Floats) -> float:
         """Return the lowest score, since a photo with a large defect must keep its label."""

@@ -55,6 +55,15 @@ class Limits:
     max_bytes: int = 40_000_000
     max_jpeg_megapixels: float = 210  # higher, because a JPEG decodes at reduced size
     max_megapixels: float = 110
+    max_tiles: int = 100  # for a model with a normal class; each takes a pass through the network
+
+    def check_tiles(self, count: int) -> None:
+        if count > self.max_tiles:
+            raise PhotoTooLargeError(
+                f"this model would read the image in {count:,} tiles, and the limit is "
+                f"{self.max_tiles:,}: send it at the size of the training photos, give a box, "
+                "or raise CAVE_MAX_TILES"
+            )
 
     def check_bytes(self, count: int) -> None:
         if count > self.max_bytes:

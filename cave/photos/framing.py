@@ -1,5 +1,6 @@
 """Place a photo on the network's canvas, and carry coordinates and maps back."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Literal
@@ -33,6 +34,11 @@ class Framing(BaseModel):
     """The colour beyond the photo's edge."""
     counted: Literal["box", "photo"]
     """The cells that pay: those in the `box`, or all on the `photo`."""
+
+    @property
+    def unread(self) -> Sequence[Box]:
+        """The regions of a photo that are painted as padding, and count for nothing."""
+        return ()
 
     def frame(self, size: tuple[int, int], box: "Box | Frame") -> "Frame":
         """Centre `box`, of a photo of `size`, on the canvas. A frame is already placed."""
@@ -133,6 +139,10 @@ class Frame:
         """Draw `view`, a picture of the region at any size, in its place."""
         canvas = Image.new("RGB", (self.framing.width, self.framing.height), self.framing.padding)
         canvas.paste(view.resize(self.placed.size, Image.Resampling.BILINEAR), self.placed[:2])
+        for box in self.framing.unread:
+            if (shown := box.shared_with(self.region)).area:
+                corners = self.to_canvas(np.reshape(shown, (2, 2))).round().astype(int)
+                canvas.paste(self.framing.padding, Box(*corners.ravel().tolist()))
         return canvas
 
     @one_blas_thread

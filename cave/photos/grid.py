@@ -28,7 +28,8 @@ class Grid:
     def counted(self) -> Bools:
         """The cells that pay into the logits."""
         frame = self.frame
-        return self.cells_in(frame.box if frame.framing.counted == "box" else frame.region)
+        cells = self.cells_in(frame.box if frame.framing.counted == "box" else frame.region)
+        return cells & ~self.under(frame.framing.unread)
 
     def cells_in(self, box: Box) -> Bools:
         """Mark the cells centred in `box`, or its nearest row or column if it is thinner."""

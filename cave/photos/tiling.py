@@ -1,6 +1,5 @@
 """A canvas that is larger than the network's, and is read in overlapping tiles."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise, product
@@ -13,7 +12,6 @@ from cave.arrays import Floats
 from cave.photos.box import Box
 from cave.photos.framing import Frame, Framing
 
-MOST_TILES = 100  # a photo that would need more is read less finely
 Span = tuple[slice, slice]  # rows and columns
 
 
@@ -29,6 +27,11 @@ class TiledFraming(Framing):
     side: int = Field(ge=32)  # canvas pixels along a photo's long side
     longest: int = Field(ge=1)  # a longer photo is taken to show more, and not to be finer
     overlap: int = Field(ge=0)  # the pixels that two tiles share, which make whole patches
+    ignored: tuple[Box, ...] = ()  # in a photo's pixels
+
+    @property
+    def unread(self) -> Sequence[Box]:
+        return self.ignored
 
     def frame(self, size: tuple[int, int], box: Box | Frame) -> Frame:
         """Frame `box` at its photo's scale, since size tells a defect from the grain."""
@@ -36,11 +39,7 @@ class TiledFraming(Framing):
             return box
         scale, tile = self.side / min(max(size), self.longest), np.array([self.width, self.height])
         step = tile - self.overlap
-        while True:
-            more = np.ceil(((np.multiply(box.size, scale) - tile) / step).round(6)).clip(min=0)
-            if math.prod(more + 1) <= MOST_TILES:
-                break
-            scale *= 0.95
+        more = np.ceil(((np.multiply(box.size, scale) - tile) / step).round(6)).clip(min=0)
         width, height = (tile + more * step).astype(int).tolist()
         canvas = self.model_copy(update={"width": width, "height": height})
         frame = canvas.window(size, box, box.centre, (scale, scale))

@@ -68,13 +68,20 @@ def draw_overlay(
 
 
 def draw_findings(picture: Image.Image, findings: Sequence[Finding], region: Box) -> None:
-    """Outline the findings on a `picture` of `region`, a little outside, to leave them in view."""
-    draw = ImageDraw.Draw(picture)
-    for each in findings:
-        corners = (np.reshape(each.box, (2, 2)) - region[:2]) * picture.size / region.size
-        place = np.add(corners, [[-4], [4]]).clip(0, np.subtract(picture.size, 1)).ravel().tolist()
-        draw.rectangle(place, outline="white", width=3)
-        draw.rectangle(place, outline="red", width=2)
+    """Outline and number the findings on a `picture` of `region`, and leave them in view."""
+    draw, radius = ImageDraw.Draw(picture), max(7.0, max(picture.size) / 45)
+    for number, each in enumerate(findings, 1):
+        points = (np.array(each.outline) - region[:2]) * picture.size / region.size
+        low, high = points.min(axis=0), points.max(axis=0)
+        if (high - low).max() < 2 * radius:  # A line would cover so small a defect.
+            middle = (low + high) / 2
+            turns = np.linspace(0, 2 * np.pi, 24)[:, None]
+            points = middle + 1.6 * radius * np.hstack([np.cos(turns), np.sin(turns)])
+        for ink, width in ("white", 4), ("red", 2):
+            draw.line(np.vstack([points, points[:1]]).ravel().tolist(), ink, width, "curve")
+        place = (points[points.sum(axis=1).argmin()] - radius).clip(radius).tolist()
+        draw.circle(place, radius, "red", "white")
+        write(draw, (place[0], place[1]), str(number), 1.25 * radius, 2 * radius, "white", "mm")
 
 
 def strength(share: Floats) -> Floats:

@@ -43,20 +43,21 @@ def draw_sheet(
     rows = [Row(each, logits[each], f"score {logits[each]:.3f}") for each in _classes(answer)]
     if answer.contrast:
         rows += _contrast_rows(answer, answer.contrast)
-    elif not found.score and answer.target == found.nearest:  # the sentence gives it no reasons
-        rows, maps = [], {}
+    elif answer.findings is not None or (not found.score and answer.target == found.nearest):
+        rows, maps = [], {}  # The sentence gives no shares.
     elif groups := namesakes(answer.concepts):
         rows += _concept_rows(answer, groups)
         maps = {own[0].index: np.sum([maps[c.index] for c in own], axis=0) for own in groups}
     if _nearest_place(answer):
-        sought = "something unusual" if answer.label else found.nearest
-        rows.append(Row(f"The yellow box is where {sought} came nearest."))
+        sought = "the most unusual place" if answer.label else f"where {found.nearest} came nearest"
+        rows.append(Row(f"The yellow box is {sought}."))
     sure = "over 99%" if answer.confidence > 0.995 else f"{answer.confidence:.0%}"
     title = f"{answer.label} ({sure} sure)" if answer.label else "No label"
-    for number, each in enumerate(answer.findings or (), 1):
-        what, (width, height) = "unusual" if each.novel else each.label, each.box.size
-        place = f"at {','.join(map(str, each.box))}"
-        rows.append(Row(f"Finding {number}: {what}, {width}×{height} px, {place}"))
+    if answer.hidden:
+        title = f"What if: {title}"
+    elif answer.decision:
+        title = f"{answer.decision.outcome.capitalize()}: {title}"
+    rows += [Row(f"{n}. {each.in_words()}") for n, each in enumerate(answer.findings or (), 1)]
     rows.append(Row(f"{name or 'Photo'} (SHA-256 {answer.image.sha256[:16]})"))
     rows.append(Row(f"Model {answer.model.name} {answer.model.version}"))
     # Without a label, the best bar falls as short as its recognition does.
@@ -95,6 +96,10 @@ def _nearest_place(answer: Classification) -> Box | None:
     """Return the place that came nearest, if the answer has no evidence of its own to show."""
     if answer.contrast or (answer.label and answer.findings != ()):
         return None
+    if answer.findings is not None and (
+        not answer.label or (answer.decision and answer.decision.outcome == "pass")
+    ):
+        return None
     return answer.recognition.box if answer.recognition.score else None
 
 
@@ -119,8 +124,7 @@ def _contrast_rows(answer: Classification, contrast: Contrast) -> list[Row]:
 
 
 def _photo(answer: Classification, photo: Photographed, maps: Mapping[int, Floats]) -> Image.Image:
-    contrast = answer.contrast
-    marks = {} if answer.findings is None else dict.fromkeys(maps, "")  # a badge hides a defect
+    contrast, marks = answer.contrast, {}
     if contrast and contrast.heatmaps:
         sides = {FOR: contrast.heatmaps.for_, AGAINST: contrast.heatmaps.against}
         maps = {index: values for index, values in sides.items() if values.any()}

@@ -121,7 +121,11 @@ def _counted(add: Standard, pixels: str, framing: Framing, stride: int) -> str:
         inside = add("Min", *(add("CumSum", line, along, reverse=way) for way in (0, 1)))
         centres = add("Slice", inside, *np.array([[stride // 2], [2**30], [axis], [stride]]))
         lines.append(add("GreaterOrEqual", centres, add("Min", add.most(centres, axis), 1.0)))
-    return add.reshape(add("And", *lines), -1, 1)
+    counted = add("And", *lines)
+    if framing.unread:  # They are painted as padding too, but may lie anywhere.
+        steps = np.array([[stride // 2] * 2, [2**30] * 2, [1, 2], [stride] * 2])
+        counted = add("And", counted, add("Greater", add("Slice", painted, *steps), 0.0))
+    return add.reshape(counted, -1, 1)
 
 
 def _tile_by_tile(

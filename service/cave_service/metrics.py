@@ -37,7 +37,9 @@ class Metrics:
         )
         model = ["model", "version"]
         self.answers = Counter("answers", "Photos answered", [*model, "label"], **ours)
-        self.decisions = Counter("decisions", "With miss_rate", [*model, "outcome"], **ours)
+        self.decisions = Counter(
+            "decisions", "Decisions, by their outcome", [*model, "outcome"], **ours
+        )
         self.confidence = Histogram(
             "confidence", "The highest probability", model, buckets=_CONFIDENCES, **ours
         )

@@ -44,6 +44,8 @@ class Settings(BaseSettings):
     """The largest JPEG. It decodes at reduced size."""
     max_megapixels: float = Field(Limits.max_megapixels, gt=0)
     """The largest image in any other format."""
+    max_tiles: int = Field(Limits.max_tiles, ge=1)
+    """The most tiles in which a model with a normal class reads one photo. Each takes a pass."""
     max_photos: int = Field(32, ge=1, le=200)
     """The most photos in one request, up to 200."""
     upload_memory: int = Field(256_000_000, gt=0)
@@ -92,7 +94,7 @@ class Settings(BaseSettings):
 
     @property
     def limits(self) -> Limits:
-        return Limits(self.max_bytes, self.max_jpeg_megapixels, self.max_megapixels)
+        return Limits(self.max_bytes, self.max_jpeg_megapixels, self.max_megapixels, self.max_tiles)
 
     @property
     def models(self) -> list[str | None]:

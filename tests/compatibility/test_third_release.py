@@ -11,7 +11,7 @@ from cave.progress import reporting
 from cave_training import stages
 from cave_training.edits.log import EditLog
 from cave_training.learners.registry import load_recipe
-from tests.support.answers import assert_holds
+from tests.support.answers import assert_conserved, assert_holds
 from tests.support.photos import FIXTURES
 from tests.support.shapes import ODD, drawn, lay_out
 
@@ -28,6 +28,13 @@ def recorded(name):
 def test_a_bundle_gives_its_answers(name):
     model, (whole, hidden) = cave.load(RELEASED / name), recorded("answers.json")[name]
     answer = model.explain(DATA / "28.png", versus="auto", verify=True)
+    if name == "inspection":  # It now decides, and outlines its findings and its heatmaps anew.
+        first = whole.pop("findings")[0]
+        assert answer.findings[0].label == first["label"] and answer.decision.outcome == "reject"
+        assert answer.findings[0].box == pytest.approx(first["box"], abs=1)
+        del whole["decision"], whole["summary"], whole["conservation"], hidden["summary"]
+        del whole["concepts"][0]["relevance"], whole["concepts"][0]["padding"]
+        assert_conserved(answer)
     assert_holds(answer.to_dict("none"), whole, tolerance=1e-3)
     assert answer.logits == pytest.approx(whole["logits"], abs=1e-5)
     answer = model.classify(DATA / "30.png", hide=(0, 0, 16, 16), objects=True)
@@ -91,4 +98,6 @@ def test_a_recipe_means_what_it_meant(name):
     if wanted["fit"] == "evidence":  # It now learns close-ups, which need a larger canvas.
         wanted |= {"reading": "auto", "parts": 5}
         wanted["framing"] |= {"height": 448, "width": 448, "max_stretch": 1.0}
+    if wanted["fit"] == "inspection":
+        wanted |= {"miss_rate": 0.1, "false_alarm_rate": 0.05, "ignore": []}
     assert_holds(wanted, recipe.model_dump(mode="json"))

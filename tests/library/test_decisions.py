@@ -46,7 +46,8 @@ def test_the_stated_rate_holds_over_many_random_splits(normal):
         rates = [missed[labels == label].mean() for label in range(3)]
         assert max(rates) <= 0.2 and rates[2] > 0.1  # and not by keeping every class
     else:
-        assert 0.08 < passed[labels != normal].mean() <= 0.2 >= missed[labels == normal].mean()
+        worst = max(passed[labels == label].mean() for label in (0, 2))
+        assert 0.08 < worst <= 0.2 >= missed[labels == normal].mean()
 
 
 def test_outcomes_by_hand():
@@ -80,3 +81,16 @@ def test_the_service_decides_counts_and_refuses(png):
         for rate, cause in ("0.04", "at least 0.05"), ("5", "between 0 and 1"), ("nan", "between"):
             reply = client.post(f"/classify?miss_rate={rate}", content=png)
             assert reply.status_code == 422 and cause in reply.text
+
+
+def test_a_rare_and_faint_kind_of_defect_keeps_the_rate():
+    random, labels, passed = np.random.default_rng(0), np.repeat([0, 1, 2], [150, 40, 19]), []
+
+    def scored(labels):
+        normal = 1 / (1 + np.exp(random.normal(np.array([5, -3, 0.0])[labels])))
+        return np.transpose([(1 - normal) * (labels == 0), normal, (1 - normal) * (labels != 0)])
+
+    for _ in range(400):
+        head = head_with(scored(labels), labels, np.arange(len(labels)), normal=1)
+        passed.append(decide(head, scored(np.array([2]))[0], True, 0.1).outcome == "pass")
+    assert 0.05 < np.mean(passed) < 0.13  # One test over all defects would pass half of them.

@@ -15,13 +15,14 @@ import sys
 import tempfile
 from pathlib import Path
 
+from cave_training.studio.saving import save
+from cave_training.studio.session import Session
+
 import cave
 from cave_training import train
 from cave_training.data.source import Source
 from cave_training.learners.registry import load_recipe
 from cave_training.studio import decisions as kinds
-from cave_training.studio.saving import save
-from cave_training.studio.session import Session
 from tests.support.engines import write_tiny_dinov2
 from tests.support.rendered import write_csv
 from tests.support.shapes import COLOURS, ODD, drawn, lay_out

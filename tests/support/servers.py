@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import socket
 import socketserver
 import subprocess
@@ -151,3 +152,14 @@ def assert_problem(reply, status, *words):
     assert body["status"] == status and body["title"] and body["code"]
     assert all(word in body["detail"] for word in words), body["detail"]
     assert len(reply.content) < 4096
+
+
+@contextlib.contextmanager
+def studio(model, data, work):
+    """It ends as `kill -9` would end it."""
+    words = "studio", model, data, "--port", "0", "--work", work
+    with forked.started(*words) as (process, _, errors):
+        wait_for(lambda: "Ctrl+C" in errors.read_text() or not process.is_alive(), 180)
+        found = re.search(r"http://\S+/", errors.read_text())
+        assert found, errors.read_text()
+        yield found[0]

@@ -80,7 +80,7 @@ def label_new(session, folder, label):
 
 
 def off_the_sticker(session):
-    photo = next(s for s in map(session.shelf.shot, session.trained) if s.name == "200.png")
+    photo = next(s for s in map(session.shelf.shot, session.plan.trained) if s.name == "200.png")
     return log.Mend(do="avoid", photo=photo, x=12, y=12)
 
 
@@ -120,7 +120,7 @@ def test_random_edits_saves_and_restarts_lose_nothing(work, discs, tmp_path, see
         return concept
 
     def decide(session, number):
-        key = chance.choice(sorted(session.trained))
+        key = chance.choice(sorted(session.plan.trained))
         photo, kind = session.shelf.shot(key), chance.choice("lllsxnpau")
         if kind == "l":
             label_new(session, folder := lesson(number), lessons[-1][1])
@@ -252,7 +252,7 @@ def test_the_studio_starts_whatever_has_become_of_the_photos_and_its_file(work, 
         tmp_path / "discs.decisions.json",
     )
     with studio(discs, work, data) as session:
-        gone = session.shelf.shot(sorted(session.trained)[0])
+        gone = session.shelf.shot(sorted(session.plan.trained)[0])
         session.decide(log.Use(do="exclude", photo=gone))
         label_new(session, in_folder(tmp_path / "new", oddity(1)), "red")
         session.decide(log.Dismiss(do="dismiss", finding="x"))

@@ -416,7 +416,7 @@ def test_a_click_takes_a_thing_into_the_outline_of_other_photos_too(discs, sessi
     def outline(plan, seed):
         with_handle(seed).save(path := tmp_path / f"{seed}" / "photo.png")
         (key,) = session.shelf.take_in(str(path.parent)).keys
-        return key, session.reader.find(plan.finder, session.shelf.need(key))[2].outline
+        return key, session.editor.read_pixels(plan, session.shelf.need(key))[1]
 
     for seed in 1, 2:
         (tmp_path / f"{seed}").mkdir()

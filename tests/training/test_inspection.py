@@ -1,55 +1,35 @@
 """A normal class: findings, novelty, tiles and decisions, on drawn plates."""
 
+import csv
+import re
 from dataclasses import replace
 
 import numpy as np
 import pytest
-from PIL import Image, ImageDraw
-from scipy.ndimage import gaussian_filter
+from PIL import Image
 from scipy.stats import binomtest
 
 import cave
 from cave.head.inspection import InspectionHead
 from cave.photos.box import Box
-from cave.photos.tiling import MOST_TILES, TiledFraming
+from cave.photos.tiling import TiledFraming
 from cave_service.admission import Lane
 from cave_training import audit, edit, evaluate, train
 from cave_training.data.dataset import Dataset, Object, PhotoFile
 from cave_training.data.defects import as_whole_photos
+from cave_training.data.reader import read_dataset
 from cave_training.evaluation.figures import proportion
 from cave_training.learners.inspection.perceptron import untaught
 from tests.support.engines import write_shallow_dinov2
 from tests.support.exported import assert_agrees
 from tests.support.photos import encode
+from tests.support.plates import lay_out, plate, trained_on
 from tests.support.servers import serving
 
 FRAMING = TiledFraming(
     height=112, width=112, fill=1, max_stretch=1, padding=(0, 0, 0), counted="box",
     side=280, longest=1000, overlap=28,
 )  # fmt: skip
-
-
-def plate(kind, seed, size=(140, 112), at=None):
-    """A grained plate, and the place of its defect."""
-    random = np.random.default_rng(seed)
-    grain = gaussian_filter(random.normal(size=size[::-1]), (3, 1))
-    photo = Image.fromarray((random.uniform(110, 150) + 60 * grain).astype(np.uint8)).convert("RGB")
-    draw, (x, y) = ImageDraw.Draw(photo), at or random.integers(20, np.subtract(size, 20)).tolist()
-    if kind == "hole":
-        draw.circle((x, y), 9, "black")
-    elif kind == "scratch":
-        draw.line((x - 14, y - 8, x + 14, y + 8), "white", 3)
-    elif kind == "rust":
-        draw.regular_polygon((x, y, 16), 3, fill=(200, 80, 10))
-    return photo, np.array([x, y])
-
-
-def lay_out(root, counts, first=0, **how):
-    for number, (kind, count) in enumerate(counts.items()):
-        (root / kind).mkdir(parents=True)
-        for seed in range(first + 100 * number, first + 100 * number + count):
-            plate(kind, seed, **how)[0].save(root / kind / f"{seed}.png")
-    return root
 
 
 def test_tiles_cover_every_cell_once_and_the_photo_keeps_its_shape():
@@ -61,8 +41,7 @@ def test_tiles_cover_every_cell_once_and_the_photo_keeps_its_shape():
     assert len(tiles) == 6 and sum(whole[0][t.cells][t.own].size for t in tiles) == whole.size
     assert (FRAMING.stitched((whole[:, *t.cells] for t in tiles), canvas, 7) == whole).all()
     assert FRAMING.frame((2000, 600), Box(0, 0, 2000, 600)).scale == pytest.approx(0.28)
-    huge = FRAMING.frame((14000, 14000), Box(0, 0, 14000, 14000)).framing
-    assert 80 < len(list(FRAMING.tiles((huge.height, huge.width), 7))) <= MOST_TILES
+    assert FRAMING.frame((14000, 14000), Box(0, 0, 14000, 14000)).scale == pytest.approx(0.28)
 
 
 def test_the_head_by_hand():
@@ -112,11 +91,6 @@ def work(tmp_path_factory):
     return folder
 
 
-def trained_on(data, work, size=140):
-    changes = {"backbone": work / "backbone", "framing.size": size}
-    return train(data, data.with_name(f"{data.name}-model"), normal="Good", set=changes, work=work)
-
-
 @pytest.fixture(scope="module")
 def plates(work):
     return trained_on(lay_out(work / "data", {"good": 20, "hole": 10, "scratch": 10}), work)
@@ -129,12 +103,14 @@ def test_it_outlines_a_defect_and_passes_a_good_plate(plates):
         why = plates.explain(photo, miss_rate=0.2, versus="good", verify=True)
         (found,) = why.findings
         assert (why.label, found.label, found.novel) == (kind, kind, False)
-        assert found.box.holds(place) and 100 < found.area < 2000
+        assert found.box.holds(place) and found.measured
+        true = (np.asarray(photo) != np.asarray(plate("good", 900)[0])).any(axis=2).sum()
+        assert found.area == pytest.approx(true, rel=0.35)
         assert why.decision.outcome == "reject" and why.conservation.error < 1e-4
-        assert f"{found.box.width}×{found.box.height} px" in why.summary and why.picture()
+        assert f"about {found.area} px" in why.summary and why.picture()
     good = plates.explain(plate("good", 901)[0], miss_rate=0.2)
     assert (good.label, good.findings, good.decision.outcome) == ("good", (), "pass")
-    assert "Nothing unusual" in good.summary and good.concepts[0].heatmap.any()
+    assert "decision is to pass" in good.summary and good.concepts[0].heatmap.any()
 
 
 @pytest.mark.slow
@@ -180,10 +156,54 @@ def test_normal_photos_alone_train_normal_against_unusual(work):
     model = trained_on(lay_out(work / "only", {"good": 20}), work)
     labels = [model.classify(plate(kind, 905)[0]).label for kind in ("good", "hole", "rust")]
     assert labels == ["good", "unusual", "unusual"]
+    assert not [name for name in model.bundle.manifest.figures if name.startswith("accuracy")]
     with pytest.raises(cave.OptionError, match="needs photos of classes other than good"):
         model.classify(plate("good", 905)[0], miss_rate=0.1)
     tests = lay_out(work / "only-tests", {"good": 3, "hole": 3}, 5000)
-    assert evaluate(model, tests).figures["separation"].value == 1
+    report = evaluate(model, tests)
+    assert report.figures["auroc"].value == 1 and list(report.details["escapes"]) == ["hole"]
+
+    photos = [plate("good", seed)[0] for seed in range(3000, 3040)]
+    for asked, rate, low, high in (None, 0.05, 0, 6), (0.45, 0.45, 1, 24):
+        decisions = [model.classify(each, false_alarm_rate=asked).decision for each in photos]
+        assert {(each.miss_rate, each.false_alarm_rate) for each in decisions} == {(None, rate)}
+        assert low <= sum(each.outcome != "pass" for each in decisions) <= high
+
+
+@pytest.mark.slow
+def test_one_photo_is_enough_and_a_region_can_be_ignored(work, tmp_path):
+    model = trained_on(lay_out(work / "one", {"good": 1}), work, ignore="0,0,60,112")
+    inside, outside = (plate("hole", 906, at=(x, 56))[0] for x in (25, 105))
+    photos = plate("good", 906)[0], inside, outside
+    outcomes = [model.classify(photo).decision.outcome for photo in photos]
+    assert outcomes == ["pass", "pass", "reject"]
+    assert model.classify(inside).logits == model.classify(photos[0]).logits
+    assert_agrees(model, tmp_path / "one.onnx", photos)
+    with pytest.raises(cave.CaveError, match="lies outside every photo"):
+        trained_on(work / "one", work, ignore="500,500,600,600")
+
+
+@pytest.mark.slow
+def test_what_is_no_part_goes_to_review_and_too_many_tiles_are_refused(plates):
+    dead = plates.classify(Image.new("RGB", (140, 112)))
+    assert (dead.label, dead.findings, dead.decision.outcome) == (None, (), "review")
+    assert "check the camera" in dead.summary
+    with serving(plates) as client:
+        reply = client.post("/classify", content=encode(Image.new("RGB", (60_000, 16))))
+    assert reply.status_code == 413 and "the limit is 100" in reply.text
+
+
+def test_a_yolo_photo_without_a_label_file_is_not_taken_for_normal(tmp_path):
+    for name, line in ("bad", "0 0.5 0.5 0.2 0.2"), ("fine", ""), ("unknown", None):
+        plate("good", len(name))[0].save(tmp_path / f"{name}.png")
+        if line is not None:
+            (tmp_path / f"{name}.txt").write_text(line)
+    (tmp_path / "classes.txt").write_text("dent")
+    with pytest.raises(cave.CaveError, match=r"unknown\.png.*an empty label file"):
+        as_whole_photos(read_dataset(tmp_path), "good")
+    (tmp_path / "unknown.txt").touch()
+    found = as_whole_photos(read_dataset(tmp_path), "good")
+    assert sorted(item.label for item in found.objects) == ["dent", "good", "good"]
 
 
 @pytest.mark.slow
@@ -196,7 +216,21 @@ def test_the_report_has_the_decisions_and_the_findings_on_masks(plates, work, tm
     report = evaluate(plates, tests, tmp_path / "report", miss_rate=0.2)
     found = {name: report.figures[name].value for name in ("escaped", "escaped.unknown", "on_mask")}
     assert found == {"escaped": 0, "escaped.unknown": 0, "on_mask": 1}
-    assert "At a stated miss rate of 20%" in (tmp_path / "report/report.html").read_text()
+    page = (tmp_path / "report/report.html").read_text()
+    assert "At a stated miss rate of 20%" in page and "0 of 4 photos" in page
+    assert not re.search("mesh|occlu|rasteriser", page.partition("<h1>")[2].partition("<img")[0])
+    rows = list(csv.DictReader((tmp_path / "report/predictions.csv").read_text().splitlines()))
+    assert len(rows) == 13 and {row["decision"] for row in rows if row["class"] == "hole"} == {
+        "reject"
+    }
+
+    for number in range(2):  # These are labelled as defects, and have none.
+        plate("good", 2000 + number)[0].save(tests / f"rust/missed-{number}.png")
+    others = lay_out(tmp_path / "others", {"rust": 2}, 7000)
+    report = evaluate(plates, tests, tmp_path / "more", miss_rate=0.2, background=[others])
+    assert report.figures["escaped.unknown"].photos == (2, 5)
+    assert list(report.details["escapes"]) == ["rust", "hole"]
+    assert "rust/missed-1.png" in (tmp_path / "more/report.html").read_text()
     assert audit(plates, work / "data").objects == 40
     with pytest.raises(cave.OptionError, match="train it again"):
         edit(plates, tmp_path / "edited", off="hole/0")

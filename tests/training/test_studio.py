@@ -3,7 +3,6 @@
 import hashlib
 import re
 import shutil
-from contextlib import contextmanager
 
 import httpx2 as httpx
 import pytest
@@ -15,10 +14,9 @@ from cave.photos.decoding import Photo
 from cave_training import api, train
 from cave_training.edits.log import EditLog
 from cave_training.errors import DataError
-from tests.support import forked
 from tests.support.browser import pixels
 from tests.support.engines import write_shallow_dinov2
-from tests.support.servers import assert_one_line_error, command, wait_for
+from tests.support.servers import assert_one_line_error, command, studio, wait_for
 from tests.support.shapes import COLOURS, ODD, drawn, lay_out
 
 pytestmark = pytest.mark.slow
@@ -48,20 +46,9 @@ def work(tmp_path_factory):
     return folder
 
 
-@contextmanager
-def running(work, model):
-    """It ends as `kill -9` would end it."""
-    words = "studio", model, work / "data", "--port", "0", "--work", work
-    with forked.started(*words) as (process, _, errors):
-        wait_for(lambda: "Ctrl+C" in errors.read_text() or not process.is_alive(), 180)
-        found = re.search(r"http://\S+/", errors.read_text())
-        assert found, errors.read_text()
-        yield found[0]
-
-
 @pytest.fixture(scope="module")
 def url(work):
-    with running(work, work / "discs") as url:
+    with studio(work / "discs", work / "data", work) as url:
         yield url
 
 
@@ -278,7 +265,10 @@ def test_decisions_outlast_a_kill_and_another_training(work, tmp_path):
     model = shutil.copytree(work / "discs", tmp_path / "discs")
     before, red = sums(work / "data") | sums(model), drawn("red", 900)
     part = cave.load(model).classify(red).parts[0].name
-    with running(work, model) as url, httpx.Client(base_url=url, timeout=60) as client:
+    with (
+        studio(model, work / "data", work) as url,
+        httpx.Client(base_url=url, timeout=60) as client,
+    ):
         yellow = next(n for n, label, _ in client.get("state").json()["answers"] if label == 2)
         for entry in (
             {"do": "name", "part": part, "text": "rim"},
@@ -286,7 +276,10 @@ def test_decisions_outlast_a_kill_and_another_training(work, tmp_path):
             {"do": "inbox", "folder": str(work / "new")},
         ):
             client.post("decisions", json=entry).raise_for_status()
-    with running(work, model) as url, httpx.Client(base_url=url, timeout=60) as client:
+    with (
+        studio(model, work / "data", work) as url,
+        httpx.Client(base_url=url, timeout=60) as client,
+    ):
         assert len(client.get("state").json()["steps"]) == 3
         for kept in model, model / "inside", work / "data/red/model":
             assert client.post("save", json={"out": str(kept)}).status_code == 422

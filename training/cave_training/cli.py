@@ -46,10 +46,13 @@ def _add(
 
 def _bundle(model: Model | None, given: Given) -> None:
     from cave_training.evaluation.figures import figure_lines
+    from cave_training.packaging.quality import rates_of
 
     if model:
         for line in figure_lines(model.bundle.manifest.figures):
             print(line)
+        if rates := rates_of(model.engine.head):
+            print(rates)
         out, faults = given["out"], model.bundle.manifest.warnings
         for line in faults:
             print(printable(f"Warning: {line}"))

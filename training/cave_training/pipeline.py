@@ -43,9 +43,9 @@ def fit(
         source = replace(source, read=(dataset := read_dataset(source)))
         posed = any(item.pose for item in dataset.objects)
     choice = choose(name, changes, posed)
-    if editable and choice.recipe.fit != "evidence":
+    if editable and choice.recipe.fit not in ("evidence", "inspection"):
         raise OptionError(
-            f"--decisions needs the evidence learner, and not {choice.recipe.fit}: add --poses none"
+            f"--decisions cannot go with the {choice.recipe.fit} learner: add --poses none"
         )
     learner = learner_class(choice.recipe.fit)(choice.recipe, work, estimator)
     with ranks.together():

@@ -96,12 +96,13 @@ def _summary(answer: Classification) -> str:
     if not answer.label and answer.logits[answer.target] == max(answer.logits.values()):
         found = answer.recognition
         verdict = "no label for the whole" if answer.objects else "none of this model's classes"
+        verdict += f", {answer.decision.outcome}" if answer.decision else ""
         return f"{verdict} (nearest: {found.nearest}, {found.score:.3f} of {found.threshold:.3f})"
     verdict = f"{answer.label} ({answer.confidence:.1%})" if answer.label else "no known class"
     parts = ", ".join(
         f"{c.name} {c.share:.0%}" + ("" if c.effect is None else f" (hidden: {c.effect:+.3f})")
         for c in answer.parts[: len(answer.concepts)]
-        if answer.findings != ()
+        if answer.findings is None
     )
     if answer.decision:
         verdict += f", {answer.decision.outcome}"

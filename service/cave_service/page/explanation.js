@@ -6,7 +6,7 @@ import { contrastList, evidenceList, findingList, scoreBars, whatIf } from "./li
 import { AT_FIRST, marksOf } from "./marks.js";
 import { MeshView } from "./mesh.js";
 import { PhotoView } from "./photo.js";
-import { LEGEND, headline, provenance, sentencesOf } from "./wording.js";
+import { LEGEND, headline, nearestPlace, provenance, sentencesOf } from "./wording.js";
 
 const CLASS_BUTTONS = 3;
 const MISSING_AT_FIRST = 3;
@@ -58,7 +58,7 @@ export class Explanation {
     this.scene = scene;
     this.atlases = this.verified = null;
     // Stray matches would pass for an explanation, so they wait until a class is asked about.
-    this.blank = answer.label === null && !target && !answer.contrast;
+    this.blank = (answer.label === null || answer.findings?.length === 0) && !target && !answer.contrast;
     this.marks = this.blank ? { parts: [], concepts: [] } : marksOf(answer);
     const [verdict, remark] = headline(scene);
     const outcome = answer.decision?.outcome;
@@ -69,7 +69,7 @@ export class Explanation {
       " ",
       outcome ? element("span", { className: `outcome ${outcome}` }, outcome) : "",
     );
-    this.about.textContent = `${LEGEND} ${provenance(scene)}`;
+    this.about.textContent = `${answer.findings ? "" : LEGEND} ${provenance(scene)}`;
     this.photo.load(scene);
     this.#showClasses();
     this.whatif.replaceChildren(...whatIf(scene, steps === 1 ? before.answer : null, this.actions?.undo));
@@ -109,6 +109,7 @@ export class Explanation {
   get shown() {
     const { parts, sides, missing } = this.marks;
     if (this.spotlight.concept) return [this.spotlight.concept];
+    if (this.scene.answer.findings && !sides) return []; // a tint would cover the defect
     return sides ? [...sides, ...missing.slice(0, MISSING_AT_FIRST)] : parts.slice(0, AT_FIRST);
   }
 
@@ -170,7 +171,7 @@ export class Explanation {
     this.mesh.stage.hidden = Boolean(inPatches);
     this.examples.show(inPatches ? onMesh : lit ? [lit] : [], (mark) => this.#patches(mark));
     this.captions[0].textContent = this.#photoCaption(shown, lit);
-    this.captions[1].parentNode.hidden = this.blank;
+    this.captions[1].parentNode.hidden = this.blank || Boolean(answer.findings);
     const place = this.mesh.flat ? "in the object's box" : `on the ${atlas?.class}. Drag to turn it.`;
     this.captions[1].textContent =
       !atlas || inPatches ? "" : onMesh.length ? `The usual place, ${place}` : `Nothing of ${atlas.class} to show`;
@@ -183,7 +184,8 @@ export class Explanation {
     if (contrast)
       return `Blue is where ${target} beat ${contrast.rival}${reverse}.${contrast.missing.length ? " Each box is where a missing part came nearest." : ""}`;
     const { findings } = this.scene.answer;
-    if (findings) return findings.length ? "Each red box is a finding" : "The yellow box is the place that came nearest to unusual";
+    if (findings?.length) return "Each red line is around a finding";
+    if (findings && nearestPlace(this.scene.answer)) return "The yellow box is the place to check";
     return shown.length ? `The pixels behind the strongest ${shown.length > 1 ? `${shown.length} parts` : "part"}` : "The photo";
   }
 }

@@ -2,7 +2,7 @@
 
 import { painted } from "./concepts.js";
 import { element, percent } from "./dom.js";
-import { change, effectOf, hiddenNames, nearness, score, scored, verdictOf } from "./wording.js";
+import { change, effectOf, findingOf, hiddenNames, nearness, score, scored, verdictOf } from "./wording.js";
 
 const faint = (text) => element("span", { className: "faint" }, text);
 const group = (label, rows, className = "concepts") => element("div", { className, role: "group", "aria-label": label }, ...rows);
@@ -84,13 +84,7 @@ export function contrastList({ answer: { target, contrast } }, marks, spotlight)
 }
 
 export function findingList({ answer: { findings } }) {
-  const line = ({ label, novel, box, area }) =>
-    element(
-      "li",
-      {},
-      `${novel ? "An unusual place" : label}: ${box[2] - box[0]}×${box[3] - box[1]} px, `,
-      faint(`about ${area} px in area, in the box ${box.join(", ")}`),
-    );
+  const line = (finding) => element("li", {}, findingOf(finding));
   return findings?.length ? [element("h3", {}, "Findings"), element("ol", { className: "findings" }, ...findings.map(line))] : [];
 }
 

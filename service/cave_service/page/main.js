@@ -2,16 +2,17 @@
 
 import * as api from "./api.js";
 import { Atlas } from "./atlas.js";
-import { $, distinct, element, percent } from "./dom.js";
+import { $, element, percent } from "./dom.js";
 import { Explanation } from "./explanation.js";
 import { listenForPhotos } from "./intake.js";
 import { attempt, say } from "./messages.js";
 import { LEAST_BOX } from "./photo.js";
 import { offerModels } from "./picker.js";
+import { offerRates, showRates } from "./rates.js";
 import { savePage, savePicture } from "./saving.js";
 import { Session } from "./session.js";
 
-const session = new Session(showAnswer, showMore);
+const session = new Session(showAnswer, showMore, showNone);
 
 const lookAt = (box) => session.mark(() => ({ box, target: null, versus: null, hide: [] }));
 const sameStep = (a, b) => String(a.items) === String(b.items);
@@ -39,9 +40,15 @@ function showAnswer(shown) {
   $("#start").classList.add("done");
   $("#result").hidden = $("#saving").hidden = false;
   if (view.scene?.image !== shown.request.photo.image) useTool(null);
-  $("#rate select").value = shown.request.missRate ?? "";
+  showRates(shown.answer.model, shown.request.rates);
   view.show(sceneOf(shown));
   showControls(shown);
+}
+
+function showNone() {
+  const { shown } = session;
+  if (shown) showRates(shown.answer.model, shown.request.rates);
+  else $("#result").hidden = $("#saving").hidden = true;
 }
 
 function showMore(shown) {
@@ -92,20 +99,12 @@ function route() {
 
 async function introduce() {
   await offerModels();
-  const { classes, least_miss_rate } = await api.model();
-  offerRates(least_miss_rate);
+  const model = await api.model();
+  const { classes } = model;
+  offerRates(model, (rates) => session.change({ rates }));
+  if (session.shown) showRates(model, session.shown.request.rates);
   const more = classes.length > 20 ? `, and ${classes.length - 20} more` : "";
   $("#known").textContent = `This model knows: ${classes.slice(0, 20).join(", ")}${more}.`;
-}
-
-function offerRates(least) {
-  const rates = least
-    ? distinct([Math.ceil(100 * least) / 100, 0.01, 0.02, 0.05, 0.1, 0.2]).filter((rate) => rate >= least && rate < 1)
-    : [];
-  const options = rates.sort((a, b) => a - b).map((value) => element("option", { value }, percent(value)));
-  $("#rate select").replaceChildren(element("option", { value: "" }, "none"), ...options);
-  $("#rate select").onchange = ({ target }) => session.change({ missRate: target.value || null });
-  $("#rate").hidden = !rates.length;
 }
 
 listenForPhotos(

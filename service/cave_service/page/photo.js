@@ -2,6 +2,7 @@
 
 import { canvasOf, drawBadge, element, loadImage, rgb } from "./dom.js";
 import { strength } from "./marks.js";
+import { nearestPlace } from "./wording.js";
 
 const LONGEST = 1024; // the canvas's long side, so that small photos get sharp badges
 const MAP_SIDE = 320; // maps are smooth, so they are tinted small
@@ -139,14 +140,8 @@ export class PhotoView {
     }
     const badges = mapped.length ? this.#tint(context, mapped) : [];
     if (box) this.#outline(context, box, "#fff");
-    if (answer.label === null || answer.findings?.length === 0) this.#outline(context, answer.recognition.box, "#f0e442");
-    const gap = 8 / this.scale;
-    for (const each of answer.findings ?? [])
-      this.#outline(
-        context,
-        each.box.map((value, at) => value + (at < 2 ? -gap : gap)),
-        "#f00",
-      );
+    if (nearestPlace(answer)) this.#outline(context, nearestPlace(answer), "#f0e442");
+    if (answer.findings && !this.plain) this.#findings(context, answer.findings);
     for (const mark of shown.filter((each) => !each.layers)) badges.push([mark, ...this.#outline(context, mark.box, mark.colour)]);
     if (!answer.findings) this.#badges(context, badges); // one would cover a small defect
     const offered = this.#stroke && !brushing ? this.#dragged() : hints && this.#hint;
@@ -204,6 +199,25 @@ export class PhotoView {
       }
       drawBadge(context, x, y, radius, mark);
     }
+  }
+
+  #findings(context, findings) {
+    const radius = 11 / (this.#zoom() || 0.6);
+    const badges = findings.map(({ outline, box }, at) => {
+      const [left, top, width, height] = this.#place(box);
+      const path = new Path2D();
+      // A line would cover a small defect, so that gets a ring.
+      const ring = Math.max(width, height) < 2 * radius ? 1.6 * radius : 0;
+      if (ring) path.arc(left + width / 2, top + height / 2, ring, 0, 2 * Math.PI);
+      const corners = outline.map(([x, y]) => this.#place([x, y, x, y]));
+      for (const [x, y] of ring ? [] : corners) path.lineTo(x, y);
+      path.closePath();
+      Object.assign(context, { strokeStyle: "#fff", lineWidth: radius / 2.5, lineJoin: "round" }).stroke(path);
+      Object.assign(context, { strokeStyle: "#f00", lineWidth: radius / 5 }).stroke(path);
+      const [x, y] = corners.reduce((a, b) => (a[0] + a[1] < b[0] + b[1] ? a : b));
+      return [{ index: at + 1, colour: "#d00000" }, x - radius - ring / 2, y - radius - ring / 2];
+    });
+    this.#badges(context, badges);
   }
 
   #outline(context, box, colour, dashes = []) {

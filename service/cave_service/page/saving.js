@@ -2,7 +2,7 @@
 
 import * as api from "./api.js";
 import { canvasOf, dataUrl, drawBadge, element, percent } from "./dom.js";
-import { boxOf, effectOf, nearness, provenance, questionOf, score, scored, summaryOf, verdictOf } from "./wording.js";
+import { boxOf, effectOf, findingOf, nearness, provenance, questionOf, score, scored, summaryOf, verdictOf } from "./wording.js";
 
 const IMPORT = /^(import .* from |\} from )"\.\/(.+)";$/gm;
 
@@ -16,7 +16,10 @@ function download(blob, scene, suffix) {
   setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
 }
 
-const titleOf = (scene) => [questionOf(scene), verdictOf(scene.answer)].filter(Boolean).join(" ");
+const titleOf = (scene) =>
+  [questionOf(scene), scene.answer.decision && `${scene.answer.decision.outcome.toUpperCase()}:`, verdictOf(scene.answer)]
+    .filter(Boolean)
+    .join(" ");
 
 function pictureOf(view) {
   const { scene, shown, marks } = view;
@@ -44,13 +47,16 @@ function pictureOf(view) {
   view.photo.draw({ hints: false });
   const zoom = Math.min(800 / photo.width, panel / photo.height);
   context.drawImage(photo, margin, 96 + (panel - photo.height * zoom) / 2, photo.width * zoom, photo.height * zoom);
-  const mesh = canvasOf(1000, 2 * panel);
-  view.mesh.draw(mesh);
-  context.drawImage(mesh, 860, 96, 500, panel);
+  if (!view.mesh.flat && !view.blank) {
+    const mesh = canvasOf(1000, 2 * panel);
+    view.mesh.draw(mesh);
+    context.drawImage(mesh, 860, 96, 500, panel);
+  }
 
   let y = paragraph(summaryOf(scene), 660, 24) + 10;
+  for (const [at, finding] of (answer.findings ?? []).entries()) y = paragraph(`${at + 1}. ${findingOf(finding)}`, y, 24);
   const { names, most } = scored(answer);
-  for (const name of view.blank ? [] : names) {
+  for (const name of view.blank || answer.findings ? [] : names) {
     y += 44;
     write(`${name} ${score(answer.logits[name])}`, margin, y, 22, undefined, 250);
     let x = 300;

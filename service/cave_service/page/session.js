@@ -1,11 +1,12 @@
 // Asks the service about a photo. What is shown is always one request's photo, box and answer.
 //
-// A request is { photo, box, target, versus, hide, missRate }, where `hide` is a list of steps to undo.
+// A request is { photo, box, target, versus, hide, rates }, where `hide` is a list of steps to undo.
 
 import * as api from "./api.js";
 import { pictureOf } from "./intake.js";
 import { attempt, isFinal, progress, say } from "./messages.js";
 import { readMaps } from "./photo.js";
+import { rememberedRates } from "./rates.js";
 
 const UNFINISHED = "#unfinished";
 
@@ -16,13 +17,23 @@ export class Session {
   #asking = new AbortController();
   #filling = new AbortController();
 
-  constructor(onAnswer, onMore) {
+  // `onNone` is called when a request leaves no new answer to show.
+  constructor(onAnswer, onMore, onNone) {
     this.onAnswer = onAnswer;
     this.onMore = onMore;
+    this.onNone = onNone;
   }
 
   open(file) {
-    return this.#ask({ photo: { file }, missRate: (this.#wanted ?? this.shown?.request)?.missRate });
+    const rates = (this.#wanted ?? this.shown?.request)?.rates;
+    // The last photo's decision must not stand for this one, if this one gets none.
+    if (this.shown?.answer.decision || this.shown?.answer.findings) {
+      this.#filling.abort();
+      this.shown = null;
+      say("", null, UNFINISHED);
+      this.onNone();
+    }
+    return this.#ask({ photo: { file }, rates });
   }
 
   // A question suits any photo, so it goes to the one that is on its way.
@@ -44,6 +55,7 @@ export class Session {
     this.#wanted = null;
     this.#asking.abort();
     this.#filling.abort();
+    this.onNone();
     if (request) say("Cancelled.", () => this.#ask(request));
     if (filling) say("Cancelled before this answer was complete.", () => this.#finish(), UNFINISHED);
   }
@@ -58,7 +70,7 @@ export class Session {
     this.#asking = new AbortController();
     [this.#wanted, this.#failed] = [request, null];
     const { signal } = this.#asking;
-    const { photo, box, target, versus, hide, missRate } = request;
+    const { photo, box, target, versus, hide } = request;
     progress(signal, "Reading the photo…");
     try {
       const model = await api.untilAborted(api.model(), signal);
@@ -66,7 +78,9 @@ export class Session {
         throw new api.Refusal(`${photo.file.name} is over the service's limit of ${model.limits.max_bytes / 1e6} MB.`, 413);
       }
       const hidden = hide.flatMap((step) => step.items).join(";") || null;
-      const options = { box, target, versus, hide: hidden, concepts: model.concepts, pose: true, miss_rate: missRate };
+      request.rates ??= rememberedRates(model);
+      // A what-if is no decision, so it is asked without the rates.
+      const options = { box, target, versus, hide: hidden, concepts: model.concepts, pose: true, ...(hidden ? {} : request.rates) };
       const answer = await api.classify(photo.file, options, signal);
       photo.image ??= await pictureOf(photo.file, answer.image, signal);
       signal.throwIfAborted();
@@ -76,6 +90,7 @@ export class Session {
       signal.throwIfAborted();
       if (isFinal(error)) this.#wanted = null;
       else if (error.status !== 401) this.#failed = request;
+      this.onNone();
       throw error;
     } finally {
       progress(signal);
@@ -115,7 +130,7 @@ export class Session {
           request.photo.objects = (await api.classify(file, { objects: true, concepts: 0 }, signal)).objects;
         });
       }
-      if (!shown.verified && answer.label !== null && answer.parts.length && !answer.contrast) {
+      if (!shown.verified && answer.label !== null && !answer.findings && answer.parts.length && !answer.contrast) {
         const concepts = Math.min(options.concepts, answer.parts.length, 6);
         await stage("Hiding each part in turn…", async () => ({
           verified: await api.classify(file, { ...options, concepts, pose: false, verify: true }, signal),

@@ -11,12 +11,13 @@ export const score = (value) => (value > 0 && value < 0.0005 ? "under 0.001" : v
 export const verdictOf = ({ label, confidence }) => (label === null ? "No label" : `${label}, ${percent(confidence)} sure`);
 
 export function headline({ answer }) {
+  if (answer.findings && answer.hidden) return ["What if", `${verdictOf(answer)}; this is no decision`];
   return answer.label === null ? ["No label", ""] : [answer.label, `${percent(answer.confidence)} sure`];
 }
 
 // The service's first sentence says "none of the classes", which is too strong while a closer look may find one.
 export function sentencesOf({ answer, box, hide, objects }) {
-  if (answer.label !== null) return ["", answer.summary];
+  if (answer.label !== null || answer.findings) return ["", answer.summary];
   // The objects are those of the whole photo, with nothing hidden.
   const inside = box || hide.length ? [] : distinct(objects?.map((each) => each.label));
   const first = inside.length
@@ -26,6 +27,17 @@ export function sentencesOf({ answer, box, hide, objects }) {
     first,
     `${answer.summary.slice(answer.summary.indexOf(". ") + 2)} The yellow box is where ${answer.recognition.nearest} came nearest.`,
   ];
+}
+
+export function findingOf({ label, novel, box, area, measured }) {
+  const [x, y] = [0, 1].map((axis) => Math.round((box[axis] + box[axis + 2]) / 2));
+  return `${novel ? "An unusual place" : label} at x ${x}, y ${y}${measured ? `, about ${area.toLocaleString("en")} px in area` : ""}`;
+}
+
+// The place to look at, where an answer has no evidence of its own to show.
+export function nearestPlace({ label, findings, decision, hidden, recognition }) {
+  const wanted = findings ? label !== null && !findings.length && !hidden && decision.outcome !== "pass" : label === null;
+  return wanted && recognition.score ? recognition.box : null;
 }
 
 export const summaryOf = (scene) => sentencesOf(scene).join(" ").trim();

@@ -22,7 +22,7 @@ async def model(request: Request, model: ModelQuery = None) -> schemas.ModelDesc
     manifest, extractor = loaded.bundle.manifest, loaded.engine.extractor
     head = loaded.engine.head
     limits = {"max_bytes", "max_jpeg_megapixels", "max_megapixels", "queue_length", "queue_seconds"}
-    limits.add("max_photos")
+    limits |= {"max_photos", "max_tiles"}
     return schemas.ModelDescription(
         name=loaded.name,
         version=loaded.version,
@@ -40,6 +40,8 @@ async def model(request: Request, model: ModelQuery = None) -> schemas.ModelDesc
         threshold_basis=manifest.threshold_basis,
         normal=manifest.normal,
         least_miss_rate=head.conformal and head.conformal.least_rate(head.classes, head.normal),
+        miss_rate=getattr(head, "miss_rate", None),
+        false_alarm_rate=getattr(head, "false_alarm_rate", None),
         edits=manifest.edits,
         figures=manifest.figures,
         data=manifest.data,

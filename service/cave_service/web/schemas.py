@@ -57,6 +57,8 @@ class ModelDescription(BaseModel):
     threshold_basis: str = Field(description="How that was set.")
     normal: str | None = Field(description="The class that is the absence of the others, if any.")
     least_miss_rate: float | None = Field(description="Null if it supports no `miss_rate`.")
+    miss_rate: float | None = Field(description="With a normal class, the default, if it has one.")
+    false_alarm_rate: float | None = Field(description="With a normal class, the default.")
     edits: list[str] = Field(description="What `cave-train edit` has changed since training.")
     figures: dict[str, Any] = Field(description="As measured for the model's card.")
     data: dict[str, Any]

@@ -125,6 +125,10 @@ class Work:
         sizes = await asyncio.to_thread(list, map(stored_size, images))
         reads = isinstance(self.options, library.ClassifyOptions)
         passes = max(map(self.model.engine.passes, sizes)) if reads else 1
+        if passes > (limits := self.model.limits).max_tiles:  # It is refused before it waits.
+            if len(images) == 1 and self.options.box is None:
+                limits.check_tiles(passes)
+            passes = limits.max_tiles
         large = max(map(math.prod, sizes)) > LARGE or passes > FEW_TILES
         lanes = self.service.lanes
         if not (large or self.extra or len(images) > 1):

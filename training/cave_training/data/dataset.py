@@ -97,6 +97,7 @@ class Dataset:
     origins: dict[str, str] = field(default_factory=dict, compare=False)  # of classes and splits
     order: tuple[str, ...] = ()  # of the classes, if they are a model's
     duplicates: tuple[tuple[Path, Path, float], ...] = ()  # with their likeness, the highest first
+    unlabelled: frozenset[Path] = frozenset()  # photos that are background for want of a file
 
     @property
     def cad(self) -> Path:

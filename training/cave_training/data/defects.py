@@ -3,9 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from cave.errors import quoted
 from cave_training.data.dataset import Dataset, Object
+from cave_training.errors import DataError
 
 UNUSUAL = "unusual"  # the other class of a model that saw only normal photos
+KIND = "kind"  # the tag that keeps a defect's own label
 
 
 def as_whole_photos(dataset: Dataset, normal: str, classes: Sequence[str] = ()) -> Dataset:
@@ -19,20 +22,32 @@ def as_whole_photos(dataset: Dataset, normal: str, classes: Sequence[str] = ()) 
         first = max(own, key=lambda item: (item.label != normal, item.box.area))
         polygons = [p for item in own if item.label != normal for p in _outline(item)]
         photo, label = first.photo, first.label
-        label = UNUSUAL if UNUSUAL in classes and label not in classes else label
+        tags = first.tags
+        if UNUSUAL in classes and label not in classes:
+            label, tags = UNUSUAL, (*tags, (KIND, label))
         objects.append(
             replace(
                 Object(photo, label, photo.whole),
                 polygons=tuple(polygons),
-                tags=first.tags,
+                tags=tags,
                 masks=first.masks,
             )
         )
     boxed = any(item.box != item.photo.whole for item in dataset.objects)
     clean = [photo for photo in dataset.backgrounds if boxed and not photo.origin]
+    if unlabelled := [photo for photo in clean if photo.path in dataset.unlabelled]:
+        raise DataError(
+            f"{len(unlabelled):,} photos have no label file, such as "
+            f"{quoted(unlabelled[0].path.name, 100)}, so they may be defects that nobody labelled: "
+            f"give each {normal} one an empty label file, and label or remove the others"
+        )
     objects += [Object(photo, normal, photo.whole) for photo in clean]
     others = tuple(photo for photo in dataset.backgrounds if not boxed or photo.origin)
     return replace(dataset, objects=tuple(objects), backgrounds=others)
+
+
+def kind_of(item: Object) -> str:
+    return dict(item.tags).get(KIND, item.label)
 
 
 def _outline(item: Object) -> tuple[tuple[float, ...], ...]:

@@ -99,9 +99,8 @@ def inspect_dataset(
     files = {*listing.files, *reader.paths, *(row.file for row in listing.rows)}
     files |= {part.mask for item in objects for part in item.parts if part.mask}
     notes = (*listing.notes(column_name(source.group or "")), *angle_notes)
-    return replace(
-        found, notes=notes, files=frozenset(files), origins=listing.origins
-    ), listing.problems
+    found = replace(found, origins=listing.origins, unlabelled=frozenset(listing.unlabelled))
+    return replace(found, notes=notes, files=frozenset(files)), listing.problems
 
 
 def read_class(folder: Path) -> Dataset:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from cave.bundle.manifest import Manifest
 from cave.bundle.names import Renames
 from cave.errors import OptionError, quoted
 from cave.progress import say
@@ -66,8 +67,8 @@ def read_new_class(folder: Path) -> Dataset:
     return replace(dataset, objects=tuple(evenly(list(dataset.objects), MOST_PHOTOS)))
 
 
-def read_lessons(path: Path, classes: list[str]) -> Dataset:
-    dataset = sampling.respelt(read_dataset(path), classes)
+def read_lessons(path: Path, model: Manifest) -> Dataset:
+    dataset, classes = sampling.as_read_by(read_dataset(path), model), model.classes
     if not (objects := dataset.objects_in(TRAIN)):
         raise DataError(f"{dataset.root} has only val or test photos, which are never learnt from")
     if left := len(dataset.objects) - len(objects):

@@ -11,8 +11,9 @@ from cave.outputs.staging import put_files
 from cave.photos.box import MIN_SIDE, Box
 from cave.photos.decoding import Photo
 from cave.photos.framing import Framing
+from cave.photos.tiling import TiledFraming
 from cave_training.edits.log import EditLog, Shot, shots_of
-from cave_training.learners.evidence.memory import key_of
+from cave_training.learners.entries import key_of
 
 
 class Copies:
@@ -28,8 +29,11 @@ class Copies:
     def keep(self, shot: Shot, photo: Photo) -> None:
         """Keep just the pixels that the model reads, without loss, so that it reads them alike."""
         frame, content = self._framing.frame(photo.size, box := Box(*shot.box)), io.BytesIO()
-        corners = frame.to_canvas(np.reshape(box, (2, 2))).round().astype(int).ravel().tolist()
-        picture = frame.draw(photo).crop(corners)
+        if isinstance(self._framing, TiledFraming):  # Its scale depends on the photo's size.
+            picture = photo.crop(box, box.size)
+        else:
+            corners = frame.to_canvas(np.reshape(box, (2, 2))).round().astype(int)
+            picture = frame.draw(photo).crop(corners.ravel().tolist())
         picture.resize([max(side, MIN_SIDE) for side in picture.size]).save(content, "PNG")
         put_files({self._folders[0] / _file(shot): content.getvalue()})
 

@@ -4,13 +4,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import numpy as np
+
 from cave.bundle.manifest import FEATURES, LESSONS
 from cave.bundle.reading import Bundle
 from cave.progress import say
 from cave_training.data.dataset import HELD_OUT, TRAIN, Dataset, Object
 from cave_training.data.groups import group_numbers
 from cave_training.data.reader import read_dataset
-from cave_training.data.sampling import respelt
+from cave_training.data.sampling import as_read_by
 from cave_training.data.source import Source
 from cave_training.data.training_photos import TrainingPhotos
 from cave_training.edits import log
@@ -69,9 +71,15 @@ def _of_photos(session: Session, changes: Changes) -> Iterator[Edit]:
         groups = tuple(group_numbers(photos.objects).tolist())
         yield log.Add(do="add", label=photos.classes[0], photos=shots, groups=groups)
     if changes.teach:
-        session.shelf.add(photos := read_lessons(changes.teach, session.plan.classes))
+        session.shelf.add(
+            photos := read_lessons(changes.teach, session.draft.reading(session.plan.classes))
+        )
         for item in photos.objects:
-            yield log.Label(do="label", photo=_shot(item, photos), label=item.label)
+            yield log.Label(do="label", photo=(shot := _shot(item, photos)), label=item.label)
+            # A box or a polygon says where a defect is.
+            for polygon in item.polygons if session.draft.manifest.normal else ():
+                x, y = np.reshape(polygon, (-1, 2)).mean(axis=0).round().astype(int).tolist()
+                yield log.Defect(do="defect", photo=shot, x=x, y=y, label=item.label)
 
 
 def _held_out(session: Session, data: Source) -> Dataset:
@@ -79,11 +87,12 @@ def _held_out(session: Session, data: Source) -> Dataset:
     plan = session.plan
     seen = TrainingPhotos.of_hashes({entry.sha256: TRAIN for entry in plan.changed.values()})
     dataset = (seen | session.draft.seen).resplit(
-        respelt(read_dataset(data), plan.classes), folded=True
+        as_read_by(read_dataset(data), session.draft.reading(plan.classes)), folded=True
     )
     session.shelf.add(dataset)
     held = [item for item in dataset.objects_in(HELD_OUT) if item.label in plan.classes]
-    session.hold_out([*held, *(Object(p, "", p.whole) for p in dataset.backgrounds_in(HELD_OUT))])
+    outliers = [] if session.draft.manifest.normal else dataset.backgrounds_in(HELD_OUT)
+    session.hold_out([*held, *(Object(photo, "", photo.whole) for photo in outliers)])
     return dataset
 
 

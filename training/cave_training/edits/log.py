@@ -65,6 +65,11 @@ class Mend(Place):
     do: Literal["avoid", "include"]
 
 
+class Defect(Place):
+    do: Literal["defect"]
+    label: str
+
+
 class Label(_Entry):
     do: Literal["label"]
     photo: Shot
@@ -100,7 +105,7 @@ class Inbox(_Entry):
 
 
 Edit = Annotated[
-    Name | Switch | Point | Mend | Label | Use | Add | Drop | Dismiss | Inbox,
+    Name | Switch | Point | Mend | Defect | Label | Use | Add | Drop | Dismiss | Inbox,
     Field(discriminator="do"),
 ]
 
@@ -153,6 +158,8 @@ def in_words(edit: Edit) -> str:
         case Mend(do=way, photo=photo, x=x, y=y):
             effect = "is never looked at" if way == "avoid" else "belongs to the object"
             return f"What is at x {x}, y {y} in {photo.name} {effect}."
+        case Defect(photo=photo, x=x, y=y, label=label):
+            return f"What is at x {x}, y {y} in {photo.name} is a defect: {label}."
         case Label(photo=photo, label=label):
             return f"{photo.name} was labelled {label}."
         case Use(do="forget", photo=photo):

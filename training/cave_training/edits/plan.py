@@ -4,33 +4,26 @@ from collections import ChainMap
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Self
 
-import numpy as np
-
-from cave.arrays import Floats
 from cave.bundle.atlas import ClassAtlas
 from cave.bundle.names import Renames
-from cave.close_ups.finder import Finder
-from cave.close_ups.head import CloseUpHead
 from cave.errors import OptionError, quoted
-from cave.head.calibration import Calibration
 from cave_training.edits.log import Place
-from cave_training.learners.evidence.memory import Entry, identity
+from cave_training.learners.entries import Entry
 
 Concept = tuple[int, int]  # a class's number, and a slot
 
 
 @dataclass(frozen=True)
 class Plan:
-    finder: Finder
     pages: list[ClassAtlas]  # with the names that training gave, and what is switched off
-    looks: Floats  # classes, slots, C
     renames: Renames
     stored: dict[str, Entry]  # the model's objects, by key
     trained: dict[str, str]  # the labels of those that it was trained on, as they were then
     changed: dict[str, Entry] = field(default_factory=dict)  # those that differ, or are new
     refused: frozenset[str] = frozenset()  # new photos that were left out
-    places: frozenset[Place] = frozenset()  # the clicks that have changed the finder
+    places: frozenset[Place] = frozenset()  # the clicks that have been made
     dismissed: frozenset[str] = frozenset()
     folders: tuple[str, ...] = ()  # of new photos
 
@@ -51,6 +44,9 @@ class Plan:
                 found.setdefault(facts.group, []).append((label, slot))
         return found
 
+    def needs(self, name: str) -> bool:
+        return name in self.trained.values()
+
     def called(self, part: str) -> str:
         return self.renames.parts.get(part.casefold(), part)
 
@@ -63,15 +59,6 @@ class Plan:
             raise OptionError(f"{quoted(only) if only else 'the model'} has no part {quoted(part)}")
         return found
 
-    def head(self, calibration: Calibration) -> CloseUpHead:
-        """Return a head that lacks only its readout."""
-        count, slots, _ = self.looks.shape
-        live = np.array([not facts.off for page in self.pages for facts in page.concepts])
-        vectors, owners = self.looks.reshape(count * slots, -1), np.arange(count).repeat(slots)
-        names = [[facts.group for facts in page.concepts] for page in self.pages]
-        vectors = np.where(live[:, None], vectors, 0)
-        return CloseUpHead(self.classes, vectors, owners, calibration, names, finder=self.finder)
-
     def fits_like(self, other: "Plan") -> bool:
         """Tell whether the two give the same answers, whatever their names."""
         return self._deciding == other._deciding
@@ -80,26 +67,20 @@ class Plan:
     def _deciding(self) -> object:
         changed = {key: own for key, own in self.changed.items() if own != self.stored.get(key)}
         off = [[facts.off for facts in page.concepts] for page in self.pages]
-        return identity(self.finder), self.classes, off, changed
+        return self._own(), self.classes, off, changed
 
-    def switched(self, concepts: Iterable[Concept], off: bool) -> "Plan":
-        pages = list(self.pages)
-        if not (concepts := [each for each in concepts if self.is_off(each) != off]):
-            return self
-        for label, slot in concepts:
-            facts = list(pages[label].concepts)
-            facts[slot] = facts[slot].model_copy(update={"off": off})
-            if all(each.off for each in facts):
-                raise OptionError(f"that would leave {quoted(pages[label].name)} no part")
-            pages[label] = replace(pages[label], concepts=facts)
-        return replace(self, pages=pages)
+    def _own(self) -> object:
+        """Return what else decides the answers of this kind of model."""
+        return None
 
-    def with_entries(self, entries: Iterable[Entry]) -> "Plan":
+    def with_entries(self, entries: Iterable[Entry]) -> Self:
         known = self.entries
         if not (new := {each.key: each for each in entries if each != known.get(each.key)}):
             return self
         plan = replace(self, changed=self.changed | new, refused=self.refused - new.keys())
         fitted = {entry.label for entry in (plan.stored | plan.changed).values() if entry.fitted}
-        for name in (name for name in plan.classes if name not in fitted):
+        lost = {known[key].label for key in new if key in known and known[key].fitted} - fitted
+        # A class that had only lessons, as "unusual" may, can do without them.
+        for name in (name for name in plan.classes if name in lost and self.needs(name)):
             raise OptionError(f"that would leave {quoted(name)} no photo")
         return plan

@@ -8,14 +8,14 @@ from cave.bundle.manifest import DECISIONS, FEATURES
 from cave.bundle.reading import Bundle
 from cave.bundle.writing import check_target, rewrite
 from cave_training.data.dataset import HELD_OUT, TRAIN, VAL, Dataset
-from cave_training.data.sampling import respelt
+from cave_training.data.sampling import as_read_by
 from cave_training.data.training_photos import TrainingPhotos
 from cave_training.edits import log
 from cave_training.edits.copies import needed_by
 from cave_training.edits.log import in_words
 from cave_training.edits.session import Session
 from cave_training.geometry.volumes import flatten
-from cave_training.learners.evidence.memory import NEVER, Entry
+from cave_training.learners.entries import NEVER, Entry
 from cave_training.learners.training_set import flat_set
 from cave_training.packaging.assembly import entries_of, write
 from cave_training.packaging.atlas.building import build_atlas
@@ -28,7 +28,7 @@ def save(session: Session, bundle: Bundle, dataset: Dataset | None, out: Path, f
     """Write the edited `bundle`. If no answer changes, it keeps its version and its figures."""
     check_target(out, force)
     plan = session.plan
-    if plan.fits_like(session.first):
+    if plan.fits_like(session.editor.first):
         rewrite(bundle, out, _notes(session), force, plan.renames.file(plan.pages))
     else:
         draft = edited(session)
@@ -38,10 +38,10 @@ def save(session: Session, bundle: Bundle, dataset: Dataset | None, out: Path, f
 def edited(session: Session) -> Draft:
     draft, plan = session.draft, session.plan
     draft = replace(draft, renames=plan.renames, notes=draft.notes | _notes(session))
-    if plan.fits_like(session.first) and draft.validation:
+    if plan.fits_like(session.editor.first) and draft.validation:
         return draft
-    memory, refit = session.refitter.final(plan)
-    used = [entry for entry in memory.entries if not entry.left_out]
+    features, refit = session.editor.final(plan)
+    used = [entry for entry in refit.fit.entries if not entry.left_out]
     counts = Counter((entry.label, HELD_OUT if entry.fold == NEVER else TRAIN) for entry in used)
 
     def counted(name: str) -> dict[str, int]:
@@ -56,10 +56,10 @@ def edited(session: Session) -> Draft:
         draft,
         manifest=draft.manifest.model_copy(update={"data": facts}),
         entries=[entry._replace(counts=counted(entry.page.name)) for entry in entries],
-        baseline=refit.fit.linear(),
+        baseline=refit.fit.linear(draft.baseline),
         seen=TrainingPhotos.of_hashes(splits) | draft.seen,
-        notes=draft.notes | {FEATURES: memory.encode()},
-        validation=refit.fit.validation(memory.views),
+        notes=draft.notes | {FEATURES: features},
+        validation=refit.fit.validation(),
         held_out=refit.fit.held_out(),
         faults=still_wrong(
             [session.shelf.shot(k).name for k, right in refit.lessons.items() if not right]
@@ -69,7 +69,7 @@ def edited(session: Session) -> Draft:
 
 def unseen(draft: Draft, dataset: Dataset) -> Dataset:
     """Return the data with only those photos in `val` that the model has not seen."""
-    dataset = respelt(dataset, draft.head.classes)
+    dataset = as_read_by(dataset, draft.reading())
     return draft.seen.restore(dataset) if draft.seen else dataset
 
 
@@ -108,7 +108,7 @@ def _lines(session: Session) -> list[str]:
 def _entries(session: Session, draft: Draft, fitted: list[Entry]) -> list[ClassEntry]:
     """Survey again each class of which most photos are at hand. Any other keeps its page."""
     learner, pages, objects = session.learner, session.plan.pages, []
-    for page in pages:
+    for page in pages if session.editor.recall else ():
         own = [session.shelf.find(entry.key) for entry in fitted if entry.label == page.name]
         if 2 * len(found := list(filter(None, own))) > len(own):
             objects += [
@@ -117,7 +117,7 @@ def _entries(session: Session, draft: Draft, fitted: list[Entry]) -> list[ClassE
     new = {}
     if objects:
         data = flat_set(flatten(Dataset(Path(), tuple(objects), (), {})), {})
-        atlas = build_atlas(draft.started(), data, learner, recall=session.reader)
+        atlas = build_atlas(draft.started(), data, learner, recall=session.editor.recall)
         new = entries_of(atlas, learner.recipe)
     old = {entry.page.name: entry for entry in session.draft.entries}
     return [new.get(page.name) or old[page.name].with_page(page) for page in pages]

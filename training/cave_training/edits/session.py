@@ -1,4 +1,4 @@
-"""A model of close-ups and its log of edits, from which the edited model follows."""
+"""A model and its log of edits, from which the edited model follows."""
 
 import secrets
 from collections.abc import Iterable, Sequence
@@ -6,29 +6,24 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from cave.bundle.manifest import DECISIONS, FEATURES
-from cave.close_ups.head import CloseUpHead
+from cave.bundle.manifest import DECISIONS
 from cave.errors import CaveError, OptionError
 from cave.graph.threads import one_blas_thread
 from cave_training.data.dataset import Object
 from cave_training.edits import log
+from cave_training.edits.close_ups.editor import CloseUpEditor
 from cave_training.edits.copies import Copies
+from cave_training.edits.editor import Editor, Refit
+from cave_training.edits.inspection import InspectionEditor
 from cave_training.edits.journal import Journal
 from cave_training.edits.log import Edit, EditLog, Place, shots_of
 from cave_training.edits.operations import after
 from cave_training.edits.plan import Plan
-from cave_training.edits.pointing import Pointer
-from cave_training.edits.refitting import Refit, Refitter
 from cave_training.edits.shelf import Shelf
-from cave_training.edits.translating import Translator
 from cave_training.learners.base import Learner
+from cave_training.learners.entries import NEVER, Entry
 from cave_training.learners.evidence.learner import Evidence
-from cave_training.learners.evidence.memory import NEVER, Entry, Memory
 from cave_training.packaging.draft import Draft
-
-SPOTS = 8  # places that show a part
 
 
 class Step(NamedTuple):
@@ -41,26 +36,19 @@ class Step(NamedTuple):
 class Session:
     def __init__(self, draft: Draft, learner: Learner[Any], copies: Sequence[Path]) -> None:
         """Open a draft that has its features. `copies` are the folders of its `Copies`."""
-        assert isinstance(draft.head, CloseUpHead) and isinstance(learner, Evidence)
         self.draft, self.learner = draft, learner
-        self.memory = memory = Memory.decode(draft.notes[FEATURES])
-        self.shelf = Shelf(Copies(draft.manifest.framing, copies))
-        self.reader = learner.reader(draft.network)
-        self.pointer = Pointer(self.shelf, self.reader, memory)
-        self.refitter = Refitter(memory, draft.head, self.shelf, self.reader, learner.recipe)
-        self.trained = frozenset(entry.key for entry in memory.entries[: len(memory.labels)])
+        self.shelf = shelf = Shelf(Copies(draft.manifest.framing, copies))
+        self.editor: Editor = (
+            CloseUpEditor(draft, learner, shelf)
+            if isinstance(learner, Evidence)
+            else InspectionEditor(draft, learner.recipe, shelf)
+        )
         self.earlier: tuple[Edit, ...] = ()  # the edits that made this model
         if DECISIONS in draft.notes:
             self.earlier = EditLog.decode(draft.notes[DECISIONS], Path(DECISIONS)).decisions
-        for entry in memory.entries:
-            self.shelf.know_entry(entry)
-        stored = {entry.key: entry for entry in memory.entries}
-        names, pairs = [*memory.classes, ""], zip(memory.entries, memory.labels, strict=False)
-        trained = {entry.key: names[label] for entry, label in pairs}
-        self.first = Plan(
-            draft.head.finder, draft.pages, memory.looks, draft.renames, stored, trained
-        )
-        self.start = self._remembering(self.first)
+        for entry in self.editor.first.stored.values():
+            shelf.know_entry(entry)
+        self.start = self._remembering(self.editor.first)
         self.steps: list[Step] = []
         self.journal: Journal | None = None
         self._refit: tuple[Plan, Refit] | None = None
@@ -109,7 +97,7 @@ class Session:
         """Make a log's edits, which may be another model's."""
         edits = [
             edit.model_copy(update={"model": edit.model or found.model})
-            if isinstance(edit, log.Name | log.Switch) and found.model != self.memory.origin
+            if isinstance(edit, log.Name | log.Switch) and found.model != self.editor.origin
             else edit
             for edit in found.decisions
         ]
@@ -123,21 +111,12 @@ class Session:
         return edit.model_copy(update={"seen": tuple(place for _, place in spots)})
 
     def spots(self, part: str, only: str | None = None) -> list[tuple[str, Place]]:
-        """Return a part's best places, from each class in turn, with their photos' keys."""
-        (_, slot), *_ = concepts = self.plan.concepts(part, only)
-        fit = self.refit.fit
-        rows = np.flatnonzero(np.isin(fit.labels, [label for label, _ in concepts]))
-        rows = rows[fit.table.features[fit.table.plain[rows], slot, 0].any(axis=1)]
-        paid = fit.contributions[rows, fit.labels[rows], slot]
-        rows = rows[np.argsort(-paid, kind="stable")[: 30 * SPOTS]]
-        turns = np.tril(fit.labels[rows, None] == fit.labels[rows]).sum(axis=1)
-        keys = {fit.entries[n].key: n for n in rows[np.argsort(turns, kind="stable")[:SPOTS]]}
-        return [(key, self.shelf.place(key, fit.table.middles[n, slot])) for key, n in keys.items()]
+        return self.editor.spots(self.plan, self.refit, part, only)
 
     def log(self) -> EditLog:
         """Return every edit that made the model."""
         made = (step.edit for step in self.steps if not step.fault)
-        return EditLog(model=self.memory.origin, decisions=(*self.earlier, *made)).portable()
+        return EditLog(model=self.editor.origin, decisions=(*self.earlier, *made)).portable()
 
     def _remembering(self, plan: Plan) -> Plan:
         """Add what the earlier edits decided and the model itself does not hold."""
@@ -149,14 +128,14 @@ class Session:
             elif isinstance(edit, log.Dismiss) or (
                 isinstance(edit, log.Use) and self.shelf.know(edit.photo) not in plan.stored
             ):
-                plan = after(plan, edit, self.pointer)
+                plan = after(plan, edit, self.shelf, self.editor)
         return plan
 
     @one_blas_thread
     def _after(self, plan: Plan, edit: Edit) -> Plan:
         if self.journal:
             self.journal.check()
-        new = after(plan, edit, self.pointer)
+        new = after(plan, edit, self.shelf, self.editor)
         for key in map(self.shelf.know, shots_of(edit) if new is not plan else ()):
             if key not in plan.stored or isinstance(edit, Place | log.Add):
                 self.shelf.keep(key)
@@ -165,12 +144,12 @@ class Session:
     def _replayed(self, steps: list[Step], edits: Sequence[tuple[str, Edit]]) -> list[Step]:
         steps, plan = list(steps), steps[-1].plan if steps else self.start
         foreign = [edit for _, edit in edits if getattr(edit, "model", None)]
-        translator = Translator(self.pointer, plan.finder, foreign)
+        translate = self.editor.translator(plan, foreign)
         for step, edit in edits:
             try:
                 own = edit
                 if isinstance(edit, log.Name | log.Switch) and edit.model:
-                    own = translator.translated(edit, plan)
+                    own = translate(edit, plan)
                 steps.append(Step(step, own, plan := self._after(plan, own)))
             except CaveError as error:
                 steps.append(Step(step, edit, plan, str(error)))
@@ -178,12 +157,12 @@ class Session:
 
     def _refitted(self, plan: Plan) -> Refit:
         if not (self._refit and self._refit[0].fits_like(plan)):
-            self._refit = plan, self.refitter.refitted(plan)
+            self._refit = plan, self.editor.refitted(plan)
         return self._refit[1]
 
     def _become(self, steps: list[Step]) -> None:
         self._refitted(steps[-1].plan if steps else self.start)
         if self.journal:
             edits = tuple(step.edit for step in steps)
-            self.journal.write(EditLog(model=self.memory.origin, decisions=edits))
+            self.journal.write(EditLog(model=self.editor.origin, decisions=edits))
         self.steps = steps

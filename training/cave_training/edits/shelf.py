@@ -16,7 +16,7 @@ from cave_training.data.formats.tree import Tree
 from cave_training.edits.copies import Copies
 from cave_training.edits.log import Place, Shot
 from cave_training.errors import DataError
-from cave_training.learners.evidence.memory import Entry, key_of
+from cave_training.learners.entries import Entry, key_of
 
 
 class Intake(NamedTuple):

@@ -15,6 +15,7 @@ from cave.pictures.encoding import data_uri
 from cave.progress import track
 from cave.terminal import printable
 from cave_training.data.dataset import Dataset, Object, evenly
+from cave_training.data.defects import kind_of
 from cave_training.data.reader import read_dataset, short_name
 from cave_training.data.sampling import as_read_by
 from cave_training.data.source import Source
@@ -35,17 +36,22 @@ class Pair(NamedTuple):
     item: Object
     best: tuple[str, ...]
     labels: tuple[str | None, ...]
+    outcomes: tuple[str, ...] = ()  # if both models have a normal class
+    normal: bool = False  # whether the object is of that class
 
     @property
     def right(self) -> tuple[bool, ...]:
-        """Whether the service would give the object's label. To give none is an error too."""
+        """Whether the service would decide rightly, or else give the object's label."""
+        if self.outcomes:
+            return tuple((outcome == "pass") == self.normal for outcome in self.outcomes)
         return tuple((name or "").casefold() == self.item.label.casefold() for name in self.labels)
 
     @property
     def change(self) -> str | None:
         if self.right[0] != self.right[1]:
             return "broken" if self.right[0] else "fixed"
-        return "other" if len({(name or "").casefold() for name in self.labels}) > 1 else None
+        said = self.outcomes or [(name or "").casefold() for name in self.labels]
+        return "other" if len(set(said)) > 1 else None
 
 
 class Tally(BaseModel):
@@ -92,21 +98,27 @@ def compare(
     dataset = read_dataset(data, unposed=False)
     if out:
         page_folder(out, "compare").check(True, dataset.files)
-    if models[1].bundle.manifest.normal:
+    if normal := models[1].bundle.manifest.normal:
         dataset = as_read_by(dataset, models[1].bundle.manifest)
-    objects, notes = _objects(models, dataset, split, fitted)
+    inspected = bool(normal and models[0].bundle.manifest.normal)
+    objects, notes = _objects(models, dataset, split, fitted, inspected)
     pairs = []
     for item in track(objects, "Comparing"):
         answers = [model.classify(item.photo.path, box=item.box, concepts=0) for model in models]
         best = tuple(a.target if a.logits[a.target] else "" for a in answers)
-        pairs.append(Pair(item, best, tuple(a.label for a in answers)))
+        outcomes = tuple(a.decision.outcome for a in answers if inspected and a.decision)
+        labels = tuple(a.label for a in answers)
+        pairs.append(Pair(item, best, labels, outcomes, item.label == normal))
 
     by_class = defaultdict(list)
     for pair in pairs:
-        by_class[pair.item.label].append(pair)
+        by_class[kind_of(pair.item)].append(pair)
     classes = {name: Tally.of(own) for name, own in sorted(by_class.items())}
     overall = Tally.of(pairs)
-    worse = chance_of(overall.broken, overall.fixed)
+    # More normal photos that pass must not make up for more defects that do.
+    sides = [[pair for pair in pairs if pair.normal == side] for side in (False, True)]
+    tallies = [overall, *(Tally.of(side) for side in sides if side and inspected)]
+    worse = min(chance_of(tally.broken, tally.fixed) for tally in tallies)
     better = chance_of(overall.fixed, overall.broken)
     verdict: Any = (
         "worse" if worse < LEVEL else "better" if better < LEVEL else "no clear difference"
@@ -125,14 +137,14 @@ def compare(
         notes=notes,
         differences=_differences(*(model.bundle.manifest for model in models)),
     )
-    page = partial(render, "compare.html", found=found)
+    page = partial(render, "compare.html", found=found, inspected=inspected)
     return found.with_files(
         lambda: {"compare.html": page(gallery=_gallery(models, pairs, dataset))}, dataset.files
     )
 
 
 def _objects(
-    models: Sequence[Model], dataset: Dataset, split: str | None, fitted: bool
+    models: Sequence[Model], dataset: Dataset, split: str | None, fitted: bool, inspected: bool
 ) -> tuple[list[Object], list[str]]:
     notes, split = list(dataset.notes), choose_split(dataset, split)
     sides = dict(zip(("The old model", "The new model"), models, strict=True))
@@ -144,9 +156,9 @@ def _objects(
     for side, model in sides.items():
         known = {name.casefold() for name in model.classes}
         lacked.append(lacks := [name for name in labels if name.casefold() not in known])
-        if lacks:
+        if lacks and not inspected:
             notes.append(f"{side} lacks {', '.join(lacks)}, so each such object is its error.")
-    if lacked == [labels, labels]:
+    if lacked == [labels, labels] and not (inspected and labels):
         raise DataError(f"the {split} split has no object of a class that either model knows")
     return objects, notes
 
@@ -154,7 +166,10 @@ def _objects(
 def _summary(tally: Tally, verdict: str, chance: float, pairs: Sequence[Pair]) -> str:
     opening = f"The new model is {verdict}."
     if verdict not in ("worse", "better"):
-        opening = "The two models do not differ in accuracy beyond chance."
+        what = "their decisions" if pairs[0].outcomes else "accuracy"
+        opening = f"The two models do not differ in {what} beyond chance."
+    if pairs[0].outcomes:
+        return f"{opening} {_passing(pairs, False)} {_passing(pairs, True)} (p = {chance:.2g})."
     old, new = (sum(pair.labels[side] is None for pair in pairs) for side in (0, 1))
     return (
         f"{opening} Of {tally.old.n} objects, the old one is right on {tally.old.text()} and the "
@@ -163,13 +178,24 @@ def _summary(tally: Tally, verdict: str, chance: float, pairs: Sequence[Pair]) -
     )
 
 
+def _passing(pairs: Sequence[Pair], normal: bool) -> str:
+    own = [pair.outcomes for pair in pairs if pair.normal == normal]
+    old, new = (sum(outcomes[side] == "pass" for outcomes in own) for side in (0, 1))
+    what = "normal photos" if normal else "defects"
+    return f"Of {len(own)} {what}, the old one passes {old} and the new one {new}" + "." * (
+        not normal
+    )
+
+
 def _row(pair: Pair, dataset: Dataset) -> dict[str, Any]:
     item = pair.item
-    facts = {"image": dataset.name_of(item.photo), "box": list(item.box), "class": item.label}
+    facts = {"image": dataset.name_of(item.photo), "box": list(item.box), "class": kind_of(item)}
     sides = {
         side: {"best": best or None, "label": label}
         for side, best, label in zip(("old", "new"), pair.best, pair.labels, strict=True)
     }
+    for side, outcome in zip(sides.values(), pair.outcomes, strict=False):
+        side["decision"] = outcome
     return facts | {"change": pair.change} | sides
 
 
@@ -194,6 +220,8 @@ def _shown(why: Explanation) -> Shown:
         else f"No label; nearest: {why.target}"
     )
     rows = [(each.index, each.colour, each.name, each.share) for each in why.concepts]
+    if why.findings is not None and why.decision:
+        title, rows = f"{why.decision.outcome.capitalize()}: {title}", []
     return Shown(data_uri(why.overlay(), "JPEG"), title, rows)
 
 

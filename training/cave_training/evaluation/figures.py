@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 from scipy.stats import bootstrap, norm
 
 from cave.arrays import Bools, Floats, Ints
@@ -21,6 +21,14 @@ class Figure(BaseModel):
     low: float | None = None
     high: float | None = None
     percent: bool = False
+    # Where `n` counts subjects, these are the photos that count for the share, and all photos.
+    photos: tuple[int, int] | None = Field(None, exclude_if=lambda counts: counts is None)
+
+    def counts(self) -> str:
+        if not self.photos:
+            return f"n={self.n}"
+        hits, photos = self.photos
+        return f"{hits} of {photos} photos" + f", of {self.n} subjects" * (self.n != photos)
 
     def text(self, value: float | None = None) -> str:
         value = self.value if value is None else value
@@ -39,7 +47,7 @@ class Figure(BaseModel):
 def figure_lines(figures: Mapping[str, Any]) -> Iterator[str]:
     for name, entry in figures.items():
         figure = Figure.model_validate(entry)
-        about = ", ".join(filter(None, (figure.interval(), f"n={figure.n}")))
+        about = ", ".join(filter(None, (figure.interval(), figure.counts())))
         yield f"{name:<42}{figure.text():>8}  ({about})"
 
 
@@ -62,7 +70,8 @@ def proportion(hits: ArrayLike, groups: Ints | None = None) -> Figure:
     middle = (share + z**2 / (2 * n)) / (1 + z**2 / n)
     reach = z * (share * (1 - share) / n + z**2 / (4 * n**2)) ** 0.5 / (1 + z**2 / n)
     low, high = middle - reach if share > 0 else 0, middle + reach if share < 1 else 1
-    return Figure(value=share, n=n, low=low, high=high, percent=True)
+    photos = None if groups is None else (int(flags.sum()), len(flags))
+    return Figure(value=share, n=n, low=low, high=high, percent=True, photos=photos)
 
 
 def average(values: ArrayLike, percent: bool = False) -> Figure:

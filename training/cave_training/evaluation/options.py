@@ -59,7 +59,12 @@ class Options(BaseModel):
     miss_rate: Annotated[
         float | None,
         Field(gt=0, lt=1),
-        Option(help="Measure decisions at this rate; 0.1, or the least possible, by default."),
+        Option(help="Decide at this rate; by default the model's, 0.1 or the least possible."),
+    ] = None
+    false_alarm_rate: Annotated[
+        float | None,
+        Field(gt=0, lt=0.5),
+        Option(help="With a normal class, decide at this rate of false alarms, and not its own."),
     ] = None
     top: Annotated[_Count, Option(help="Trace only each class's first N concepts.")] = None
     levels: Annotated[Items[int], Option(help="The occlusion levels; 0 for none.")] = (1, 2, 3)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -21,10 +22,11 @@ from cave_training.data.training_photos import TrainingPhotos
 from cave_training.evaluation import accuracy
 from cave_training.evaluation.conditions import CLEAN, CORRUPTIONS, REMOVALS
 from cave_training.evaluation.consistency import AnyRasteriser, chosen_rasteriser
-from cave_training.evaluation.decisions import measure_decisions
+from cave_training.evaluation.decisions import Cases, measure_decisions
 from cave_training.evaluation.detection import measure_objects
 from cave_training.evaluation.explanations import measure_conservation, measure_maps
 from cave_training.evaluation.figures import Figure, Results, folds_of
+from cave_training.evaluation.inspection import measure_inspection, measure_places
 from cave_training.evaluation.localisation import measure_inside
 from cave_training.evaluation.options import (
     FOR_ANY_CLASSIFIER,
@@ -35,13 +37,14 @@ from cave_training.evaluation.options import (
 from cave_training.evaluation.report import mistakes
 from cave_training.evaluation.report.document import Report, report_files
 from cave_training.evaluation.study import Study
-from cave_training.evaluation.trial import Trial, choose_split, make_trial, surfaces, unseen
+from cave_training.evaluation.trial import Scores, Trial, choose_split, make_trial, surfaces, unseen
 from cave_training.evaluation.viewpoints import measure_pose
 from cave_training.extensions import study_class
 from cave_training.folders import report_folder
 from cave_training.geometry.volumes import align
 from cave_training.methods.cave import Cave
 from cave_training.methods.protocol import BASELINE, OtherMethod
+from cave_training.pages import Shown
 
 NEED_CONCEPTS = (*FOR_ANY_METHOD, "conservation", "randomisation", "clusters")
 FLATTERED = ("accuracy", "occlusion", "corruption", "context", "dictionaries", "faithfulness")
@@ -64,6 +67,8 @@ def evaluate(
         raise OptionError(f"--cad {cad} is not a folder")
     if options.miss_rate:
         check_rate(bundle.head, options.miss_rate)
+    if options.false_alarm_rate and not bundle.manifest.normal:
+        raise OptionError("--false-alarm-rate needs a model with a normal class")
     if bundle.manifest.normal and options.measure == USUAL:  # An occluder would be a defect.
         options = options.model_copy(update={"measure": ("accuracy", "conservation")})
     given = read_dataset(data, unposed=False)
@@ -85,7 +90,7 @@ def evaluate(
         report_folder(out).check(True, dataset.files)
     torch.manual_seed(options.seed)
 
-    wanted, gallery, predictions = set(options.measure), [], None
+    wanted, gallery, predictions = set(options.measure), list[tuple[str, Shown]](), None
     known = seen[bundle.manifest.name] or TrainingPhotos({})
     asked = options.fitted or split == TRAIN
     if not asked and all(item.photo in known for item in trial.objects):
@@ -98,11 +103,7 @@ def evaluate(
         wanted -= set(NEED_CONCEPTS)
     if wanted & {"accuracy", "dictionaries"}:
         scores = accuracy.measure_accuracy(trial, results)
-        predictions = mistakes.predictions(trial, scores, dataset)
-        if isinstance(method, Cave):
-            gallery = mistakes.confident_errors(trial, method.engine, scores, dataset)
-            if not options.ablations.keys() & {"concepts", "extraction", "dense"}:
-                measure_decisions(trial, method.engine, scores, options.miss_rate, results)
+        predictions, gallery = _measure_answers(trial, scores, options, results, dataset)
     if wanted & {"occlusion", "dictionaries"}:
         accuracy.measure_conditions(trial, results, options.occlusions)
     if "corruption" in wanted:
@@ -140,6 +141,25 @@ def evaluate(
     )
     files = partial(report_files, report, predictions, gallery, study.plots)
     return report.with_files(files, dataset.files)
+
+
+def _measure_answers(
+    trial: Trial, scores: Scores, options: Options, results: Results, dataset: Dataset
+) -> tuple[list[dict[str, Any]], list[tuple[str, Shown]]]:
+    """Measure the decisions. Return a row for each object, and pictures of the worst mistakes."""
+    (objects, scores), decisions, gallery = trial.with_untaught(scores), [], []
+    if isinstance(trial.method, Cave):
+        engine = trial.method.engine
+        cases = Cases.of(engine.head, objects, scores)
+        if engine.head.normal is not None:
+            decisions = measure_inspection(objects, cases, options, results)
+            measure_places(objects, cases, engine, results)
+            gallery = mistakes.wrong_decisions(objects, decisions, engine, dataset)
+        else:
+            gallery = mistakes.confident_errors(trial, engine, scores, dataset)
+            if not options.ablations.keys() & {"concepts", "extraction", "dense"}:
+                decisions = measure_decisions(cases, options.miss_rate, results)
+    return mistakes.predictions(objects, trial.method.classes, scores, decisions, dataset), gallery
 
 
 def _narrowed(options: Options, other: OtherMethod, results: Results) -> Options:

@@ -1,7 +1,7 @@
 """The method under test, the photos that it is tested on, and scoring one with the other."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from pathlib import Path
 
 import numpy as np
@@ -16,15 +16,17 @@ from cave.progress import track
 from cave_training.data.dataset import HELD_OUT, TEST, TRAIN, VAL, Dataset, Object, PhotoFile
 from cave_training.data.training_photos import TrainingPhotos
 from cave_training.errors import DataError
-from cave_training.evaluation.conditions import BY_CAMERA, Case, Conditions
+from cave_training.evaluation.conditions import BY_CAMERA, CLEAN, Case, Conditions
 from cave_training.evaluation.figures import Results
 from cave_training.evaluation.options import Options
 from cave_training.geometry.mesh_files import find_mesh, read_mesh
 from cave_training.geometry.volumes import frame_by_camera
+from cave_training.methods.cave import Cave
 from cave_training.methods.protocol import Look, Method, Verdict
 
 OWN = "accuracy"  # the name of the method's own logits, among those that are scored alongside
 ALL = "all"
+UNKNOWN = -1  # the class of a kind of defect that the model has not learnt
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,11 @@ class Scores:
         rest = map(np.array, (truth, confidence, recognition, recognised))
         return cls({OWN: np.array(own)} | logits, *rest)
 
+    def joined(self, other: "Scores") -> "Scores":
+        logits = {name: np.vstack([own, other.logits[name]]) for name, own in self.logits.items()}
+        pairs = zip(astuple(self)[1:], astuple(other)[1:], strict=True)
+        return Scores(logits, *map(np.concatenate, pairs))
+
     def right(self, model: str = OWN) -> Bools:
         """Return whether each answer is right. A top logit of 0 is no match, and never right."""
         logits = self.logits[model]
@@ -61,6 +68,7 @@ class Trial:
     dominant: Sequence[Object]  # those that can be recognised without their box
     outliers: Sequence[PhotoFile]  # photos of none of the method's classes
     conditions: Conditions
+    untaught: Sequence[Object] = ()  # with a normal class, defects of kinds that it lacks
 
     def looks(
         self, objects: Sequence[Object], condition: str, doing: str = "Scoring"
@@ -79,7 +87,14 @@ class Trial:
 
     def score(self, objects: Sequence[Object], condition: str) -> Scores:
         verdicts = [look.verdict() for _, _, look in self.looks(objects, condition)]
-        return Scores.of(verdicts, [self.method.classes.index(item.label) for item in objects])
+        numbers = {name: number for number, name in enumerate(self.method.classes)}
+        return Scores.of(verdicts, [numbers.get(item.label, UNKNOWN) for item in objects])
+
+    def with_untaught(self, scores: Scores) -> tuple[list[Object], Scores]:
+        """Add the defects of unknown kinds to the objects and to their `scores`."""
+        if self.untaught:
+            scores = scores.joined(self.score(self.untaught, CLEAN))
+        return [*self.objects, *self.untaught], scores
 
     def score_outliers(self) -> Scores:
         photos = track(self.outliers, "Scoring: no known class")
@@ -156,7 +171,9 @@ def make_trial(method: Method, dataset: Dataset, options: Options, results: Resu
 
     backgrounds = [photo for photo in dataset.backgrounds if photo.split in splits]
     outliers = dict.fromkeys(backgrounds)
-    if others := [item for item in rows if item.label not in method.classes]:
+    others = [item for item in rows if item.label not in method.classes]
+    inspects = isinstance(method, Cave) and method.engine.head.normal is not None
+    if others and not inspects:
         with_known = {item.photo for item in rows if item.label in method.classes}
         outliers |= dict.fromkeys(o.photo for o in others if o.photo not in with_known)
         results.notes.append(
@@ -164,7 +181,7 @@ def make_trial(method: Method, dataset: Dataset, options: Options, results: Resu
             f"({len(others)} rows). Photos with nothing else do not count towards accuracy, "
             "and should get no label."
         )
-    if bare := sum(not item.outlined for item in objects):
+    if (bare := sum(not item.outlined for item in objects)) and not inspects:
         results.notes.append(
             f"{bare} of the {len(objects)} objects have no box or mask. For those, the box is the "
             "whole photo, and occluders hide a share of the photo."
@@ -174,7 +191,7 @@ def make_trial(method: Method, dataset: Dataset, options: Options, results: Resu
     dominant = [item for s in splits for item in dataset.dominant_in(s) if item.label in wanted]
     # Occluders are the data's own backgrounds, so that adding others changes no accuracy.
     conditions = Conditions([s for s in backgrounds if not s.origin] or backgrounds, options.seed)
-    return Trial(method, objects, dominant, list(outliers), conditions)
+    return Trial(method, objects, dominant, list(outliers), conditions, others * inspects)
 
 
 def _occludes(options: Options) -> bool:

@@ -96,12 +96,19 @@ class FeatureCache:
 
 class FeatureReader:
     def __init__(
-        self, network: TorchNetwork, cache: FeatureCache | None, fast: bool = False
+        self,
+        network: TorchNetwork,
+        cache: FeatureCache | None,
+        fast: bool = False,
+        exact: bool = False,
     ) -> None:
-        """Prepare the backbone. Products, or everything if `fast`, use bfloat16 where faster."""
+        """Prepare the backbone. Products, or everything if `fast`, use bfloat16 where faster.
+
+        Features that calibrate a model must be `exact`, as the service's are.
+        """
         self.device, self.cache = best_device(), cache
         self.backbone = network.frozen_backbone().to(self.device)
-        self._half = half = has_fast_bfloat16(self.device)
+        self._half = half = has_fast_bfloat16(self.device) and not exact
         self._source = f"{network.identity} {half} {fast}"
         self._layout = torch.channels_last if fast else torch.contiguous_format
         self.backbone.to(memory_format=self._layout)

@@ -26,6 +26,7 @@ from cave_training.packaging.quality import (
     UNCHECKED,
     answer_figures,
     poor_figures,
+    rates_of,
     still_standing,
     weaknesses,
 )
@@ -92,7 +93,9 @@ def write(
     if dataset and measured:
         counts = {c: own | {VAL: len(dataset.objects_in(VAL, c))} for c, own in counts.items()}
         outliers[VAL] = len(dataset.backgrounds_in(VAL))
-    manifest = _with_figures(manifest, answer_figures(folded, held) | measured, len(head.classes))
+    manifest = _with_figures(
+        manifest, answer_figures(head, folded, held) | measured, len(head.classes)
+    )
     faults = [*(weaknesses(folded, head.classes) if folded else ()), *draft.faults]
     facts = {"objects": counts, "backgrounds": outliers, "measured_with": engine.extractor.provider}
     manifest = manifest.model_copy(
@@ -107,7 +110,10 @@ def write(
         }
     )
     files = draft.files() | known_files(engine)
-    card = sealed_card(write_card(manifest, learner.describe(), files)) + draft.card_notes
+    card = (
+        sealed_card(write_card(manifest, f"{learner.describe()} {rates_of(head)}".strip(), files))
+        + draft.card_notes
+    )
     write_bundle(out, manifest, files, card, force, draft.renames.file(draft.pages))
 
 
@@ -143,7 +149,7 @@ def entries_of(atlas: Atlas, recipe: Recipe) -> dict[str, ClassEntry]:
 
 def _with_figures(manifest: Manifest, measured: dict[str, Any], classes: int) -> Manifest:
     """Put newly `measured` figures, and their warnings, in place of the old ones."""
-    kept, on_val = manifest.figures, "accuracy.boxed" in measured
+    kept, on_val = manifest.figures, not all(name.endswith(NOT_OF_VAL) for name in measured)
     kept = {name: own for name, own in kept.items() if name.endswith(NOT_OF_VAL) or not on_val}
     figures = measured | {name: own for name, own in kept.items() if name not in measured}
     warnings = [*still_standing(manifest.warnings, measured), *poor_figures(figures, classes)]

@@ -44,17 +44,12 @@ def calibrate(
         f"{len(outliers) or 'none'} of other things, so that {KEPT:.0%} of new ones like them "
         "keep a label."
     )
-    if (kind := head.calibration.score) == "match":
+    if head.calibration.score == "match":
         most = head.threshold_limit
         threshold = min(threshold, most * head.usual_score(known))
         basis += f" It is at most {most:.0%} of their usual score, to allow for other places."
-    calibration = Calibration(
-        least_area=head.calibration.least_area,
-        power=round(power, 4),
-        floor=round(floor, 6),
-        threshold=round(threshold, 4),
-        score=kind,
-    )
+    fitted = {"power": round(power, 4), "floor": round(floor, 6), "threshold": round(threshold, 4)}
+    calibration = Calibration(**head.calibration.model_dump() | fitted)
     probabilities, conformal = calibration.probabilities(found.logits), None
     if found.source != TRAIN:
         groups = np.arange(len(found.truth)) if found.groups is None else found.groups

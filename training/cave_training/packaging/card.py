@@ -10,7 +10,9 @@ from cave.bundle.manifest import FEATURES, LESSONS, Manifest
 from cave.families import family_of
 from cave_training.data.dataset import HELD_OUT, VAL, Dataset
 from cave_training.evaluation.accuracy import measure_accuracy, measure_conditions
+from cave_training.evaluation.decisions import Cases
 from cave_training.evaluation.figures import Figure, Results, markdown, proportion
+from cave_training.evaluation.inspection import measure_inspection
 from cave_training.evaluation.localisation import measure_inside
 from cave_training.evaluation.options import Options
 from cave_training.evaluation.report.glossary import meaning, sections
@@ -50,7 +52,9 @@ def write_card(manifest: Manifest, method: str, files: Collection[str]) -> str:
     figures = [["Figure", "Value", "95% interval", "n"]]
     for name, entry in manifest.figures.items():
         figure = Figure.model_validate(entry)
-        figures.append([meaning(name), figure.text(), figure.interval(), str(figure.n)])
+        figures.append(
+            [meaning(name), figure.text(), figure.interval(), figure.counts().removeprefix("n=")]
+        )
     network = family_of(manifest.architecture).title
     lead = _LEAD if manifest.payment == "lead" else ""
     lead += _PURITY if recipe.get("part_gate") else ""
@@ -152,9 +156,11 @@ def val_figures(cave: Cave, dataset: Dataset | None) -> dict[str, Any]:
     results = Results()
     if dataset and dataset.objects_in(VAL):
         trial = make_trial(cave, dataset, Options(), results)
-        measure_accuracy(trial, results)
-        if cave.engine.head.normal is None:  # An occluder would be a defect.
+        objects, scores = trial.with_untaught(measure_accuracy(trial, results))
+        if (head := cave.engine.head).normal is None:  # An occluder would be a defect.
             measure_conditions(trial, results, ["occluded_40_60"])
+        else:
+            measure_inspection(objects, Cases.of(head, objects, scores), Options(), results)
         measure_inside(trial, results)
     return _listed(results)
 

@@ -107,6 +107,10 @@ class Draft:
     def pages(self) -> list[ClassAtlas]:
         return [entry.page for entry in self.entries]
 
+    def reading(self, classes: list[str] | None = None) -> Manifest:
+        """Return the manifest by which data is read for it, now that it has these classes."""
+        return self.manifest.model_copy(update={"classes": classes or self.head.classes})
+
     def started(self) -> Engine:
         """Return the engine that will serve it, with its rounded weights."""
         if self.engine:

@@ -3,15 +3,21 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from cave.arrays import Bools
-from cave_training.data.dataset import HELD_OUT
+from cave.head.base import Head
+from cave.head.inspection import InspectionHead
+from cave_training.data.dataset import HELD_OUT, TRAIN
 from cave_training.evaluation.figures import FOLDS, Figure, proportion
 from cave_training.learners.base import Validation
+from cave_training.learners.entries import auroc
 
 BEHIND = 0.02  # A smaller gap in accuracy is often chance.
 FAR_BEHIND = 0.1
 LEAST_GROUPS = 10  # With fewer groups, a class's accuracy is known to no better than 30 points.
 MOST_NAMED = 5
+OWN = "accuracy", "passed", "escaped"  # One of these is measured on any photos.
 
 # A warning says on which photos it was found, and holds until those are measured again.
 WHERE = {
@@ -26,15 +32,53 @@ UNCHECKED = (
 )
 
 
-def answer_figures(folded: Validation | None, held: Validation | None) -> dict[str, Any]:
-    figures = {}
-    if folded:
-        figures[f"accuracy.{FOLDS}"] = proportion(_right(folded))
-        if (folded.baseline >= 0).any():
-            figures[f"baseline.{FOLDS}"] = proportion(folded.baseline == folded.truth)
-    if held and held.source == HELD_OUT:
-        figures[f"accuracy.{HELD_OUT}"] = proportion(_right(held), held.groups)
+def answer_figures(
+    head: Head, folded: Validation | None, held: Validation | None
+) -> dict[str, Any]:
+    figures: dict[str, Figure] = {}
+    for name, found in (FOLDS, folded), (HELD_OUT, held):
+        if not found or found.source == TRAIN:
+            continue
+        if head.normal is not None:
+            figures |= {f"{key}.{name}": own for key, own in _inspected(head, found).items()}
+            if len(set(found.truth) - {head.normal}) < 2:  # There are no kinds to tell apart.
+                continue
+        groups = found.groups if name == HELD_OUT else None
+        figures[f"accuracy.{name}"] = proportion(_right(found), groups)
+        if (found.baseline >= 0).any():
+            figures[f"baseline.{name}"] = proportion(found.baseline == found.truth)
     return {name: figure.model_dump() for name, figure in figures.items()}
+
+
+def _inspected(head: Head, found: Validation) -> dict[str, Figure]:
+    assert head.normal is not None and found.groups is not None
+    chances, good = head.calibration.probabilities(found.logits), found.truth == head.normal
+    rulings = (head.ruling(own, True, None) for own in chances)
+    passed = np.array([ruling and ruling.outcome == "pass" for ruling in rulings])
+    figures = {
+        name: proportion(passed[own], found.groups[own])
+        for name, own in (("escaped", ~good), ("passed", good))
+        if own.any()
+    }
+    if (area := auroc(found, head.normal)) is not None:
+        figures["auroc"] = Figure(value=area, n=len(set(found.groups)), percent=True)
+    return figures
+
+
+def rates_of(head: Head) -> str:
+    """Say how a model with a normal class decides. Return nothing for any other."""
+    if not isinstance(head, InspectionHead):
+        return ""
+    alarms = f"a false alarm rate of {100 * head.false_alarm_rate:g}%"
+    if not head.miss_rate:
+        return (
+            f"It decides at {alarms}, which is an estimate. It has seen too few defects to say "
+            "how many will pass."
+        )
+    return (
+        f"It decides at a miss rate of {100 * head.miss_rate:g}% and {alarms}. They are "
+        "estimates, as far as they come from cross-validation."
+    )
 
 
 def still_standing(warnings: list[str], measured: Mapping[str, Any]) -> list[str]:
@@ -43,7 +87,8 @@ def still_standing(warnings: list[str], measured: Mapping[str, Any]) -> list[str
     def condition(line: str) -> str:
         return next((name for name, words in WHERE.items() if words in line), FOLDS)
 
-    return [w for w in warnings if w == UNCHECKED or f"accuracy.{condition(w)}" not in measured]
+    conditions = {name.partition(".")[2] or "boxed" for name in measured if name.startswith(OWN)}
+    return [w for w in warnings if w == UNCHECKED or condition(w) not in conditions]
 
 
 def poor_figures(figures: Mapping[str, Any], classes: int) -> list[str]:

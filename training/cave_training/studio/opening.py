@@ -8,14 +8,14 @@ from cave.errors import OptionError
 from cave.progress import say
 from cave_training.data.dataset import TRAIN, Dataset
 from cave_training.data.reader import read_dataset
-from cave_training.data.sampling import respelt
+from cave_training.data.sampling import as_read_by
 from cave_training.data.source import Source
 from cave_training.edits.copies import beside
 from cave_training.edits.journal import Journal
 from cave_training.edits.log import in_words
 from cave_training.edits.session import Session
 from cave_training.errors import DataError
-from cave_training.learners.evidence.memory import key_of
+from cave_training.learners.entries import key_of
 from cave_training.learners.stored import learner_of
 from cave_training.packaging.draft import Draft
 
@@ -23,23 +23,23 @@ from cave_training.packaging.draft import Draft
 def open_session(
     bundle: Bundle, data: Source, work: Path | None, journal: Journal
 ) -> tuple[Session, Dataset]:
-    if (kind := bundle.manifest.recipe.get("fit", "volumes")) != "evidence":
+    if (kind := bundle.manifest.recipe.get("fit", "volumes")) not in ("evidence", "inspection"):
         raise OptionError(
-            f"the studio needs a model of the evidence learner (--poses none), and this one's "
+            f"the studio needs a model of the evidence learner or with --normal, and this one's "
             f"is {kind}: use cave-train audit and edit"
         )
     if FEATURES not in bundle.manifest.files:
         raise OptionError(
-            "the studio needs a model of close-ups, and this one is from an earlier release: train "
+            "the studio needs the features of the photos, which this earlier model lacks: train "
             "it again with `cave-train run DATA`, and add `--decisions FILE` to keep yours"
         )
     draft, learner = Draft.of(bundle), learner_of(bundle.manifest, work=work)
-    found, dataset = journal.read(), respelt(read_dataset(data), draft.head.classes)
+    found, dataset = journal.read(), as_read_by(read_dataset(data), bundle.manifest)
     session = Session(draft, learner, [beside(journal.path), bundle.folder / LESSONS])
     session.shelf.add(dataset)
     count, total = (
-        sum(bool(session.shelf.find(key)) for key in session.trained),
-        len(session.trained),
+        sum(bool(session.shelf.find(key)) for key in session.plan.trained),
+        len(session.plan.trained),
     )
     if 2 * count < total:
         raise DataError(

@@ -8,8 +8,9 @@ import numpy as np
 from cave import Model
 from cave.arrays import Bools
 from cave_training.data.dataset import TRAIN, Dataset
-from cave_training.edits.log import Dismiss, Edit, Label, Use, in_words
-from cave_training.edits.refitting import Refit
+from cave_training.edits.close_ups.plan import CloseUpPlan
+from cave_training.edits.editor import Refit
+from cave_training.edits.log import Defect, Dismiss, Edit, Label, Use, in_words
 from cave_training.edits.session import Session
 from cave_training.evaluation.figures import proportion
 from cave_training.studio.suggestions import Suggestion, suggestions_of
@@ -21,11 +22,11 @@ class Review:
     def __init__(self, model: Model, session: Session, dataset: Dataset, data: Path) -> None:
         self.model, self.session, self.dataset, self.data = model, session, dataset, data
         fit = session.refit.fit
-        answers = fit.validation(session.memory.views).baseline
+        answers = fit.validation().baseline
         pairs = zip(np.flatnonzero(fit.scored), answers, strict=True)
         self._linear = {fit.entries[n].key: fit.head.classes[c] for n, c in pairs if c >= 0}
         self._suggestions = suggestions_of(model, session, dataset)
-        self._known = {entry.sha256 for entry in session.memory.entries}
+        self._known = {entry.sha256 for entry in session.plan.stored.values()}
         self._known |= {photo.sha256 for photo in dataset.photos if photo.split != TRAIN}
         self._before: Refit | None = None  # the fit before the last change
         self._undone: Edit | None = (
@@ -53,7 +54,9 @@ class Review:
         return {
             "model": self.model.name,
             "classes": session.plan.classes,
-            "outlines": session.plan.finder.outlines,
+            "outlines": isinstance(plan := session.plan, CloseUpPlan) and plan.finder.outlines,
+            "normal": self.model.bundle.manifest.normal,
+            "decided": self._decided(),
             "accuracy": proportion(fit.right[fit.scored]).model_dump(),
             "linear": proportion(linear).model_dump() if linear else None,
             "answers": [(key, int(fit.labels[n]), int(answers[n])) for key, n in scored.items()],
@@ -76,8 +79,30 @@ class Review:
         entry = self.session.plan.entries.get(key) or self.session.shelf.find(key)
         return entry.label if entry else ""
 
+    def _decided(self) -> dict[str, list[str]] | None:
+        """Sort the photos of a model with a normal class by their labels and decisions."""
+        head, fit, lessons = (
+            self.session.refit.head,
+            self.session.refit.fit,
+            self.session.refit.lessons,
+        )
+        if head.normal is None:
+            return None
+        found: dict[str, list[str]] = {
+            name: [] for name in ("passed", "alarms", "stopped", "escaped")
+        }
+        for n in np.flatnonzero(fit.scored):
+            key, good = fit.entries[n].key, fit.labels[n] == head.normal
+            ruling = head.ruling(head.calibration.probabilities(fit.logits[n]), True, None)
+            right = lessons.get(key, ruling is not None and (ruling.outcome == "pass") == good)
+            names = ("passed", "alarms") if good else ("stopped", "escaped")
+            found[names[not right]].append(key)
+        return found
+
     def _photo_of(self, edit: Edit | None) -> str | None:
-        return self.session.shelf.know(edit.photo) if isinstance(edit, Label | Use) else None
+        return (
+            self.session.shelf.know(edit.photo) if isinstance(edit, Label | Use | Defect) else None
+        )
 
     def _change(self) -> dict[str, Any] | None:
         if not self._before or self._before is self.session.refit:
@@ -104,7 +129,7 @@ class Review:
             waiting |= dict.fromkeys(filter(session.shelf.find, open_))
         offered = []
         if keys := list(waiting):
-            chances = session.refitter.chances(session.refit.head, keys).astype(float)
+            chances = session.editor.chances(session.refit.head, keys).astype(float)
             # A photo whose label was taken back comes first, to be labelled again.
             sureness = chances.max(axis=1) * (np.array(keys) != self._photo_of(self._undone))
             for n in np.argsort(sureness, kind="stable")[:OFFERED]:
@@ -115,8 +140,8 @@ class Review:
         return {"folders": folders, "waiting": len(waiting), "inbox": offered}
 
     def _parts(self) -> list[dict[str, Any]]:
-        plan, fit, found = self.session.plan, self.session.refit.fit, []
-        for part, concepts in plan.parts.items():
+        plan, fit, found = self.session.plan, self.session.refit.fit, list[dict[str, Any]]()
+        for part, concepts in plan.parts.items() if fit.head.normal is None else ():
             on, off = (
                 [c[0] for c in concepts if plan.is_off(c) == state] for state in (False, True)
             )

@@ -14,7 +14,8 @@ from cave_training.auditing.suspects import Observations, observe
 from cave_training.data.dataset import Dataset, Object, evenly
 from cave_training.data.duplicates import COPY
 from cave_training.edits.session import Session
-from cave_training.learners.evidence.memory import key_of
+from cave_training.learners.entries import key_of
+from cave_training.learners.evidence.fits import Fit
 
 STUDIED, LEAST_EACH = 300, 12  # objects in all, and of each class
 MOST_PHOTOS = 60  # for wrong labels, and again for duplicates
@@ -24,11 +25,13 @@ Suggestion = dict[str, Any]
 
 def suggestions_of(model: Model, session: Session, dataset: Dataset) -> list[Suggestion]:
     fit, objects = session.refit.fit, dict[int, Object]()
+    if not isinstance(fit, Fit):  # A defect keeps to a place and recurs, as a shortcut does.
+        return []
     for number in np.flatnonzero(fit.scored).tolist():
         if item := session.shelf.find(fit.entries[number].key):
             objects[number] = replace(item, label=fit.entries[number].label)
     suspects = _suspects(model, session, objects, dataset)
-    return [*suspects, *_labels(session, objects), *_duplicates(session, dataset)]
+    return [*suspects, *_labels(fit, objects), *_duplicates(session, dataset)]
 
 
 def _suspects(
@@ -37,7 +40,7 @@ def _suspects(
     classes, entries = model.classes, session.refit.fit.entries
     each = max(LEAST_EACH, STUDIED // len(classes))
     some = [o for c in classes for o in evenly([o for o in objects.values() if o.label == c], each)]
-    seen = observe(model.engine, some, set(some), session.reader)
+    seen = observe(model.engine, some, set(some), session.editor.recall)
     rated = sorted(rated_concepts(model.bundle, seen, dataset), key=lambda c: -c["suspicion"])
     places, found = {item.photo: (entries[n].key, item.box) for n, item in objects.items()}, []
     for concept in [each for each in rated if each["reason"]][:MOST_SUSPECTS]:
@@ -53,8 +56,8 @@ def _suspects(
     return found
 
 
-def _labels(session: Session, objects: dict[int, Object]) -> list[Suggestion]:
-    fit, rows = session.refit.fit, list(objects)
+def _labels(fit: Fit, objects: dict[int, Object]) -> list[Suggestion]:
+    rows = list(objects)
     keys = {item: fit.entries[number].key for number, item in objects.items()}
     features = fit.table.features[fit.table.plain[rows], WHOLE] - fit.head.weights["centre"]
     summaries = unit(fit.table.summaries[rows].astype(np.float32))
@@ -76,10 +79,10 @@ def _duplicates(session: Session, dataset: Dataset) -> list[Suggestion]:
         if len(pair) < 2:  # They are one photo, so to leave one out would leave out both.
             continue
         (first, one), (second, other) = sorted(
-            pair.items(), key=lambda p: p[0] not in session.trained
+            pair.items(), key=lambda p: p[0] not in session.plan.trained
         )
         harmless = (one.photo.split, one.label) == (other.photo.split, other.label)
-        if first in session.trained and (likeness > 1 - COPY or not harmless):
+        if first in session.plan.trained and (likeness > 1 - COPY or not harmless):
             facts = {"key": f"duplicate {one.photo.sha256}", "photo": first, "other": second}
             found.setdefault(first, {"kind": "duplicate", **facts})
     return list(found.values())[:MOST_PHOTOS]

@@ -12,7 +12,6 @@ from cave.photos.box import Box
 from cave.photos.decoding import Photo
 from cave_training.data.dataset import Object
 from cave_training.edits.session import Session
-from cave_training.learners.folds import FOLDS
 
 LONGEST, PATCH = 1024, 224  # pixels
 REACH = 0.2  # A patch reaches this share of the object's long side on each side of its spot.
@@ -39,9 +38,10 @@ def patch(item: Object, at: Floats) -> Image.Image:
 
 def outlined(session: Session, item: Object) -> Image.Image:
     """Return the photo with all that the model does not read faded, and a line around the rest."""
-    frame, _, found = session.reader.find(session.plan.finder, item)
-    shown = found.outline if found.marking is None else found.outline + found.marking
     photo = picture(item)
+    if not (read := session.editor.read_pixels(session.plan, item)):
+        return photo
+    frame, shown = read
     region = Box(*(round(x * photo.width / item.photo.size[0]) for x in frame.region))
     own = Image.fromarray((255 * shown.clip(0, 1)).astype(np.uint8)).crop(frame.placed)
     mask = Image.new("L", photo.size)
@@ -54,11 +54,9 @@ def outlined(session: Session, item: Object) -> Image.Image:
 
 
 def explain(model: Model, session: Session, key: str) -> Explanation:
-    """Explain an object as it is counted: by the fit that left it out, unless it was taught."""
+    """Explain an object as it is counted."""
     refit, plan, item = session.refit, session.plan, session.shelf.need(key)
-    head, entry = refit.head, plan.entries.get(key)
-    if entry and entry.fold in range(FOLDS) and not entry.taught:
-        head = replace(refit.fit.by_fold[entry.fold], calibration=head.calibration)
+    head = session.editor.head_for(refit, key)
     model = copy.copy(model)
     model.engine, model.bundle = replace(model.engine, head=head), copy.copy(model.bundle)
     model.bundle.atlas = copy.copy(model.bundle.atlas)

@@ -21,6 +21,7 @@ class Listing:
     extra: list[Row] = field(default_factory=list)  # objects that add no class of their own
     backgrounds: list[Row] = field(default_factory=list)
     ignored: list[Row] = field(default_factory=list)
+    unlabelled: set[Path] = field(default_factory=set)  # backgrounds for want of a label file
     problems: list[str] = field(default_factory=list)
     files: list[Path] = field(default_factory=list)  # those read, besides the rows' own
     remarks: list[str] = field(default_factory=list)

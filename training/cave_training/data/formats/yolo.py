@@ -69,6 +69,7 @@ def _listing(tree: Tree, configs: list[Config]) -> Listing:
     for photo, split in splits.items():
         if photo not in labels and photo.parent in labelled:
             listing.note("photos with no label file are taken as background", photo.name)
+            listing.unlabelled.add(real(photo))
             listing.backgrounds.append(row(photo, "", {"image": photo, "split": split}))
     folders, taken = {file.parent for file in listing.files[len(configs) :]}, set(labels.values())
     for file in tree.with_suffix(".txt"):

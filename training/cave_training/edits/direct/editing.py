@@ -45,9 +45,7 @@ def edit_directly(
     for folder in changes.add:
         draft = adding.with_class(draft, read_new_class(folder), learner)
     if changes.teach:
-        draft = teaching.with_lessons(
-            draft, read_lessons(changes.teach, draft.head.classes), learner
-        )
+        draft = teaching.with_lessons(draft, read_lessons(changes.teach, draft.reading()), learner)
     if dataset and changes.data:
         draft, dataset = _held_out(draft, dataset, changes.data, learner)
     if draft.manifest is bundle.manifest:  # No answer changes, so the version and the figures stay.
@@ -60,7 +58,7 @@ def _held_out(
 ) -> tuple[Draft, Dataset]:
     """Answer the photos that the model has not seen, which a cross-validated one may lack."""
     old, classes = (
-        draft.manifest.model_copy(update={"classes": draft.head.classes}),
+        draft.reading(),
         draft.head.classes,
     )
     if draft.seen is None:

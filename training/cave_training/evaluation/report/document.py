@@ -12,6 +12,7 @@ from cave.errors import OptionError
 from cave.tables import inert
 from cave.terminal import printable
 from cave_training.evaluation.figures import Figure, figure_lines
+from cave_training.evaluation.options import Options
 from cave_training.evaluation.report.glossary import definitions, meaning, sections
 from cave_training.evaluation.report.plots import Plots, draw_plots
 from cave_training.folders import read_facts, report_folder
@@ -67,6 +68,7 @@ def report_files(
         sections=sections(report.figures),
         meaning=meaning,
         figure=Figure.model_validate,
+        options={k: v for k, v in report.options.items() if v != getattr(Options(), k, None)},
         plots=draw_plots(report.figures, report.details, plots),
         gallery=gallery,
     )
@@ -75,8 +77,15 @@ def report_files(
 
 def conclusions(figures: Figures, details: Mapping[str, Any]) -> Iterator[str]:
     if decisions := details.get("decisions"):
-        yield from _decisions(figures, decisions["miss_rate"])
-    if own := figures.get("accuracy.boxed"):
+        yield _decisions(figures, decisions)
+    own = figures.get("accuracy.boxed")
+    if (escapes := details.get("escapes")) is not None:
+        for kind, worst in list(escapes.items())[:1]:
+            if worst["value"]:
+                yield f"The kind that passes most is {kind}: {Figure(**worst).counts()}."
+        if not escapes:
+            yield "There were no defects among these photos, so how many would pass is unknown."
+    elif own:
         yield (
             f"The model is right on {own.text()} of {own.n} objects, and chance could put the "
             f"true share anywhere from {own.interval()}."
@@ -108,15 +117,21 @@ def conclusions(figures: Figures, details: Mapping[str, Any]) -> Iterator[str]:
             break
 
 
-def _decisions(figures: Figures, rate: float) -> Iterator[str]:
+def _decisions(figures: Figures, decisions: Mapping[str, Any]) -> str:
     words = {"missed": "of photos have their own class ruled out", "escaped": "of defects pass"}
+    words["escaped.unknown"] = "of defects of kinds that it has not learnt pass"
     words |= {"passed": "of normal photos pass", "review": "of all photos go to review"}
     shares = [
-        f"{figures[name].text()} {text} ({figures[name].interval()})"
+        f"{figures[name].text()} {text} ({figures[name].counts()})"
         for name, text in words.items()
         if name in figures
     ]
-    yield f"At a stated miss rate of {100 * rate:g}%, {'; '.join(shares)}."
+    rates = " and ".join(
+        f"{name.replace('_', ' ')} of {100 * decisions[name]:g}%"
+        for name in ("miss_rate", "false_alarm_rate")
+        if decisions.get(name)
+    )
+    return f"At a stated {rates}, {'; '.join(shares)}."
 
 
 def _against_baseline(own: Figure, linear: Figure | None) -> Iterator[str]:

@@ -11,7 +11,7 @@ _MEASURES = {
         "baseline": "Accuracy of a linear classifier on the same backbone",
     },
     "Decisions": {
-        "separation": "AUROC, normal against the rest",
+        "auroc": "AUROC, normal against the rest",
         "escaped": "Defective photos that pass",
         "passed": "Normal photos that pass",
         "false_alarms": "Normal photos that are rejected",
@@ -82,10 +82,11 @@ _DEFINITIONS = {
     "better, except with the object greyed out, when a right answer comes from its surroundings.",
     "baseline": "The linear classifier learnt from the same photos, and explains nothing. It shows "
     "what the explanations cost in accuracy, if anything.",
-    "separation": "AUROC is the chance that a defect seems more anomalous than a normal photo.",
-    "escaped": "On average, no more defects should pass than the stated miss rate.",
+    "auroc": "AUROC is the chance that a defect seems more anomalous than a normal photo.",
+    "escaped": "On average, no more defects should pass than any stated miss rate. That rate is "
+    "an estimate where cross-validation set it, and it says nothing of kinds that were not learnt.",
     "missed": "On average, no more classes should be wrongly ruled out than the stated miss rate.",
-    "review": "Here n counts subjects, and so do the intervals, since photos of one subject "
+    "review": "The intervals count subjects, and not photos, since photos of one subject "
     "are nearly one case. --group says which those are, or else near-duplicates are looked for.",
     "calibration": "The calibration error is the mean gap between how sure the model says it is "
     "and how often it is right. Lower is better.",

@@ -1,17 +1,23 @@
 """What an auditor reads row by row: every prediction, and the most confident errors."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from PIL import ImageDraw
+from PIL import Image, ImageDraw, ImageFilter
 
+from cave.answers import Decision
 from cave.engine import Engine
+from cave.findings import findings_of
 from cave.options import DEFAULT_CONCEPTS
+from cave.photos.decoding import Photo
 from cave.pictures.encoding import data_uri
-from cave.pictures.overlay import draw_overlay
+from cave.pictures.overlay import draw_findings, draw_overlay
 from cave.pictures.palette import colour
 from cave.pictures.sheet import enlarged
-from cave_training.data.dataset import Dataset
+from cave_training.data.dataset import Dataset, Object, evenly
+from cave_training.data.defects import kind_of
+from cave_training.data.masks import read_masks
 from cave_training.evaluation.trial import OWN, Scores, Trial
 from cave_training.features.views import read_object
 from cave_training.methods.protocol import BASELINE
@@ -20,19 +26,31 @@ from cave_training.pages import Shown
 GALLERY = 12
 
 
-def predictions(trial: Trial, scores: Scores, dataset: Dataset) -> list[dict[str, Any]]:
+def predictions(
+    objects: Sequence[Object],
+    classes: Sequence[str],
+    scores: Scores,
+    decisions: Sequence[Decision],
+    dataset: Dataset,
+) -> list[dict[str, Any]]:
     """Return a row per object. `predicted` is the top class, `label` the served one or empty."""
-    classes, logits, right = trial.method.classes, scores.logits[OWN], scores.right()
+    logits, right = scores.logits[OWN], scores.right()
     rows = []
-    for i, item in enumerate(trial.objects):
+    for i, item in enumerate(objects):
         predicted = classes[logits[i].argmax()] if logits[i].any() else ""
-        row = {"image": dataset.name_of(item.photo), "class": item.label, **item.box._asdict()} | {
+        row = {
+            "image": dataset.name_of(item.photo),
+            "class": kind_of(item),
+            **item.box._asdict(),
+        } | {
             "predicted": predicted,
             "correct": int(right[i]),
             "label": predicted if scores.recognised[i] else "",
             "confidence": round(float(scores.confidence[i]), 4),
             "recognition": round(float(scores.recognition[i]), 4),
         }
+        if decisions:
+            row["decision"] = decisions[i].outcome
         if BASELINE in scores.logits:
             row["baseline"] = classes[scores.logits[BASELINE][i].argmax()]
         names = (f"logit_{name}" for name in classes)
@@ -64,4 +82,27 @@ def confident_errors(
         place = f"{dataset.name_of(item.photo)}, box {','.join(map(str, item.box))}"
         shown = Shown(data_uri(overlay, "JPEG"), title, rows)
         mistakes.append((f"Labelled as {item.label}: {place}", shown))
+    return mistakes
+
+
+def wrong_decisions(
+    objects: Sequence[Object], decisions: Sequence[Decision], engine: Engine, dataset: Dataset
+) -> list[tuple[str, Shown]]:
+    """Draw the defects that passed, and then the normal photos that were rejected."""
+    normal, mistakes = engine.head.classes[engine.head.normal or 0], []
+    pairs = [(item, each.outcome) for item, each in zip(objects, decisions, strict=True)]
+    passed = [item for item, outcome in pairs if outcome == "pass" and item.label != normal]
+    rejected = [item for item, outcome in pairs if outcome == "reject" and item.label == normal]
+    for title, items in ("Passed", passed), ("Rejected", rejected):
+        for item in evenly(items, 2 * GALLERY):
+            reading = read_object(engine, item)
+            picture, _ = enlarged(reading.view, {})
+            if item.outlined:
+                mask = Image.fromarray(read_masks(item).whole).convert("L").resize(picture.size)
+                near = mask.point(lambda level: 255 * bool(level)).filter(ImageFilter.MaxFilter(9))
+                picture.paste("yellow", mask=near.filter(ImageFilter.FIND_EDGES))
+            findings = findings_of(engine.head, reading, Photo(item.photo.path))
+            draw_findings(picture, findings or (), reading.frame.region)
+            caption = f"Labelled as {kind_of(item)}: {dataset.name_of(item.photo)}"
+            mistakes.append((caption, Shown(data_uri(picture, "JPEG"), title, [])))
     return mistakes

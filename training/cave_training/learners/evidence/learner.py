@@ -15,9 +15,10 @@ from cave_training.features.backbones.base import PatchNetwork
 from cave_training.features.backbones.registry import new_network
 from cave_training.features.reader import FeatureCache
 from cave_training.learners.base import Fitted, Learner, Mirroring
+from cave_training.learners.entries import Entry
 from cave_training.learners.evidence.fits import Fitter
 from cave_training.learners.evidence.fitting import Way, fit_finder, unfitted_head
-from cave_training.learners.evidence.memory import Entry, Memory, identity
+from cave_training.learners.evidence.memory import Memory, identity
 from cave_training.learners.evidence.reader import Reader
 from cave_training.learners.evidence.views import Change, view_count
 from cave_training.learners.folds import folds_of
@@ -74,7 +75,7 @@ class Evidence(Learner[EvidenceRecipe]):
             fit.head,
             fit.linear(),
             recall=reader,
-            validation=fit.validation(views),
+            validation=fit.validation(),
             files={FEATURES: memory.encode()},
         )
 

@@ -1,6 +1,5 @@
 """What a bundle keeps of its photos, so that it can be fitted and calibrated again without them."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from hashlib import sha256
 from typing import NamedTuple
@@ -12,36 +11,8 @@ from safetensors.numpy import load
 from cave.arrays import Floats, Ints
 from cave.bundle.writing import tensor_file
 from cave.close_ups.finder import Finder
-from cave.photos.box import Box
-from cave_training.data.dataset import Object
+from cave_training.learners.entries import Entry
 from cave_training.learners.evidence.reader import Table
-from cave_training.learners.folds import FOLDS
-
-ALWAYS, NEVER = FOLDS, -1  # the folds of an object that is in every fit, and of one that calibrates
-
-
-class Entry(NamedTuple):
-    """What is known of one object, apart from its features."""
-
-    sha256: str
-    box: Box
-    label: str  # empty for a photo of no class
-    group: int
-    fold: int
-    taught: bool = False  # whether the model is made to get it right
-    left_out: bool = False
-
-    @classmethod
-    def of(cls, item: Object, fold: int) -> "Entry":
-        return cls(item.photo.sha256, item.box, item.label, group_of(item.photo.group_key), fold)
-
-    @property
-    def key(self) -> str:
-        return key_of(self.sha256, self.box)
-
-    @property
-    def fitted(self) -> bool:
-        return not self.left_out and self.fold != NEVER
 
 
 class _Facts(NamedTuple):
@@ -79,16 +50,6 @@ class Memory:
         return cls(
             table=Table(**arrays), labels=labels, folds=folds, looks=looks, **facts._asdict()
         )
-
-
-def key_of(photo_hash: str, box: Sequence[int]) -> str:
-    """Name an object by its photo's content, in a way that suits a file or an address."""
-    return "-".join([photo_hash[:24], *map(str, box)])
-
-
-def group_of(name: str) -> int:
-    """Number a group. Its name may be a person's, which a bundle must not hold."""
-    return int(sha256(name.encode()).hexdigest()[:12], 16)
 
 
 def identity(finder: Finder) -> str:

@@ -48,7 +48,7 @@ class Ridge:
         inverse = self._inverse(rows, penalty / weights[rows])
         duals = inverse @ wanted
         # One inverse gives every fold's fit, by the formula for a block of it.
-        names, fits, shares = [] if folds is None else np.unique(folds), [], []
+        names, fits, shares = np.unique([] if folds is None else folds), [], []
         for fold in names:
             left = (folds == fold)[rows]
             left &= not left.all()

@@ -6,8 +6,8 @@ import numpy as np
 
 from cave.arrays import Floats, Ints, unit
 from cave.close_ups.head import CloseUpHead
-from cave_training.learners.evidence.fits import UNUSED, Fit
-from cave_training.learners.evidence.memory import NEVER
+from cave_training.learners.entries import NEVER, UNUSED
+from cave_training.learners.evidence.fits import Fit
 from cave_training.learners.evidence.readout import with_readout
 from cave_training.learners.evidence.stages import PLAIN_RIDGE
 

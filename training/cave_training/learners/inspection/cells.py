@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from PIL import Image
 from scipy.ndimage import binary_dilation
 
@@ -34,25 +35,33 @@ class CellReader:
     features: FeatureReader
     framing: TiledFraming
 
-    def tokens(self, item: Object) -> tuple[Floats, Floats]:
+    @property
+    def turns(self) -> int:
+        """The number of ways to mirror and turn a canvas that keep its tiles' shape."""
+        return 8 if self.framing.width == self.framing.height else 4
+
+    def tokens(self, item: Object, turn: int = 0) -> tuple[Floats, Floats]:
         """Return the photo's patches (n, the taps side by side) and its tiles' mean summary."""
-        patch, tiles = self.network.backbone.patch, list(self._taps(item, mirrored=False))
-        grid = Grid(self.framing.frame(item.photo.size, item.box), patch)
+        patch, tiles = self.network.backbone.patch, list(self._taps(item, turn))
+        counted = Grid(self.framing.frame(item.photo.size, item.box), patch).counted
         parts = (patches.permute(2, 0, 1).numpy() for patches, _ in tiles)
-        whole = self.framing.stitched(parts, np.multiply(grid.counted.shape, patch).tolist(), patch)
-        return whole[:, grid.counted].T, np.mean([s.ravel().float().numpy() for _, s in tiles], 0)
+        summary = np.mean([own.ravel().float().numpy() for _, own in tiles], axis=0)
+        return self._counted(parts, counted, patch, turn), summary
 
     @torch.no_grad()
-    def cells(self, item: Object, mirrored: bool = False) -> Floats:
-        """Return the counted cells' unit features (n, C), row by row of the unmirrored photo."""
-        grid, step = self._grid(item), -1 if mirrored else 1
+    def cells(self, item: Object, turn: int = 0) -> Floats:
+        """Return the counted cells' unit features (n, C), row by row of the unturned photo."""
         parts = (
             self.network.decoder(*(tap.float().permute(2, 0, 1)[None] for tap in taps))[0].numpy()
-            for taps in self._taps(item, mirrored)
+            for taps in self._taps(item, turn)
         )
-        canvas = np.multiply(grid.counted.shape, grid.stride).tolist()
-        whole = self.framing.stitched(parts, canvas, grid.stride)
-        return unit(whole[:, :, ::step][:, grid.counted].T)
+        grid = self._grid(item)
+        return unit(self._counted(parts, grid.counted, grid.stride, turn))
+
+    def _counted(self, parts: Iterator[Floats], counted: Bools, stride: int, turn: int) -> Floats:
+        numbers = _turned(np.arange(counted.size).reshape(counted.shape), turn)
+        whole = self.framing.stitched(parts, np.multiply(numbers.shape, stride).tolist(), stride)
+        return whole.reshape(len(whole), -1).T[np.argsort(numbers.ravel())[counted.ravel()]]
 
     def marks(self, item: Object) -> Marks | None:
         """Return which cells are on and off the defect, or None if the photo has no mask."""
@@ -71,8 +80,14 @@ class CellReader:
     def _grid(self, item: Object) -> Grid:
         return Grid(self.framing.frame(item.photo.size, item.box), self.network.stride)
 
-    def _taps(self, item: Object, mirrored: bool) -> Iterator[tuple[torch.Tensor, ...]]:
+    def _taps(self, item: Object, turn: int) -> Iterator[tuple[torch.Tensor, ...]]:
         _, image = plain_view(item, self.framing)
-        image = image[..., ::-1] if mirrored else image
+        image = _turned(image, turn)
         for tile in self.framing.tiles(image.shape[1:], 1):
             yield self.features.stored(image[:, *tile.pixels].copy())
+
+
+def _turned(planes: NDArray[Any], turn: int) -> NDArray[Any]:
+    """Mirror or swap the last two axes, by the bits of `turn`. 1 is the usual mirror image."""
+    planes = planes[..., :: -1 if turn & 2 else 1, :: -1 if turn & 1 else 1]
+    return planes.swapaxes(-1, -2) if turn & 4 else planes

@@ -1,41 +1,41 @@
 """A fit at one resolution. Only a few cells of each photo are kept, however large it is."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import roc_auc_score
 
 from cave.arrays import Floats, Ints, Weights, unit
-from cave.head.calibration import BY_MATCH
-from cave.head.inspection import InspectionHead, deciding, signs_of
+from cave.head.calibration import Calibration
+from cave.head.inspection import MISS_RATE, InspectionHead, Signs, deciding
 from cave.progress import track
 from cave_training.data.dataset import Object
 from cave_training.data.groups import group_numbers
-from cave_training.learners.base import Validation
-from cave_training.learners.centroids import centroids_of
 from cave_training.learners.decoders import Layers, main_directions, side_by_side
-from cave_training.learners.folds import all_but, folds_of
+from cave_training.learners.entries import Entry
+from cave_training.learners.folds import FOLDS, all_but, folds_of
 from cave_training.learners.inspection import perceptron
 from cave_training.learners.inspection.cells import CellReader
+from cave_training.learners.inspection.memory import Inspected, Kept, Memory
+from cave_training.learners.inspection.normal import bank_of, novelty_of
 from cave_training.learners.inspection.perceptron import Bag
 from cave_training.learners.linear import linear_by_fold
 
 CHANNELS, WHITENING = 128, 0.25  # for each block that is read
-SURVEYED, NORMAL_CELLS, USUAL = 24_000, 20_000, 512  # patches; normal cells; centroids
-LEAST_SPREAD = 0.015  # A floor, or very alike normal photos would make all others anomalous.
-KEPT = 128  # of a photo's most anomalous cells, and as many of its most novel, to calibrate on
+NORMAL_CELLS = 20_000  # are learnt from
+FEW = 5  # With fewer normal photos than this, their turned copies count as normal too.
 SHARPNESSES = 0.25, 0.35, 0.5, 0.7, 1.0
+CAUTION = 3.0  # With few defects, the perceptron must outdo normal photos by this many deviations.
+NORMAL_CONCEPT, NOVEL_CONCEPT = "most unusual place", "unusual place"
 
 
 class Fit(NamedTuple):
     decoder: Layers
-    head: InspectionHead
-    validation: Validation
+    answers: Inspected
     summaries: Floats
-    separation: float | None  # the folds' AUROC, if there were defects
 
 
 class Fitting:
@@ -48,71 +48,69 @@ class Fitting:
         self.kinds = np.where(
             self.labels == self.normal, 0, self.labels + (self.labels < self.normal)
         )
-        self.bad = self.kinds > 0
+        self.bad, self.groups = self.kinds > 0, group_numbers(objects)
 
-    def run(self, views: int, seed: int) -> Fit:
-        decoder, normal_cells, summaries = self._survey(seed)
-        groups = group_numbers(self.objects)
-        folds = np.unique(folds_of(self.labels, groups, seed), return_inverse=True)[1]
-        good, random = np.flatnonzero(~self.bad), np.random.default_rng(seed)
+    def run(self, views: int, seed: int, calibration: Calibration) -> Fit:
+        """Fit a head, with the rates that `calibration` asks for."""
+        good = np.flatnonzero(~self.bad)
+        turns = self.reader.turns if len(good) < FEW else 1
+        references = np.array([(number, turn) for number in good for turn in range(turns)])
+        decoder, normal_cells, summaries = self._survey(references, seed)
+        folds = np.unique(folds_of(self.labels, self.groups, seed), return_inverse=True)[1]
+        own = folds[references[:, 0]]
+        if (own == own[0]).all():  # One subject has only its other photos and turns to go by.
+            own = (own + np.arange(len(own))) % FOLDS
 
         def usual(fold: int) -> Floats:
-            cells = np.concatenate([normal_cells[n] for n in good[all_but(folds[good], fold)]])
-            return centroids_of(
-                random.permutation(cells), min(USUAL, max(len(cells) // 8, 1)), seed
-            )
+            rows = np.flatnonzero(all_but(own, fold if fold <= folds.max() else -1))
+            return bank_of(np.concatenate([normal_cells[n] for n in rows]), seed)
 
         *banks, bank = map(usual, track(range(folds.max() + 2), "Learning what is normal"))
-        bags = self._bags([banks[fold] for fold in folds], views)
-        tops = [-deciding(-bag.nearness) for bag in bags[::views] if not bag.kind]
-        novelty = np.array([np.median(tops), max(np.std(tops), LEAST_SPREAD)])
         members = [perceptron.untaught(bank.shape[1])] * len(banks)
-        for fold in track(range(len(banks)), "Learning the defects") if self.bad.any() else ():
-            fitted = np.zeros(len(folds), bool)
-            for side in self.bad, ~self.bad:
-                fitted[side] = all_but(folds[side], fold)
-            own = [bag for bag in bags if fitted[bag.owner]]
-            members[fold] = perceptron.fit_perceptron(own, len(self.classes) - 1, novelty, seed)
+        novelty = np.array([1.0, 1.0])
+        if self.bad.any():
+            bags = self._bags([banks[fold] for fold in folds], views)
+            nearness = [np.sort(bag.nearness) for bag in bags[::views] if not bag.kind]
+            subjects, rate = len(set(self.groups[good])), calibration.false_alarm_rate or 0
+            novelty = novelty_of(nearness, subjects, rate)
+            members = [
+                self._perceptron(bags, folds, fold, novelty, seed)
+                for fold in track(range(len(banks)), "Learning the defects")
+            ]
         by_fold = [
             m | {"usual": b, "novelty": novelty} for m, b in zip(members, banks, strict=True)
         ]
-        tested, familiarity = self._tested([by_fold[fold] for fold in folds])
-        shared = self._calibration(tested, [by_fold[fold] for fold in folds])
-
-        heads = [self._head(weights | shared, bags) for weights in by_fold]
-        logits = np.array(
-            [
-                heads[fold]
-                .match(cells.T[:, None].astype("f"), np.ones((1, len(cells)), bool))
-                .logits
-                for cells, fold in zip(tested, folds, strict=True)
-            ]
+        pairs = zip(track(self.objects, "Calibrating"), folds, strict=True)
+        kept = Kept.joined(
+            [Kept.of(by_fold[fold], self.reader.cells(item)) for item, fold in pairs]
         )
-        found = Validation(
-            self.labels,
-            logits,
-            familiarity,
-            np.empty(0),
-            linear_by_fold(summaries, self.labels, folds, len(self.classes)),
-            [len(np.unique(groups[self.labels == label])) for label in range(len(self.classes))],
+
+        weights = perceptron.averaged(members) | {"usual": bank} | self._calibration(kept, novelty)
+        memory = Memory(
+            list(map(Entry.of, self.objects, folds.tolist())),
+            kept,
+            [item.label for item in self.objects],
+            linear_by_fold(summaries, self.labels, folds, len(self.classes)).tolist(),
+            (len(bank), len(weights["hidden"])),
             {"folds": len(banks), "resolution": self.reader.framing.side, "views": views},
-            groups,
+            {},
         )
-        served = perceptron.averaged(members) | {"usual": bank, "novelty": novelty} | shared
-        area = roc_auc_score(self.bad, -logits[:, self.normal]) if self.bad.any() else None
-        return Fit(decoder, self._head(served, bags), found, summaries, area)
+        head = self._head(weights, kept, calibration)
+        head = replace(head, weights=head.weights | {"novelty": memory.novelty(head)})
+        return Fit(decoder, Inspected.of(head, memory), summaries)
 
-    def _survey(self, seed: int) -> tuple[Layers, list[Floats], Floats]:
-        """Set the decoder, and return it with some cells and the summary of each photo."""
-        random, tokens, summaries = np.random.default_rng(seed), [], []
-        each = -(-SURVEYED // len(self.objects))
-        more = max(each, -(-NORMAL_CELLS // int((~self.bad).sum())))
-        for item, bad in zip(track(self.objects, "Reading the photos"), self.bad, strict=True):
-            patches, summary = self.reader.tokens(item)
-            tokens.append(patches[random.permutation(len(patches))[: each if bad else more]])
-            summaries.append(summary)
-        network = self.reader.network
-        sample = np.concatenate([own[:each] for own in tokens]).astype(np.float32)
+    def _survey(self, references: Ints, seed: int) -> tuple[Layers, list[Floats], Floats]:
+        """Fit the decoder to the normal photos. Return it, their cells, and all summaries."""
+        random, tokens, summaries = np.random.default_rng(seed), [], dict[int, Floats]()
+        each, defects = -(-NORMAL_CELLS // len(references)), np.flatnonzero(self.bad).tolist()
+        for number, turn in track(
+            [*references.tolist(), *((n, 0) for n in defects)], "Reading the photos"
+        ):
+            patches, summary = self.reader.tokens(self.objects[number], turn)
+            summaries.setdefault(number, summary)
+            if not self.bad[number]:
+                tokens.append(patches[random.permutation(len(patches))[:each]])
+        network, sample = self.reader.network, np.concatenate(tokens).astype(np.float32)
         decoder = side_by_side(
             *(
                 main_directions(tap, min(CHANNELS, tap.shape[1] - 2), WHITENING)
@@ -122,41 +120,45 @@ class Fitting:
         network.set_decoder(decoder)
         network.decoder.float().eval()
         cells = [unit(network.decode_patches(own.astype(np.float32))) for own in tokens]
-        return decoder, cells, np.array(summaries)
+        return decoder, cells, np.array([summaries[n] for n in range(len(self.objects))])
 
     def _bags(self, banks: Sequence[Floats], views: int) -> list[Bag]:
         bags = []
         for n, item in enumerate(track(self.objects, "Finding what is novel")):
             marks = self.reader.marks(item) if self.bad[n] else None
             for view in range(views):
-                cells = self.reader.cells(item, mirrored=view > 0)
+                cells = self.reader.cells(item, view)
                 nearness = (cells @ banks[n].T).max(axis=1)
                 bags.append(Bag.of(n, self.kinds[n], cells, nearness, marks))
         return bags
 
-    def _tested(self, weights: Sequence[Weights]) -> tuple[list[Floats], Floats]:
-        """Return each photo's deciding cells and recognition score, by its fold's weights."""
-        kept, familiarity = [], []
-        for item, own in zip(track(self.objects, "Calibrating"), weights, strict=True):
-            signs = signs_of(own, cells := self.reader.cells(item))
-            rows = [np.argsort(-values)[:KEPT] for values in (signs.mixed, signs.novelty)]
-            kept.append(cells[np.union1d(*rows)].astype(np.float16))
-            familiarity.append(np.median(signs.nearness))
-        return kept, np.array(familiarity)
+    def _perceptron(
+        self, bags: list[Bag], folds: Ints, fold: int, novelty: Floats, seed: int
+    ) -> Weights:
+        fitted = np.zeros(len(folds), bool)
+        for side in self.bad, ~self.bad:
+            fitted[side] = all_but(folds[side], fold)
+        own = [bag for bag in bags if fitted[bag.owner]]
+        return perceptron.fit_perceptron(own, len(self.classes) - 1, novelty, seed)
 
-    def _calibration(self, tested: Sequence[Floats], weights: Sequence[Weights]) -> Weights:
+    def _calibration(self, kept: Kept, novelty: Floats) -> Weights:
         """Fit the slope and offset of the log-odds, and the sharpness among the defect classes.
 
         Every class counts as equally common. Otherwise normal would outvote each defect class.
         """
         if not self.bad.any():
             return {"odds": np.array([1.0, 0]), "sharpness": np.ones(1)}
-        signs = [signs_of(own, c.astype("f")) for own, c in zip(weights, tested, strict=True)]
+        (usual, spread), pairs = novelty, zip(kept.nearness, kept.margins, strict=True)
+        signs = [Signs(near, (usual - near) / spread, margins) for near, margins in pairs]
         scores = np.array([deciding(each.mixed) for each in signs])
         line = LogisticRegression(class_weight="balanced").fit(scores[:, None], self.bad)
         slope = max(line.coef_.item(), 0.05)
         offset = line.intercept_.item() + (line.coef_.item() - slope) * scores.mean()
         offset += np.log(len(self.classes) - 1)
+        if len(set(self.groups[self.bad])) + 1 < 1 / MISS_RATE:  # So few cannot place the line.
+            normal = scores[~self.bad]
+            bound = max(np.median(normal) + CAUTION * normal.std(), normal.max())
+            slope, offset = 1.0, -max(bound, -offset / slope)
         rows = np.flatnonzero(self.bad)
         balance = 1 / np.bincount(self.kinds)[self.kinds[rows]]
 
@@ -173,15 +175,13 @@ class Fitting:
             "sharpness": np.array([min(SHARPNESSES, key=loss)]),
         }
 
-    def _head(self, weights: Weights, bags: Sequence[Bag]) -> InspectionHead:
+    def _head(self, weights: Weights, kept: Kept, calibration: Calibration) -> InspectionHead:
         """Build the head from the weights. A concept's vector only picks its example patches."""
-        novel = [bag.cells[bag.nearness.argmin()].astype(np.float32) for bag in bags]
-        labels: Ints = self.labels[[bag.owner for bag in bags]]
-        vectors, names = [], []
+        novel, vectors, names = kept.cells[:, 0].astype(np.float32), [], []
         for label, name in enumerate(self.classes):
-            own = np.array(novel)[labels == label] if label in labels else np.array(novel)
-            taught = [name, "unusual place"] if self.bad.any() else ["unusual place"]
-            names.append(["nearest to unusual"] if label == self.normal else taught)
+            own = novel[self.labels == label] if label in self.labels else novel
+            taught = [name, NOVEL_CONCEPT] if self.bad.any() else [NOVEL_CONCEPT]
+            names.append([NORMAL_CONCEPT] if label == self.normal else taught)
             vectors += [unit(own.mean(axis=0))] * len(names[-1])
         owners = np.repeat(np.arange(len(names)), list(map(len, names)))
         weights = {name: values.astype(np.float32) for name, values in weights.items()}
@@ -189,7 +189,7 @@ class Fitting:
             self.classes,
             np.array(vectors),
             owners,
-            BY_MATCH,
+            calibration,
             names,
             normal=self.normal,
             weights=weights,

@@ -1,14 +1,19 @@
 """The `inspection` learner. docs/research/method.md gives its reasons."""
 
 from dataclasses import replace
-from typing import Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
+from cave.bundle.manifest import FEATURES
 from cave.bundle.reading import Bundle
 from cave.errors import OptionError, quoted
+from cave.head.calibration import BY_MATCH
+from cave.head.inspection import MISS_RATE
+from cave.photos.box import Box, parse_box
 from cave.photos.framing import Framing
+from cave.photos.grid import Grid
 from cave.photos.tiling import TiledFraming
 from cave.progress import say
 from cave_training.data.dataset import TRAIN, Object
@@ -21,18 +26,25 @@ from cave_training.features.backbones.registry import new_network
 from cave_training.features.reader import FeatureCache, FeatureReader
 from cave_training.geometry.volumes import flatten
 from cave_training.learners.base import Fitted, Learner, Mirroring
+from cave_training.learners.entries import auroc
 from cave_training.learners.inspection.cells import CellReader
-from cave_training.learners.inspection.fitting import Fit, Fitting
+from cave_training.learners.inspection.fitting import Fitting
 from cave_training.learners.linear import fit_linear
 from cave_training.learners.training_set import TrainingSet, facts_about, flat_set
 from cave_training.recipes import Recipe
 
-LEAST_NORMAL = 5  # photos
 TILES = 1, 2, 5, 9  # along a photo's long side, in the order that they are tried
 FINE = 0.45  # canvas pixels to a photo's, at which a defect of 20 px fills most of a patch
-# The folds' AUROC is enough at GOOD, or at POOR once the resolution is FINE. GAIN may be chance.
-GOOD, POOR, GAIN = 0.98, 0.9, 0.01
+ENOUGH, GAIN = 0.9, 0.01  # of the folds' AUROC; a smaller gain from a finer reading may be chance
 MOST_MIRRORED = 600  # passes; a larger set has no need of mirrored views
+
+
+def _boxes(value: Any) -> list[Box]:
+    items = filter(str.strip, value.split(";")) if isinstance(value, str) else value
+    try:
+        return list(map(parse_box, items))
+    except (OptionError, TypeError) as error:
+        raise ValueError(str(error)) from None
 
 
 class InspectionRecipe(Recipe):
@@ -46,6 +58,12 @@ class InspectionRecipe(Recipe):
     epochs: int = Field(0, ge=0, le=16)
     """The number of views of each photo; 0 suits it to the data. With 1, none is mirrored."""
     views: Mirroring = Mirroring()
+    miss_rate: float = Field(MISS_RATE, gt=0, lt=1)
+    """The default share of each kind of defect that may pass, if there are enough to tell."""
+    false_alarm_rate: float = Field(0.05, ge=1e-6, lt=0.5)
+    """The default share of normal photos that may count as unusual."""
+    ignore: Annotated[tuple[Box, ...], BeforeValidator(_boxes)] = ()
+    """Regions that are never looked at, as `x0,y0,x1,y1` in a photo's pixels, with `;` between."""
 
 
 class Inspection(Learner[InspectionRecipe]):
@@ -67,8 +85,8 @@ class Inspection(Learner[InspectionRecipe]):
         if normal not in dataset.classes:
             names = ", ".join(dataset.classes)
             raise OptionError(f"--normal: there is no class {quoted(wanted)}, only {names}")
-        if (count := len(dataset.objects_in(TRAIN, normal))) < LEAST_NORMAL:
-            raise DataError(f"--normal needs {LEAST_NORMAL} photos of {normal}, and has {count}")
+        if not dataset.objects_in(TRAIN, normal):
+            raise DataError(f"--normal needs a photo of {normal} in the train split")
         classes = sorted({item.label for item in dataset.objects_in(TRAIN)})
         if classes == [UNUSUAL]:
             raise OptionError(f"the normal class cannot be called {UNUSUAL}: rename it")
@@ -85,32 +103,37 @@ class Inspection(Learner[InspectionRecipe]):
         # The last blocks encode what an object is, and have lost its blemishes.
         depth = max(network.backbone.taps)
         network.backbone.taps = sorted({max(1, depth * n // 4) for n in (1, 2, 3)})
-        features = FeatureReader(network, FeatureCache(self.work, recipe.cache_gb))
+        features = FeatureReader(network, FeatureCache(self.work, recipe.cache_gb), exact=True)
         usual = np.median([max(item.photo.size) for item in objects])
-        tried: list[tuple[Fit, TiledFraming]] = []
+        rates = recipe.model_dump(include={"miss_rate", "false_alarm_rate"})
+        defects, tried = any(item.label != recipe.normal for item in objects), []
         for framing in self._framings(objects, network.backbone.patch, usual):
+            reader = CellReader(network, features, framing)
+            self._check_ignored(reader, objects)
             passes = len(objects) * (framing.side / max(framing.width, framing.height)) ** 2
-            views = 1 + (recipe.views.flip and recipe.epochs != 1 and passes <= MOST_MIRRORED)
-            fitting = Fitting(
-                CellReader(network, features, framing), objects, classes, recipe.normal
+            mirrored = (
+                defects and recipe.views.flip and recipe.epochs != 1 and passes <= MOST_MIRRORED
             )
-            tried.append((found := fitting.run(views, recipe.seed), framing))
-            if found.separation is None:
+            fitting = Fitting(reader, objects, classes, recipe.normal)
+            found = fitting.run(1 + mirrored, recipe.seed, BY_MATCH.model_copy(update=rates))
+            area = auroc(found.answers.validation(), fitting.normal)
+            tried.append((area or 1.0, found, framing))
+            if area is not None:
+                say(f"At {framing.side} px, the folds' AUROC is {area:.1%}.")
+            if area is None or area >= ENOUGH:
                 break
-            say(f"At {framing.side} px, the folds' AUROC is {found.separation:.1%}.")
-            if found.separation >= (POOR if framing.side >= FINE * usual else GOOD):
-                break
-        best = max(fit.separation or 0 for fit, _ in tried)
-        found, framing = next(pair for pair in tried if (pair[0].separation or 0) >= best - GAIN)
+        best = max(area for area, _, _ in tried)
+        _, found, framing = next(each for each in tried if each[0] >= best - GAIN)
         self.recipe = recipe.model_copy(update={"framing": framing})
         network.set_decoder(found.decoder)
         whole = framing.side <= min(framing.width, framing.height)
         return Fitted(
             network.stored(framing.height, framing.width, frozen=True, half=False),
-            found.head,
-            fit_linear(found.summaries, found.validation.truth, len(classes)) if whole else None,
+            found.answers.head,
+            fit_linear(found.summaries, found.answers.labels, len(classes)) if whole else None,
             recall=lambda image: features.recall(network.decoder, image),
-            validation=found.validation,
+            validation=found.answers.validation(),
+            files={FEATURES: found.answers.memory.encode()},
         )
 
     def describe(self) -> str:
@@ -119,6 +142,15 @@ class Inspection(Learner[InspectionRecipe]):
             "perceptron that knows the other classes and by how unlike any normal cell they are."
         )
 
+    def _check_ignored(self, reader: CellReader, objects: list[Object]) -> None:
+        for box in self.recipe.ignore:
+            if not any(box.shared_with(item.box).area for item in objects):
+                raise RecipeError(f"ignore: {','.join(map(str, box))} lies outside every photo")
+        for item in objects if self.recipe.ignore else ():
+            frame = reader.framing.frame(item.photo.size, item.box)
+            if not Grid(frame, reader.network.backbone.patch).counted.any():
+                raise RecipeError(f"ignore: nothing is left of {quoted(item.photo.path.name)}")
+
     def _framings(self, objects: list[Object], patch: int, usual: float) -> list[TiledFraming]:
         """Return the framings to try, the coarsest first."""
         recipe = self.recipe
@@ -126,11 +158,11 @@ class Inspection(Learner[InspectionRecipe]):
         overlap = 2 * patch * min(2, tile // (6 * patch))
         sides = [tile + (n - 1) * (tile - overlap) for n in TILES]
         sides = [side for side in sides if side == tile or side <= 1.1 * usual]
-        # With no defect to show how small one can be, the first fine resolution is taken.
-        if all(item.label == recipe.normal for item in objects):
-            sides = [next((side for side in sides if side >= FINE * usual), sides[-1])]
+        # No coarser one is tried, or a few plain defects would make it blind to finer ones.
+        sides = [side for side in sides if side >= FINE * usual] or sides[-1:]
         longest = max(max(item.photo.size) for item in objects)
         values = recipe.framing.model_dump() | {"longest": longest, "overlap": overlap}
+        values["ignored"] = recipe.ignore
         return [
             TiledFraming(**values | {"side": side})
             for side in ([max(recipe.resolution, 32)] if recipe.resolution else sides)

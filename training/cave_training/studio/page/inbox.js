@@ -2,6 +2,7 @@
 
 import { $, element, loadImage, percent } from "./dom.js";
 import { button, complain, decide, onSubmit, store } from "./store.js";
+import { showPhotos } from "./viewer.js";
 
 const KEYED = 9;
 const skipped = new Set(); // These come again after the others.
@@ -42,7 +43,15 @@ function choices(photo, chances, classes) {
     once(() => teach(menu.value));
   };
   const leave = choice("x", "Leave it out", () => decide({ do: "exclude", photo }));
-  return element("div", { className: "row" }, ...likely, classes.length > KEYED && others, choice("s", "Skip for now", skip), leave);
+  return element(
+    "div",
+    { className: "row" },
+    ...likely,
+    classes.length > KEYED && others,
+    button("Look closer", () => showPhotos("", [photo])),
+    choice("s", "Skip for now", skip),
+    leave,
+  );
 }
 
 function folderRow({ name, new: count, known, unreadable }) {

@@ -16,8 +16,9 @@ function stepRow(step) {
   return element("li", {}, step.text, fault, " ", remove);
 }
 
-function showSaving({ model, steps, earlier, out, saved, warnings = [] }) {
+function showSaving({ normal, model, steps, earlier, out, saved, warnings = [] }) {
   $("#model").textContent = model;
+  for (const tab of ["parts", "findings"]) $(`nav [href="#${tab}"]`).hidden = Boolean(normal);
   $("#out").defaultValue = out;
   $("#steps").replaceChildren(...steps.map(stepRow));
   $("#earlier").hidden = !earlier.length;

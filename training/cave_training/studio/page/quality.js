@@ -8,17 +8,26 @@ const COMMONEST = 5;
 const exactly = (share) => `${(100 * share).toFixed(1)}%`;
 const listed = (title, photos) => photos.length > 0 && button(`${title} (${photos.length})`, () => showPhotos(title, photos));
 
-export function showQuality({ accuracy, linear, classes, answers, lessons, left_out }) {
+function inDecisions({ passed, alarms, stopped, escaped }) {
+  const defects = stopped.length + escaped.length;
+  const good = `${passed.length} of ${passed.length + alarms.length} good photos pass`;
+  return defects ? `${good}, and ${escaped.length} of ${defects} defects` : good;
+}
+
+export function showQuality({ accuracy, linear, classes, answers, lessons, left_out, decided }) {
   const beside = linear ? `where a linear classifier gets ${exactly(linear.value)}` : "";
   const taught = Object.keys(lessons);
   $("#accuracy").replaceChildren(`${exactly(accuracy.value)} right `, element("small", {}, beside));
   $("#method").textContent =
-    `Each of ${accuracy.n} photos is answered by a fit that left it out, and the 95% interval is ${exactly(accuracy.low)} to ` +
-    `${exactly(accuracy.high)}.` +
+    `Each of ${accuracy.n} photos is answered by a fit that left it out` +
+    (decided ? "." : `, and the 95% interval is ${exactly(accuracy.low)} to ${exactly(accuracy.high)}.`) +
     (taught.length
       ? " In the table, a photo that you have taught has the saved model's answer and a ✓. The figure above ignores its lesson."
       : "");
+  if (decided) $("#accuracy").textContent = inDecisions(decided);
   const lists = [
+    listed("Good photos that do not pass", decided?.alarms ?? []),
+    listed("Defects that pass", decided?.escaped ?? []),
     listed(
       "Taught, and now right",
       taught.filter((photo) => lessons[photo]),

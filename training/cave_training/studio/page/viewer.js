@@ -44,7 +44,7 @@ function step(by) {
 function choose(point) {
   place = point;
   $("#where").textContent = place ? `At x ${place[0]}, y ${place[1]}:` : "Click a place in the photo, or move to it with the arrow keys.";
-  for (const id of ["#part", "#point", "#include", "#avoid"]) $(id).disabled = !place;
+  for (const id of ["#part", "#point", "#include", "#avoid", "#defect"]) $(id).disabled = !place;
   const reach = Math.max(...view.size) / STEPS;
   view.hint(place && [-reach, reach].flatMap((offset) => place.map((value) => value + offset)));
 }
@@ -58,11 +58,14 @@ async function open(photo, point) {
     const [maps, image] = await Promise.all([readMaps(answer), loadImage(picture)]);
     if (turn !== asked) return;
     [shown, marks] = [{ photo, box, original }, marksOf(answer).parts];
-    const { lessons, left_out, classes, outlines } = store.state;
+    const { lessons, left_out, classes, outlines, normal } = store.state;
     const state = left_out.includes(photo) ? ", left out" : photo in lessons ? `, taught ${lessons[photo] ? "✓" : "and still wrong"}` : "";
     $("#file").textContent = `${file}${label && `, labelled ${label}`}${state}`;
     $("#sentence").textContent = answer.summary;
-    $("#label").replaceChildren(...classes.map((name) => new Option(name, name, false, name === (label || answer.target))));
+    for (const id of ["#part", "#point", "#avoid", "#faded", "#reasons", "#teach"]) $(id).hidden = Boolean(normal);
+    for (const id of ["#defect", "#fine"]) $(id).hidden = !normal;
+    const kinds = classes.filter((name) => name !== normal);
+    $("#label").replaceChildren(...kinds.map((name) => new Option(name, name, false, name === (label || answer.target))));
     $("#exclude").textContent = left_out.includes(photo) ? "Bring the photo back" : "Leave the photo out";
     $("#exclude").onclick = () => decide({ do: left_out.includes(photo) ? "restore" : "exclude", photo });
     $("#forget").hidden = !(photo in lessons);
@@ -95,7 +98,7 @@ $("#photo").append(view.stage);
 Object.assign(view.canvas, { tabIndex: 0, role: "application" });
 view.canvas.onclick = (event) => choose(view.point(event));
 view.canvas.onkeydown = (event) => {
-  if (event.key === "Enter" && place) $("#part").focus();
+  if (event.key === "Enter" && place) $(store.state.normal ? "#defect" : "#part").focus();
   else if (event.key in ARROWS) {
     const [low, high] = [shown.box.slice(0, 2), shown.box.slice(2)];
     const next = (axis) =>
@@ -117,6 +120,8 @@ $("#viewer").onclose = () => {
 };
 $("#previous").onclick = () => step(-1);
 $("#next").onclick = () => step(1);
+$("#defect").onclick = () => decideHere({ do: "defect", label: $("#label").value });
+$("#fine").onclick = () => decide({ do: "label", photo: shown.photo, label: store.state.normal });
 $("#forget").onclick = () => decide({ do: "forget", photo: shown.photo });
 $("#avoid").onclick = () => decideHere({ do: "avoid" });
 $("#include").onclick = () => decideHere({ do: "include" });

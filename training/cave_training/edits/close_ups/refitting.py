@@ -1,7 +1,7 @@
 """Fit, calibrate and teach the model that a plan describes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import reduce
 from operator import add
 
@@ -13,24 +13,19 @@ from cave.close_ups.finder import Finder
 from cave.close_ups.head import CloseUpHead
 from cave.graph.threads import one_blas_thread
 from cave.head.calibration import Calibration
-from cave_training.edits.plan import Plan
+from cave_training.edits.close_ups.plan import CloseUpPlan
+from cave_training.edits.editor import Refit
 from cave_training.edits.shelf import Shelf
-from cave_training.learners.evidence.fits import Fit, Fitter
+from cave_training.learners.entries import ALWAYS, NEVER, Entry
+from cave_training.learners.evidence.fits import Fitter
 from cave_training.learners.evidence.learner import EvidenceRecipe
-from cave_training.learners.evidence.memory import ALWAYS, NEVER, Entry, Memory, identity
+from cave_training.learners.evidence.memory import Memory, identity
 from cave_training.learners.evidence.reader import Reader, Table
 from cave_training.learners.evidence.readout import vectors_of
 from cave_training.learners.evidence.teaching import taught
 from cave_training.packaging.calibration import calibrate
 
 FINDERS = 2  # are kept ready, so that the last change of the finder is undone at once
-
-
-@dataclass(frozen=True)
-class Refit:
-    head: CloseUpHead  # as it will be saved
-    fit: Fit  # with the answers of fits that left each object out, and were taught nothing
-    lessons: dict[str, bool]  # whether the head gets each taught photo right, by its key
 
 
 class Features:
@@ -42,7 +37,7 @@ class Features:
         self.new: dict[str, Table] = {}
         self.vectors: dict[str, Floats] = {}  # of the new ones
 
-    def entry(self, plan: Plan, before: Entry) -> Entry:
+    def entry(self, plan: CloseUpPlan, before: Entry) -> Entry:
         """Return an object's entry. One whose features are another finder's measures nothing."""
         entry = plan.entries.get(before.key, before._replace(label="", left_out=True))
         if before.key not in self._stale:
@@ -64,7 +59,7 @@ class Refitter:
         self._calibration: Calibration = head.calibration
         self._features = LRUCache[str, Features](FINDERS)
 
-    def refitted(self, plan: Plan) -> Refit:
+    def refitted(self, plan: CloseUpPlan) -> Refit:
         """Fit quickly, with what earlier plans have made ready."""
         features = self._ready(plan.finder)
         known = {entry.key for entry in features.entries}
@@ -74,7 +69,7 @@ class Refitter:
         entries = [features.entry(plan, entry) for entry in features.entries]
         return self._fitted(features.fitter, plan, entries)
 
-    def final(self, plan: Plan) -> tuple[Memory, Refit]:
+    def final(self, plan: CloseUpPlan) -> tuple[Memory, Refit]:
         """Fit afresh, in an order that does not depend on how the plan came about."""
         features = self._ready(plan.finder)
         memory, new = features.memory, sorted(plan.changed.keys() - plan.stored.keys())
@@ -100,9 +95,9 @@ class Refitter:
         paid = head.scored(np.array([known[key] for key in keys]))[0]
         return head.calibration.probabilities(paid[:, : len(head.classes)].sum(axis=2))
 
-    def _fitted(self, fitter: Fitter, plan: Plan, entries: list[Entry]) -> Refit:
+    def _fitted(self, fitter: Fitter, plan: CloseUpPlan, entries: list[Entry]) -> Refit:
         fit = fitter.fit(plan.head(self._calibration), entries)
-        folded = fit.validation(self._memory.views, with_linear=False)
+        folded = fit.validation(with_linear=False)
         with one_blas_thread:
             head, right = taught(
                 fit, calibrate(fit.head, folded, fit.held_out(), self._recipe.doubt)[0]

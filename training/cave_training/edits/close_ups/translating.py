@@ -9,10 +9,10 @@ import numpy as np
 from cave.arrays import unit
 from cave.close_ups.finder import Finder
 from cave.errors import CaveError, quoted
+from cave_training.edits.close_ups.operations import part_called
+from cave_training.edits.close_ups.plan import CloseUpPlan
+from cave_training.edits.close_ups.pointing import Pointer, Spot
 from cave_training.edits.log import Edit, Name, Place, Point, Switch
-from cave_training.edits.operations import part_called
-from cave_training.edits.plan import Plan
-from cave_training.edits.pointing import Pointer, Spot
 from cave_training.errors import DataError
 from cave_training.learners.evidence.parts import is_numbered
 
@@ -31,7 +31,7 @@ class Translator:
         nearest = [(self._nearest(edit), edit.part) for edit in named]
         self._heirs = {slot: part for (_, slot), part in sorted(nearest, reverse=True)}
 
-    def translated(self, edit: Name | Switch, plan: Plan) -> Edit:
+    def translated(self, edit: Name | Switch, plan: CloseUpPlan) -> Edit:
         edit = edit.model_copy(update={"model": None})
         if edit.part in self._pointed:
             name = self._pointed[edit.part]

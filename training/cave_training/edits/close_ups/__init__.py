@@ -1,0 +1,1 @@
+"""The edits of a model of close-ups, which is fitted again from its features."""
