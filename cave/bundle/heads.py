@@ -19,6 +19,8 @@ def stored_head(classes: list[str], tensors: Weights, normal: str | None, **fiel
     """Undo `Head.tensors`. The head's other `fields` come from the manifest."""
     fields |= {"vectors": tensors["vectors"], "owners": tensors["owners"]}
     if weights := under(CLOSE_UPS, tensors):
+        # In the first bundles of close-ups, nothing stands in for a missing part.
+        weights.setdefault("stand_in", 0 * weights["readout"][:, 0])
         return CloseUpHead(
             classes, weights=weights, finder=Finder(under(FINDER, tensors)), **fields
         )
