@@ -14,8 +14,8 @@ from cave.head.match import region_around, widened
 from cave.photos.box import Box
 from cave.photos.decoding import Photo
 
-LARGE = 60  # A defect of this many cells is large enough for its cells to give its size.
-MARGIN = 3  # cells around a smaller one, which show what is normal there
+LARGE = 60  # A defect of this many cells is more than a speck that lies in it.
+MARGIN = 3  # cells around a defect, which show what is normal there
 MOST_PIXELS = 160  # along the side of that window
 DISTINCT = 5.0  # Its pixels stand out by this many of the surroundings' deviations,
 LEAST_CONTRAST = 12.0  # and by this many grey levels, or its edge cannot be seen.
@@ -50,11 +50,10 @@ def findings_of(head: Head, reading: Reading, photo: Photo) -> tuple[Finding, ..
 
 
 def _by_cells(defect: Defect, reading: Reading) -> Shape:
+    """Outline the cells. They also see what lies around them, so their area is no size."""
     points = _contour(defect.cells, defect.height) * reading.grid.stride
     outline = reading.frame.to_photo(points)
-    return Shape(
-        outline, _area(outline), bool(defect.cells.sum() >= LARGE) and _is_thick(defect.cells)
-    )
+    return Shape(outline, _area(outline), False)
 
 
 def _by_pixels(defect: Defect, reading: Reading, photo: Photo) -> Shape | None:

@@ -52,9 +52,9 @@ def taught(head: InspectionHead, memory: Memory) -> InspectionHead:
     kinds = [name for name in head.classes if name != normal]
     if defects := {key: kinds.index(label) for key, label in labels.items() if label != normal}:
         good = np.array([entry.label == normal for entry in memory.entries])
-        known = np.vstack([*known, *memory.kept.cells[good]], dtype="f")
+        usual = np.vstack([*known, *memory.kept.cells[good]], dtype="f")
         weights = _with_units(
-            weights, known, [lessons[key] for key in defects], defects, len(kinds)
+            weights, usual, [lessons[key] for key in defects], defects, len(kinds)
         )
     return replace(head, weights=weights)
 
