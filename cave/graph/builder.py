@@ -45,7 +45,7 @@ class Builder:
         if array.dtype.kind == "f":
             array = array.astype(floats, copy=False)
         name = f"cave/constant/{len(self._graph.initializer)}"
-        if array.nbytes < LARGE:
+        if array.nbytes < LARGE or array.dtype == object:
             self._graph.initializer.append(numpy_helper.from_array(array, name))
             return name
         self._weights[name] = np.ascontiguousarray(array)

@@ -46,24 +46,26 @@ class Conformal:
 
     def plausible(self, probabilities: Floats, rate: float, normal: int | None) -> Bools:
         """Mark the classes not ruled out. The likeliest stays, which can only lower the rate."""
-        kept = np.array(
-            [
-                self._as_low(self.own, self.labels == label, chance) > rate
-                for label, chance in enumerate(probabilities)
-            ]
-        )
+        kept = probabilities >= self.cutoffs(rate, len(probabilities))
         if normal is not None:  # the others are ruled out together, or not at all
             others, score = np.arange(len(kept)) != normal, 1 - probabilities[normal]
-            if any(
-                self._as_low(self.unusual, own, score) > rate for own in self.kinds(rate, normal)
-            ):
+            if score >= self.defect_cutoff(rate, normal):
                 kept[(probabilities * others).argmax()] = True
             else:
                 kept &= ~others
         kept[probabilities.argmax()] = True
         return kept
 
-    def kinds(self, rate: float, normal: int) -> list[Bools]:
+    def cutoffs(self, rate: float, classes: int) -> Floats:
+        """Return the least probability at which each class is not ruled out."""
+        return np.array([self._cutoff(self.own, self.labels == n, rate) for n in range(classes)])
+
+    def defect_cutoff(self, rate: float, normal: int) -> float:
+        """Return the least probability of all defects together at which they are not ruled out."""
+        own = (self._cutoff(self.unusual, rows, rate) for rows in self._kinds(rate, normal))
+        return min(own, default=0.0)
+
+    def _kinds(self, rate: float, normal: int) -> list[Bools]:
         """Mark the sets of defects for each of which the rate is held.
 
         A kind with enough groups is one. So is the rest, or if they are too few, every defect.
@@ -88,8 +90,12 @@ class Conformal:
         counts = ((name, len(np.unique(self.groups[rows]))) for name, rows in sides.items())
         return min(counts, key=lambda pair: pair[1])
 
-    def _as_low(self, scores: Floats, rows: Bools, score: float) -> float:
-        """Return the p-value: the share of those groups, and this one, that scored no higher."""
+    def _cutoff(self, scores: Floats, rows: Bools, rate: float) -> float:
+        """Return the least score whose p-value is over the rate.
+
+        That is the share of those groups, and a new one, that score no higher.
+        """
         _, groups, sizes = np.unique(self.groups[rows], return_inverse=True, return_counts=True)
-        lower = float((scores[rows] <= score) @ (1 / sizes[groups]))
-        return round((1 + lower) / (len(sizes) + 1), 9)
+        order = np.argsort(scores[rows])
+        values = np.cumsum(np.append(1, 1 / sizes[groups][order])) / (len(sizes) + 1)
+        return float(np.append(0.0, scores[rows][order])[(values.round(9) > rate).argmax()])

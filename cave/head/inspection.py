@@ -67,6 +67,7 @@ class InspectionHead(PooledHead):
     """
 
     local = True
+    threshold_limit = 0.78
 
     @one_blas_thread
     def match(
@@ -131,6 +132,12 @@ class InspectionHead(PooledHead):
     def false_alarm_rate(self) -> float:
         return self.calibration.false_alarm_rate or FALSE_ALARM_RATE
 
+    def alarm_limit(self, alarms: float) -> float:
+        """Return the probability of a defect that this share of normal photos exceed."""
+        # Novelty is scaled so that the model's own rate falls at even odds.
+        own, asked = (NormalDist().inv_cdf(1 - each) for each in (self.false_alarm_rate, alarms))
+        return probability(STEEPNESS * EVEN_NOVELTY * (asked / own - 1))
+
     def ruling(
         self, probabilities: Floats, labelled: bool, rate: float | None, alarms: float | None = None
     ) -> Ruling:
@@ -140,11 +147,7 @@ class InspectionHead(PooledHead):
         """
         rate, alarms = rate or self.miss_rate, alarms or self.false_alarm_rate
         normal, others = self.normal or 0, np.arange(len(probabilities)) != self.normal
-        # Novelty is scaled so that the model's own rate falls at even odds.
-        own, asked = (NormalDist().inv_cdf(1 - each) for each in (self.false_alarm_rate, alarms))
-        unusual = probabilities[others].sum() > probability(
-            STEEPNESS * EVEN_NOVELTY * (asked / own - 1)
-        )
+        unusual = probabilities[others].sum() > self.alarm_limit(alarms)
         plausible = ~others & (not unusual)
         if rate and self.conformal:
             plausible = self.conformal.plausible(probabilities, rate, normal)

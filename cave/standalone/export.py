@@ -1,4 +1,4 @@
-"""Export a graph from a framed photo's bytes to the answer, with its names in the metadata."""
+"""Export a graph from a photo's pixels to the answer, with its names in the metadata."""
 
 import json
 from collections.abc import Sequence
@@ -16,28 +16,35 @@ from cave.extractor.transformer import TransformerNetwork
 from cave.graph.builder import Graph
 from cave.graph.standard import Standard
 from cave.head.base import CellHead
+from cave.options import check_rate, parse_rate
 from cave.outputs.guard import check_file, write_file
 from cave.outputs.seal import BLANK
 from cave.photos.framing import Framing
 from cave.photos.tiling import TiledFraming
+from cave.standalone.answer import add_answer
 from cave.standalone.close_ups import Scores, close_up_scores
+from cave.standalone.framing import GraphFraming
 from cave.standalone.network import features_of
 
 EXPORT_VERSION = 1
 LARGEST = 2e9  # bytes; protobuf holds no more
 
 
-def export(bundle: Bundle, path: Path, force: bool = False) -> None:
+def export(bundle: Bundle, path: Path, force: bool = False, miss_rate: float | None = None) -> None:
     if path.suffix.lower() != ".onnx":
         raise OptionError(f"the file's name must end with .onnx, and {path} does not")
+    if miss_rate is not None:
+        check_rate(bundle.head, parse_rate(miss_rate))
     check_file(path, force)
-    write_file(path, as_onnx(bundle).SerializeToString(), force)
+    write_file(path, as_onnx(bundle, miss_rate).SerializeToString(), force)
 
 
-def as_onnx(bundle: Bundle) -> ModelProto:
+def as_onnx(bundle: Bundle, miss_rate: float | None = None) -> ModelProto:
     head, framing, add = bundle.head, bundle.manifest.framing, Standard()
-    network, tiled = StoredNetwork.of(bundle).read(), isinstance(framing, TiledFraming)
-    pixels = add.floats(IMAGE)
+    network, framed = StoredNetwork.of(bundle).read(), GraphFraming(add, add.floats(IMAGE), framing)
+    pixels = framed.canvas()
+    if not isinstance(framing, TiledFraming):  # A runtime plans better when it knows the shape.
+        pixels = add.reshape(pixels, 1, framing.height, framing.width, 3)
     scaled = add("Div", add("Sub", pixels, 255 * IMAGENET_MEAN), 255 * IMAGENET_DEVIATION)
     if isinstance(head, CloseUpHead):
         assert isinstance(network, TransformerNetwork)
@@ -52,12 +59,14 @@ def as_onnx(bundle: Bundle) -> ModelProto:
     classes, concepts = len(head.classes), head.most_concepts
     add("Identity", scores.contributions, output="contributions")
     add("Identity", scores.evidence, output="evidence")
-    add("Reshape", scores.recognition, np.array([1]), output="recognition")
+    area = add("ReduceProd", add.floats(framed.size))
+    large = add.floats(add("GreaterOrEqual", area, float(head.calibration.least_area)))
+    recognition = add("Mul", add.reshape(scores.recognition, 1), large, output="recognition")
     logits = add("Identity", add.total(scores.contributions, 2, keep=False), output="logits")
     lifted = add("Log", add("Add", logits, head.calibration.floor))
-    add("Softmax", add("Mul", lifted, head.calibration.power), output="probabilities")
+    chances = add("Softmax", add("Mul", lifted, head.calibration.power), output="probabilities")
+    add_answer(add, head, chances, recognition, miss_rate)
 
-    canvas = ["height", "width"] if tiled else [framing.height, framing.width]
     shapes: dict[str, list[int | str]] = {
         "probabilities": [1, classes],
         "logits": [1, classes],
@@ -65,10 +74,10 @@ def as_onnx(bundle: Bundle) -> ModelProto:
         "evidence": [1, classes, "rows", "columns"],
         "recognition": [1],
     }
-    model = add.whole(
-        [helper.make_tensor_value_info(IMAGE, TensorProto.UINT8, [1, *canvas, 3])],
-        [helper.make_tensor_value_info(k, TensorProto.FLOAT, v) for k, v in shapes.items()],
-    )
+    describe = helper.make_tensor_value_info
+    outputs = [describe(name, TensorProto.FLOAT, shape) for name, shape in shapes.items()]
+    outputs += [describe(name, TensorProto.STRING, [1]) for name in ("label", "decision")]
+    model = add.whole([describe(IMAGE, TensorProto.UINT8, [1, "height", "width", 3])], outputs)
     helper.set_model_props(model, _metadata(bundle))
     return model
 
@@ -108,8 +117,9 @@ def _metadata(bundle: Bundle) -> dict[str, str]:
         "parts": [[facts.group for facts in page.concepts] for page in bundle.atlas],
         "framing": manifest.framing.model_dump(),
         "threshold": manifest.calibration.threshold,
+        "seal": BLANK,
     }
-    return {k: json.dumps(v, ensure_ascii=False) for k, v in facts.items()} | {"seal": BLANK}
+    return {name: json.dumps(value, ensure_ascii=False) for name, value in facts.items()}
 
 
 def _counted(add: Standard, pixels: str, framing: Framing, stride: int) -> str:

@@ -128,10 +128,11 @@ def export(
     model: Annotated[str, Argument(help="A bundle's folder, or a name in the model store.")],
     file: Annotated[Path, Argument(metavar="FILE.onnx", help="The file to write.")],
     force: Annotated[bool, Option("--force", help="Replace an earlier export.")] = False,
+    miss_rate: Annotated[float | None, Option(help="Give decisions at this miss rate.")] = None,
 ) -> None:
     """Write a model as one standard ONNX file, for a phone, a browser or Triton."""
     bundle = Bundle(locate(model))
-    standalone.export(bundle, file, force)
+    standalone.export(bundle, file, force, miss_rate)
     print(printable(f"Exported {bundle.manifest.name} {bundle.manifest.version} to {file}"))
 
 

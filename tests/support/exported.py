@@ -28,17 +28,22 @@ def framed(photo, framing):
     return np.asarray(canvas)[None]
 
 
-def assert_agrees(model, path, photos):
-    export(model.bundle, path)
+def assert_agrees(model, path, photos, miss_rate=None):
+    export(model.bundle, path, miss_rate=miss_rate)
     onnx.checker.check_model(stored := onnx.load(path), full_check=True)
     assert {node.domain for node in stored.graph.node} == {""}
     session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
-    facts = session.get_modelmeta().custom_metadata_map
-    classes, names, framing = (json.loads(facts[k]) for k in ("classes", "concepts", "framing"))
-    for photo in photos:
-        found = session.run(None, {"image": framed(photo, framing)})
-        probabilities, logits, contributions, evidence, recognition = (each[0] for each in found)
-        answer = model.classify(photo, concepts=model.concepts_per_class)
+    facts = {k: json.loads(v) for k, v in session.get_modelmeta().custom_metadata_map.items()}
+    classes, names, framing = (facts[k] for k in ("classes", "concepts", "framing"))
+    cases = [(photo, np.asarray(photo.convert("RGB"))[None]) for photo in photos]
+    if not framing.get("ignored"):  # A program may still frame a photo itself.
+        cases += [(photo, framed(photo, framing)) for photo in (photos[0], photos[-1])]
+    for photo, image in cases:
+        *numbers, label, decision = (each[0] for each in session.run(None, {"image": image}))
+        probabilities, logits, contributions, evidence, recognition = numbers
+        answer = model.classify(photo, concepts=model.concepts_per_class, miss_rate=miss_rate)
+        assert label == (answer.label or "")
+        assert decision == (answer.decision.outcome if answer.decision else "")
         assert dict(zip(classes, probabilities, strict=True)) == pytest.approx(
             answer.probabilities, abs=0.002
         )
