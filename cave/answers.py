@@ -1,5 +1,6 @@
 """What a model says about a photo. The JSON and its OpenAPI schema follow from these classes."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Annotated, Any
 
@@ -29,6 +30,18 @@ _Name = Annotated[str, about("The concept's name: its part, and perhaps a place 
 _Part = Annotated[str | None, about("The part that it is on, which other concepts may share.")]
 _Colour = Annotated[str, Field(examples=["#e69f00"]), about("Its colour in every picture.")]
 _Share = Annotated[float, about("The contribution as a share of the class's logit.")]
+
+
+_Badge = Annotated[int, about("The number on its badge in every picture.")]
+
+
+def number_in(name: str) -> int | None:
+    """Return the number of a part that has no name of its own."""
+    return int(found[1]) if (found := re.fullmatch(r"(?:.+ )?part (\d+)", name)) else None
+
+
+def with_place(name: str, place: str | None) -> str:
+    return f"{name} ({place})" if place and number_in(name) is not None else name
 
 
 class _Json:
@@ -71,6 +84,7 @@ class Recognition:
     threshold: Annotated[float, about("The least score that earns a label.")]
     nearest: Annotated[str, about("The class that the score is for.")] = ""
     box: Annotated[Box | None, about("The place where that class came nearest.")] = None
+    too_small: Annotated[bool, about("It is true if the box is too small to get a label.")] = False
 
 
 @dataclass(frozen=True)
@@ -93,6 +107,7 @@ class Concept(_Json):
     lead: Annotated[
         float, about("How clearly it matched: its mean cosine there, less the best rival's.")
     ] = field(default=0.0, kw_only=True)
+    badge: _Badge = field(default=0, kw_only=True)
     part: _Part = field(default=None, kw_only=True)
     effect: _Effect = field(default=None, kw_only=True)
     hidden: _Gone = field(default=False, kw_only=True)
@@ -103,11 +118,35 @@ class Concept(_Json):
     ] = field(default=None, kw_only=True)
 
 
+@dataclass(frozen=True, kw_only=True)
+class _Row(_Json):
+    """A row of the scorecard. Only a model of close-ups has its words and pictures."""
+
+    name: Annotated[str, Field(examples=["wheel"]), about("The part's name.")] = field(
+        kw_only=False
+    )
+    badge: _Badge = 0
+    colour: _Colour = ""
+    look: Annotated[str | None, about("The colours of its close-up, if a few words say them.")] = (
+        None
+    )
+    place: Annotated[str | None, about("Where on the object its close-up is.")] = None
+    close_up: Annotated[
+        str | None, about("In `/explain`, the close-up that was scored, as a data: URI.")
+    ] = field(default=None, repr=False)
+    example: Annotated[
+        str | None, about("Likewise, the most alike of the target's examples from training.")
+    ] = field(default=None, repr=False)
+
+    @property
+    def title(self) -> str:
+        return with_place(self.name, self.place)
+
+
 @dataclass(frozen=True)
-class Part(_Json):
+class Part(_Row):
     """All of a class's concepts on one part. A concept with no part is a group of its own."""
 
-    name: Annotated[str, Field(examples=["wheel"]), about("The part's name.")]
     contribution: Annotated[float, about("What its concepts add to the class's logit.")]
     share: _Share
     concepts: Annotated[tuple[str, ...], about("The ids of its concepts, the strongest first.")]
@@ -124,6 +163,7 @@ class _Named(_Json):
     name: _Name
     part: _Part
     colour: _Colour
+    badge: _Badge = field(default=0, kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -141,12 +181,15 @@ class Missing(_Named):
 
 
 @dataclass(frozen=True)
-class PartMargin(_Json):
-    name: Annotated[str, about("The part's name.")]
+class PartMargin(_Row):
     margin: Annotated[
         float, about("The margins of its concepts in `for`, less those in `against`.")
     ]
     concepts: Annotated[tuple[str, ...], about("The ids in `for` and `against` that it adds up.")]
+    rival_look: Annotated[str | None, about("That part's usual colours in the rival.")] = None
+    rival_example: Annotated[str | None, about("The most alike of the rival's examples.")] = field(
+        default=None, repr=False
+    )
 
 
 @dataclass(frozen=True)

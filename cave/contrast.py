@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -64,7 +65,7 @@ class Contest(ABC):
             against=sides[1],
             missing=tuple(self._approach(rival, i, looked) for i in commonest if i in chosen),
             nearest=self._approach(rival, nearest, looked_at),
-            parts=_by_part(*sides),
+            parts=_by_part(sides, (target, rival)),
         )
 
     @abstractmethod
@@ -79,6 +80,7 @@ class Contest(ABC):
         cosines, facts = self._cosines[1][..., index], page.concepts[index]
         return Missing(
             *_identity(page, index),
+            badge=page.badge(index),
             presence=facts.presence,
             similarity=float(cosines[cells].max()),
             usual=facts.usual,
@@ -119,7 +121,7 @@ class CellContest(Contest):
         for index in np.unique(concepts[self._won[side]]).tolist():
             cells = self._won[side] & (concepts == index)
             margin, box = float(self._margins[side][cells].sum()), self._reading.grid.bounds(cells)
-            found.append(Side(*_identity(page, index), margin=margin, box=box))
+            found.append(Side(*_identity(page, index), margin, box, badge=page.badge(index)))
         return tuple(sorted(found, key=lambda each: -each.margin))
 
 
@@ -147,7 +149,12 @@ class CloseUpContest(Contest):
     def _side(self, side: int, page: ClassAtlas) -> tuple[Side, ...]:
         label = self.labels[side]
         return tuple(
-            Side(*_identity(page, slot), margin=margin, box=self._reading.box(label, slot))
+            Side(
+                *_identity(page, slot),
+                margin,
+                self._reading.box(label, slot),
+                badge=page.badge(slot),
+            )
             for slot, margin in self._margins[side].items()
         )
 
@@ -170,13 +177,17 @@ def in_view(page: ClassAtlas, pose: Pose) -> Bools:
     return paint @ (outward @ towards > 0) >= IN_VIEW * paint.sum(axis=1)
 
 
-def _by_part(ahead: Sequence[Side], behind: Sequence[Side]) -> tuple[PartMargin, ...]:
-    groups = defaultdict(list)
-    for sign, sides in (1, ahead), (-1, behind):
-        for side in sides:
-            groups[side.part or side.name].append((sign * side.margin, side.id))
+def _by_part(
+    sides: Sequence[Sequence[Side]], pages: Sequence[ClassAtlas]
+) -> tuple[PartMargin, ...]:
+    groups, badges = defaultdict(list), dict[str, dict[str, Any]]()
+    for sign, own, page in zip((1, -1), sides, pages, strict=True):
+        for side in own:
+            name, first = side.part or side.name, page.first_of(side.index)
+            groups[name].append((sign * side.margin, side.id))
+            badges.setdefault(name, {"badge": page.badge(first), "colour": colour(first)})
     found = (
-        PartMargin(name, sum(margin for margin, _ in own), tuple(id_ for _, id_ in own))
+        PartMargin(name, sum(x for x, _ in own), tuple(id_ for _, id_ in own), **badges[name])
         for name, own in groups.items()
     )
     return tuple(sorted(found, key=lambda part: -part.margin))

@@ -27,6 +27,7 @@ from cave.photos.grid import Grid
 from cave.photos.tiling import Tile, TiledFraming
 from cave.tracer.runtime import Tracer, Trail
 
+FAINT = 0.02  # about one grey level, as the network is given it
 Recall = Callable[[Any], Any]  # stands in for the extractor, with features that training kept
 
 
@@ -48,6 +49,11 @@ class Reading:
     def pooled(self) -> Floats | None:
         """The backbone's summary of the canvas, if it was kept."""
         return self.trail.pooled if self.trail else None
+
+    def feature(self, label: int, concept: int) -> Floats:
+        """Return the unit vector by which what a concept matched is compared with its examples."""
+        cells = self.features.reshape(len(self.features), -1)
+        return unit(cells[:, self.match.best_cell(label, concept)])
 
     def box(self, label: int, concept: int) -> Box:
         """Return the box in the photo around all that a concept matched."""
@@ -155,7 +161,7 @@ class CellEngine(Engine):
         if exact and parts:
             return np.array([self.trace(reading, part) for part in parts])
         if self.head.local:
-            return np.array([_enlarged(part, reading.image.shape[1:]) for part in parts])
+            return _on_pixels(parts, reading)
         return self._trace(reading, match.paid_to(label), np.array(parts))
 
     def closer(self, reading: Reading) -> Match:
@@ -205,8 +211,24 @@ class CellEngine(Engine):
         return []
 
 
-def _enlarged(payments: Floats, shape: tuple[int, ...]) -> Floats:
-    """Spread the cells' payments over the canvas. Bilinear enlarging keeps each one's weight."""
-    picture = Image.fromarray(payments.astype(np.float32))
-    values = picture.resize((shape[1], shape[0]), Image.Resampling.BILINEAR)
-    return np.asarray(values) * np.float32(payments.size / (shape[0] * shape[1]))
+def _on_pixels(parts: Sequence[Floats], reading: Reading) -> Floats:
+    """Share each part's payments among the pixels around their cells, most to those that stand out.
+
+    A cell is wider than a small defect, and its neighbours see that defect too.
+    """
+    (x0, y0, x1, y1), stride = reading.frame.placed, reading.grid.stride
+    maps = np.zeros((len(parts), *reading.image.shape[1:]), np.float32)
+    planes = reading.image[:, y0:y1, x0:x1]
+    gaps = [_blurred(plane, 2) - _blurred(plane, 3 * stride) for plane in planes]
+    contrast = (np.abs(gaps).max(axis=0) + FAINT) ** 2
+    for values, part in zip(maps, parts, strict=True):
+        spread = _blurred(part.repeat(stride, 0).repeat(stride, 1), 2 * stride)[y0:y1, x0:x1]
+        weights = spread * contrast
+        values[y0:y1, x0:x1] = weights * (part.sum() / max(weights.sum(dtype=float), 1e-30))
+    return maps
+
+
+def _blurred(values: Floats, reach: int) -> Floats:
+    picture, smooth = Image.fromarray(values.astype(np.float32)), Image.Resampling.BILINEAR
+    small = [max(1, side // reach) for side in picture.size]
+    return np.asarray(picture.resize(small, smooth).resize(picture.size, smooth))

@@ -1,7 +1,7 @@
 """An answer with its heatmaps, which draws and saves itself."""
 
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any, get_args
 
@@ -21,6 +21,7 @@ from cave.errors import OptionError, quoted
 from cave.outputs.seal import sealed
 from cave.outputs.staging import put_files
 from cave.photos.box import Box
+from cave.pictures.card import LEAST_SHARE
 from cave.pictures.encoding import HeatmapEncoding, data_uri, picture_file
 from cave.pictures.overlay import draw_findings, draw_overlay
 from cave.pictures.sheet import Photographed, draw_sheet
@@ -42,14 +43,25 @@ class Explanation(Classification):
         """Draw the heatmaps on the photo. The picture covers exactly `region`."""
         note = "" if self.label or self.objects else NOTHING_KNOWN
         if self.findings is None:
-            return draw_overlay(self.view, self._maps, note)
+            badges = {
+                each.index: str(each.badge) * (each.share >= LEAST_SHARE) for each in self.concepts
+            }
+            return draw_overlay(self.view, self._maps, note, badges)
         picture = draw_overlay(self.view, {}, note)  # A tint would cover the defect.
         draw_findings(picture, self.findings, self.region)
         return picture
 
     def picture(self, name: str = "") -> Image.Image:
-        """Draw the overlay with its legend, in which the photo is called `name`."""
+        """Draw the overlay with its legend or scorecard, in which the photo is called `name`."""
         return draw_sheet(self, Photographed(self.view, self.region, self.box), self._maps, name)
+
+    def without_examples(self) -> "Explanation":
+        """Return it with no picture from the training photos, for someone who may not see those."""
+        parts, contrast = tuple(replace(each, example=None) for each in self.parts), self.contrast
+        if contrast:
+            rows = (replace(each, example=None, rival_example=None) for each in contrast.parts)
+            contrast = replace(contrast, parts=tuple(rows))
+        return replace(self, parts=parts, contrast=contrast)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write `picture()` in the format that the file's suffix names."""

@@ -37,6 +37,7 @@ from cave.photos.decoding import Limits, Photo, PhotoSource
 from cave.photos.framing import view_size
 from cave.photos.hiding import Greyed
 from cave.pictures.lettering import font
+from cave.scorecard import Scorecard
 from cave.summary import others_than, summarise
 from cave.verdict import concepts_of, decide, judge, parts_of
 from cave.version import __version__
@@ -106,7 +107,8 @@ class Model(Classifier):
         answer, reading = self._classify(photo, options, traceable=True)
         start = time.perf_counter()
         indices = [concept.index for concept in answer.concepts]
-        maps = self.engine.maps(reading, self.classes.index(answer.target), indices, options.exact)
+        target = self.classes.index(answer.target)
+        maps = self.engine.maps(reading, target, indices, options.exact)
         explained = []
         for concept, canvas_map in zip(answer.concepts, maps, strict=True):
             heatmap, padding = reading.frame.to_view(canvas_map)
@@ -121,10 +123,14 @@ class Model(Classifier):
             for part in ("contribution", "relevance", "padding")
         )
         error = abs(expected - attributed - padding) / expected if expected else 0.0
+        card = Scorecard(reading, self.bundle.atlas, target)
+        answer = replace(answer, parts=card.illustrated(answer.parts))
         if contrast := answer.contrast:
-            sides = map(self.classes.index, (answer.target, contrast.rival))
-            heatmaps = contest(self.engine, reading, *sides).maps()
-            answer = replace(answer, contrast=replace(contrast, heatmaps=heatmaps))
+            rival = self.classes.index(contrast.rival)
+            contrast = replace(
+                contrast, heatmaps=contest(self.engine, reading, target, rival).maps()
+            )
+            answer = replace(answer, contrast=card.contrasted(contrast, rival, pictures=True))
         seconds = answer.seconds | {"relevance": time.perf_counter() - start}
         return Explanation(
             **vars(replace(answer, concepts=tuple(explained), seconds=seconds)),
@@ -213,11 +219,12 @@ class Model(Classifier):
         if any(rates) or not hidden:  # A what-if is no decision, unless one is asked for.
             chances = np.array(list(verdict.probabilities.values()))
             decision = decide(engine.head, chances, verdict.label is not None, *rates)
+        card, rival = Scorecard(reading, atlas, label), request.rival
+        if rival is None or rival == label:
+            rival = self.classes.index([*others_than(page.name, verdict), page.name][0])
         if options.versus is not None:
-            nearest = self.classes.index(others_than(page.name, verdict)[0])
-            rival = nearest if request.rival in (None, label) else request.rival
-            assert rival is not None
             contrast = contest(engine, reading, label, rival).contrast(page, atlas[rival], pose)
+            contrast = card.contrasted(contrast, rival, pictures=False)
         answer = Classification(
             model=answers.ModelInfo(self.name, self.version, self.bundle.manifest.terms),
             engine=answers.EngineInfo(
@@ -232,7 +239,7 @@ class Model(Classifier):
             similarities=verdict.similarities,
             target=page.name,
             concepts=concepts[:count],
-            parts=parts,
+            parts=card.described(parts),
             contrast=contrast,
             hidden=hidden,
             findings=findings,
@@ -242,7 +249,7 @@ class Model(Classifier):
             objects=found,
         )
         needed = engine.head.calibration.least_area if reading.match.too_small else 0
-        summary = summarise(answer, page.plurals, what_if.names, needed)
+        summary = summarise(answer, page.plurals, what_if.names, needed, [*card.differences(rival)])
         return replace(answer, summary=summary), reading
 
     def _object(self, reading: Reading, count: int, pose: bool) -> FoundObject:

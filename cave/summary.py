@@ -12,19 +12,29 @@ from cave.answers import (
     Contrast,
     Decision,
     Finding,
+    Part,
+    with_place,
 )
+from cave.scorecard import Difference
+from cave.text import without_overrides
 from cave.verdict import Verdict
 
-MOST_NAMED, MOST_KNOWN = 3, 12
+MOST_NAMED, MOST_KNOWN, MOST_TOLD = 3, 12, 2
+RAISED = 0.005  # of the score; a smaller rise would be shown as 0%
 LEAST_NAMED = 0.15  # A part with less than this share of the strongest is no reason.
 
 
 def summarise(
-    answer: Classification, plurals: Mapping[str, str], hide: Sequence[str] = (), needed: int = 0
+    answer: Classification,
+    plurals: Mapping[str, str],
+    hide: Sequence[str] = (),
+    needed: int = 0,
+    differences: Sequence[Difference] = (),
 ) -> str:
     """Sum up an answer. `plurals` are of the target's parts, and `hide` names what was hidden.
 
-    `needed` is the least area that gets a label, if the box is smaller.
+    `needed` is the least area that gets a label, if the box is smaller. `differences` are from
+    the rival, or else from the nearest other class.
     """
     label, target = answer.label, answer.target
     shares = _listed(_reasons(answer, plurals))
@@ -45,8 +55,13 @@ def summarise(
         sentences = [f"A{_one(label)[1:]}, mostly for {shares}."]
         if (others := others_than(label, answer)) and not answer.contrast:
             sentences.append(f"The nearest other class is {others[0]}.")
+            sentences += _told_apart(differences, others[0]) or _look(answer.parts)
     if answer.contrast:
         sentences.append(_why_not(answer.contrast, target, plurals))
+        sentences += _told_apart(differences, answer.contrast.rival)
+        if not differences and any(part.place for part in answer.contrast.parts):
+            sentences.append("No main colour tells them apart, so compare the close-ups.")
+    sentences += _doubts(answer)
     if decision := answer.decision:
         sentences.append(
             _decided(decision) if answer.findings is None else _ruled(answer, decision)
@@ -62,7 +77,7 @@ def summarise(
             sentences.append(f"Other places now match its {_listed(again)}.")
         change = _change(hidden.logits[name], answer.logits[name])
         sentences.append(f"With nothing hidden {before}, and the score of {name} {change}.")
-    return " ".join(sentences)
+    return without_overrides(" ".join(sentences))
 
 
 def _reasons(answer: Classification, plurals: Mapping[str, str]) -> Iterator[str]:
@@ -71,8 +86,39 @@ def _reasons(answer: Classification, plurals: Mapping[str, str]) -> Iterator[str
         if part.share >= LEAST_NAMED * answer.parts[0].share:
             whole = part.name in (WHOLE_OBJECT, WHOLE_PHOTO)
             name = plurals.get(part.name, part.name)
-            yield f"{'the ' if whole else its}{name} ({part.share:.0%})"
+            place = f"{part.place}, " if part.title != part.name else ""
+            yield f"{'the ' if whole else its}{name} ({place}{part.share:.0%})"
             its = "its " if whole else ""
+
+
+def _told_apart(differences: Sequence[Difference], rival: str) -> list[str]:
+    """Give a sentence to each of the first few differences, unless it repeats another's colours."""
+    firsts = {(each.look, each.rivals): each for each in reversed(differences)}.values()
+    return [
+        f"{_its(with_place(name, place))} is {look}, where {_one(rival)}'s is usually {theirs}."
+        for name, place, look, theirs in [each for each in differences if each in firsts][
+            :MOST_TOLD
+        ]
+    ]
+
+
+def _look(parts: Sequence[Part]) -> list[str]:
+    return [f"{_its(part.name)} is {part.look}." for part in parts[:1] if part.look]
+
+
+def _its(name: str) -> str:
+    return f"{'The' if name in (WHOLE_OBJECT, WHOLE_PHOTO) else 'Its'} {name}"
+
+
+def _doubts(answer: Classification) -> list[str]:
+    """Say so if hiding one of the main reasons raises the score."""
+    least = RAISED * answer.logits[answer.target]
+    names = [part.name for part in answer.parts[:MOST_NAMED] if (part.effect or 0) > least]
+    if not names or answer.findings is not None:
+        return []
+    return [
+        f"Hiding {_listed(map(_the, names), 'or')} raises the score, so do not rely on that reason."
+    ]
 
 
 def _change(before: float, after: float) -> str:
@@ -142,7 +188,7 @@ def _no_label(answer: Classification) -> list[str]:
 
 def _why_not(contrast: Contrast, target: str, plurals: Mapping[str, str]) -> str:
     best = max((part.margin for part in contrast.parts), default=0)
-    clear = (part.name for part in contrast.parts if part.margin > LEAST_NAMED * max(best, 0))
+    clear = (part.title for part in contrast.parts if part.margin > LEAST_NAMED * max(best, 0))
     ahead = _listed(plurals.get(name, name) for name in clear)
     lacking = _listed(dict.fromkeys(each.name for each in contrast.missing), "or")
     reasons = [

@@ -1,6 +1,7 @@
-"""Read the files that people write or export."""
+"""Read the text that people write or export, and make it safe to show."""
 
 import math
+import re
 import tomllib
 from typing import Any
 
@@ -44,3 +45,8 @@ def version_fault(found: object, newest: int) -> str:
     if text.isdecimal() and float(text) > newest:
         return f"has version {quoted(text)}, and this release reads {newest}: upgrade cave-xai"
     return f"has version {quoted(found)}, which no release has had: write version = {newest}"
+
+
+def without_overrides(text: str) -> str:
+    """Spell out the codes that reverse the text after them, so that a name cannot mislead."""
+    return re.sub("[\u202a-\u202e\u2066-\u2069]", lambda code: ascii(code[0])[1:-1], text)

@@ -43,7 +43,7 @@ def judge(head: Head, reading: Reading) -> Verdict:
         name if calibration.recognises(np.array(score)) else None,
         nearest,
         float(probabilities.max()),
-        Recognition(score, calibration.threshold, name, where),
+        Recognition(score, calibration.threshold, name, where, match.too_small),
         *(
             dict(zip(head.classes, values.tolist(), strict=True))
             for values in (logits, probabilities, similarities)
@@ -81,7 +81,8 @@ def concepts_of(
             box=reading.box(label, index),
             lead=match.lead(label, index),
             peak=around_best(reading, match.strengths(label, index), match.cells(label, index)),
-            example=_nearest_example(reading, page, label, index),
+            badge=page.badge(index),
+            example=nearest_example(reading, page, label, index),
         )
         for index in match.strongest(label, count)
     )
@@ -99,18 +100,18 @@ def parts_of(concepts: Sequence[Concept], page: ClassAtlas) -> tuple[Part, ...]:
             concepts=tuple(concept.id for concept in own),
             box=Box.around([concept.box for concept in own]),
             id=part_id(page, own[0].index),
+            badge=page.badge(page.first_of(own[0].index)),
+            colour=colour(page.first_of(own[0].index)),
         )
         for own in groups.values()
     ]
     return tuple(sorted(parts, key=lambda part: -part.contribution))
 
 
-def _nearest_example(reading: Reading, page: ClassAtlas, label: int, index: int) -> int | None:
-    """Find the example most like the concept's best cell, or the first if none has features."""
+def nearest_example(reading: Reading, page: ClassAtlas, label: int, index: int) -> int | None:
+    """Find the example most like what the concept matched, or the first if none has features."""
     if not (count := page.concepts[index].examples):
         return None
     if page.patches is None:
         return 0
-    cells = reading.features.reshape(len(reading.features), -1)
-    feature = cells[:, reading.match.best_cell(label, index)]
-    return int((page.patches[index, :count] @ feature).argmax())
+    return int((page.patches[index, :count] @ reading.feature(label, index)).argmax())

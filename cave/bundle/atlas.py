@@ -5,13 +5,16 @@ from functools import cached_property
 from typing import Literal
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, computed_field
 from safetensors.numpy import load, save
 
+from cave.answers import number_in
 from cave.arrays import Floats
+from cave.colours import in_words
 from cave.geometry.mesh import Mesh
 
 EXAMPLE_SIDE = 96  # pixels
+USUALLY = 0.6  # of a class's photos
 # A name rests on part labels, the mesh's parts, an image-text model, a colour or a place.
 # A part that was found by its "appearance" has only a number.
 NamedBy = Literal["labels", "mesh", "model", "colour", "position", "owner", "appearance"]
@@ -34,6 +37,17 @@ class ConceptFacts(BaseModel):
     precision_photos: int = 0  # the photos in which labels could tell
     off: bool = False  # its owner has made it background
     usual: float | None = None  # its mean best cosine, in the training objects in which it wins
+    colours: dict[str, float] = {}  # the share of its class's photos in which it has each colour
+
+    @property
+    def usual_colours(self) -> list[str]:
+        return [word for word, share in self.colours.items() if share >= USUALLY]
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def look(self) -> str | None:
+        """The colours that it has in most of its class's photos."""
+        return in_words(self.usual_colours)
 
     @property
     def group(self) -> str:
@@ -85,6 +99,16 @@ class ClassAtlas:
     @property
     def as_trained(self) -> "ClassAtlas":
         return self.trained or self
+
+    def badge(self, index: int) -> int:
+        """Return a concept's badge: the number that training gave its part, or else its index."""
+        number = number_in(self.as_trained.concepts[index].group)
+        return index if number is None else number
+
+    def first_of(self, index: int) -> int:
+        """Return the first concept of the same part. In every photo, the part has its colour."""
+        part = self.concepts[index].part
+        return next((n for n, c in enumerate(self.concepts) if part and c.part == part), index)
 
     @cached_property
     def values(self) -> Floats:

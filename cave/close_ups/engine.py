@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from cave.arrays import Floats
+from cave.arrays import Floats, unit
 from cave.close_ups.extractor import Pass, ShotExtractor
 from cave.close_ups.finder import TILES, Found, Look
 from cave.close_ups.head import CloseUpHead, CloseUpMatch
@@ -36,6 +36,9 @@ class CloseUpReading(Reading):
     @cached_property
     def pooled(self) -> Floats:
         return pooled_of(self.found.looks[0])
+
+    def feature(self, label: int, concept: int) -> Floats:
+        return unit(self.match.features[concept, 0])
 
     def box(self, label: int, concept: int) -> Box:
         """Return the box around what the concept's close-up shows. No other pixel reaches it."""

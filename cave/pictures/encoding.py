@@ -65,6 +65,10 @@ def data_uri(picture: Image.Image, kind: str, quality: int = 85, **options: Any)
     return f"data:image/{kind.lower()};base64,{_base64(encoded)}"
 
 
+def picture_in(uri: str) -> Image.Image:
+    return Image.open(io.BytesIO(base64.b64decode(uri.partition(",")[2])))
+
+
 def _base64(content: io.BytesIO) -> str:
     return base64.b64encode(content.getbuffer()).decode()
 

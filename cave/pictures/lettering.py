@@ -4,10 +4,12 @@ import functools
 import os
 from pathlib import Path
 
-from PIL import ImageDraw, ImageFont
+import numpy as np
+from PIL import ImageColor, ImageDraw, ImageFont
 
 from cave.errors import OptionError, quoted
-from cave.pictures.palette import colour, rgb
+from cave.pictures.palette import colour
+from cave.text import without_overrides
 
 FONT = Path(__file__).with_name("font") / "SourceSansPro-Regular.otf"  # its licence is beside it
 INK, FAINT_INK = "#1c1c1c", "#5f5f5f"
@@ -42,7 +44,7 @@ def write(
     anchor: str = "lm",
 ) -> None:
     """Draw one line of text, cut short if it is wider than `room`."""
-    face, text = font(round(size)), " ".join(text.split())
+    face, text = font(round(size)), " ".join(without_overrides(text).split())
     kept = len(text)
     while kept and face.getlength(text) > room:
         kept -= 1
@@ -56,8 +58,10 @@ def badge(
     index: int,
     radius: float,
     mark: str | None = None,
+    fill: str | None = None,
 ) -> None:
     """Draw a concept's number on its colour, to tell concepts apart where colour cannot."""
-    draw.circle(place, radius, colour(index), "white", max(1, round(radius / 8)))
-    ink = "black" if rgb(index) @ (0.299, 0.587, 0.114) > 130 else "white"
+    fill = fill or colour(index)
+    draw.circle(place, radius, fill, "white", max(1, round(radius / 8)))
+    ink = "black" if np.array(ImageColor.getcolor(fill, "L")) > 130 else "white"
     draw.text(place, mark or str(index), ink, font(round(radius * 1.25)), "mm")

@@ -97,10 +97,16 @@ class MeshView:
         rows = max(1, math.ceil(len(visible) / LEGEND_COLUMNS))
         for rank, index in enumerate(visible):
             x, y = unit * (1.6 + 13 * (rank // rows)), unit * (31.4 + 1.28 * (rank % rows))
-            badge(draw, (x, y), index, 0.62 * unit)
+            badge(draw, (x, y), index, 0.62 * unit, str(atlas.badge(index)))
             write(draw, (x + unit, y), atlas.concepts[index].name, 0.88 * unit, 11.2 * unit)
             if self.share_in_sight(index) >= IN_SIGHT:
-                badge(draw, _heart(shown == index, int(unit / 2)), index, 0.66 * unit)
+                badge(
+                    draw,
+                    _heart(shown == index, int(unit / 2)),
+                    index,
+                    0.66 * unit,
+                    str(atlas.badge(index)),
+                )
 
     def _letter_one(self, draw: ImageDraw.ImageDraw, unit: float, concept: int) -> None:
         facts, values = self.atlas.concepts[concept], self.atlas.values[concept]

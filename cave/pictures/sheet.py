@@ -3,14 +3,16 @@
 import textwrap
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from string import ascii_uppercase
 from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageDraw
 
-from cave.answers import Classification, Concept, Contrast
+from cave.answers import Classification, Concept, Contrast, Missing
 from cave.arrays import Floats
 from cave.photos.box import Box
+from cave.pictures.card import LEAST_SHARE, draw_card
 from cave.pictures.lettering import FAINT_INK, INK, badge, write
 from cave.pictures.overlay import draw_findings, draw_overlay
 from cave.pictures.palette import colour
@@ -41,6 +43,7 @@ def draw_sheet(
     """Draw an answer's heatmaps on the photo called `name`, with a legend below."""
     logits, found = answer.logits, answer.recognition
     rows = [Row(each, logits[each], f"score {logits[each]:.3f}") for each in _classes(answer)]
+    carded = any(part.close_up for part in answer.parts) and (answer.label or answer.contrast)
     if answer.contrast:
         rows += _contrast_rows(answer, answer.contrast)
     elif answer.findings is not None or (not found.score and answer.target == found.nearest):
@@ -58,8 +61,15 @@ def draw_sheet(
     elif answer.decision:
         title = f"{answer.decision.outcome.capitalize()}: {title}"
     rows += [Row(f"{n}. {each.in_words()}") for n, each in enumerate(answer.findings or (), 1)]
-    rows.append(Row(f"{name or 'Photo'} (SHA-256 {answer.image.sha256[:16]})"))
-    rows.append(Row(f"Model {answer.model.name} {answer.model.version}"))
+    rows += [
+        Row(f"{_letter(n)}. {o.label} ({o.confidence:.0%} sure)")
+        for n, o in enumerate(answer.objects or ())
+    ]
+    footer = [f"{name or 'Photo'} (SHA-256 {answer.image.sha256[:16]})"]
+    footer.append(f"Model {answer.model.name} {answer.model.version}")
+    if carded:
+        return draw_card(answer, _photo(answer, photo, maps), title, footer)
+    rows += map(Row, footer)
     # Without a label, the best bar falls as short as its recognition does.
     scale = max(*logits.values(), 1e-9) * max(1, found.threshold / max(found.score, 1e-9))
     return _with_legend(
@@ -76,7 +86,7 @@ def _classes(answer: Classification) -> list[str]:
 def namesakes(concepts: Sequence[Concept]) -> list[list[Concept]]:
     """Gather concepts of one name, to share a colour and a row, unless each has an effect."""
     groups = defaultdict(list)
-    for concept in concepts:
+    for concept in (each for each in concepts if each.share >= LEAST_SHARE):
         groups[concept.name if concept.effect is None else concept.id].append(concept)
     return sorted(groups.values(), key=lambda own: -sum(concept.share for concept in own))
 
@@ -88,7 +98,15 @@ def _concept_rows(answer: Classification, groups: Sequence[Sequence[Concept]]) -
         first, total = own[0], sum(concept.contribution for concept in own)
         effect = "" if first.effect is None else f"; if hidden, {first.effect / logit:+z.0%}"
         name = first.name + f" ({len(own)} concepts)" * (len(own) > 1)
-        rows.append(Row(name, total, f"{sum(c.share for c in own):.0%}{effect}", first.index))
+        rows.append(
+            Row(
+                name,
+                total,
+                f"{sum(c.share for c in own):.0%}{effect}",
+                first.index,
+                str(first.badge),
+            )
+        )
     return rows
 
 
@@ -115,21 +133,37 @@ def _contrast_rows(answer: Classification, contrast: Contrast) -> list[Row]:
             )
     if contrast.missing:
         rows.append(Row(f"Missing for {contrast.rival}, each boxed where it came nearest:"))
-    for each in contrast.missing[:MOST_OUTLINED]:
+    for each in _missing(contrast):
         usual = "" if each.usual is None else f", where {each.usual:.2f} is usual"
         rows.append(
-            Row(f"{each.name}: likeness {each.similarity:.2f} of 1{usual}", tint=each.index)
+            Row(
+                f"{each.name}: likeness {each.similarity:.2f} of 1{usual}",
+                None,
+                "",
+                each.index,
+                str(each.badge),
+            )
         )
     return rows
 
 
+def _missing(contrast: Contrast) -> list[Missing]:
+    """List the first few missing parts, each once."""
+    firsts = {each.part or each.name: each for each in reversed(contrast.missing)}.values()
+    return [each for each in contrast.missing if each in firsts][:MOST_OUTLINED]
+
+
+def _letter(number: int) -> str:
+    return ascii_uppercase[number % len(ascii_uppercase)]
+
+
 def _photo(answer: Classification, photo: Photographed, maps: Mapping[int, Floats]) -> Image.Image:
-    contrast, marks = answer.contrast, {}
+    contrast, marks = answer.contrast, {each.index: str(each.badge) for each in answer.concepts}
     if contrast and contrast.heatmaps:
         sides = {FOR: contrast.heatmaps.for_, AGAINST: contrast.heatmaps.against}
         maps = {index: values for index, values in sides.items() if values.any()}
         marks = {FOR: "+", AGAINST: "−"}
-    picture = draw_overlay(*enlarged(photo.view, maps), marks=marks, together=bool(marks))
+    picture = draw_overlay(*enlarged(photo.view, maps), marks=marks, together=bool(contrast))
     draw, size = ImageDraw.Draw(picture), picture.size
 
     def outline(box: Box, ink: str) -> tuple[float, float]:
@@ -142,8 +176,10 @@ def _photo(answer: Classification, photo: Photographed, maps: Mapping[int, Float
     draw_findings(picture, answer.findings or (), photo.region)
     if photo.box:
         outline(photo.box, "white")
-    for each in contrast.missing[:MOST_OUTLINED] if contrast else ():
-        badge(draw, outline(each.box, each.colour), each.index, 10)
+    for each in _missing(contrast) if contrast else ():
+        badge(draw, outline(each.box, each.colour), each.index, 10, str(each.badge))
+    for number, found in enumerate(answer.objects or ()):
+        badge(draw, outline(found.box, "white"), 0, 10, _letter(number), "white")
     if place := _nearest_place(answer):
         outline(place, "yellow")
     return picture

@@ -21,18 +21,17 @@ from tests.support.servers import serving
 def test_from_a_photo_to_its_concepts_another_class_a_box_and_saved_files(visit, service, tmp_path):
     photo = encode(motorbike().convert("L"), "JPEG")  # grey, so that every colour is a concept's
     answer = service.post("/classify?concepts=20&pose=true", content=photo).json()
-    first, second = (
-        part | {"index": int(part["concepts"][0].split("/")[1])} for part in answer["parts"][:2]
-    )
+    first, second = (part | {"index": part["badge"]} for part in answer["parts"][:2])
     page = visit(service)
     upload(page, photo)
     settle(page)
     expect(page.locator("h2", has_text="motorbike")).to_be_visible()
-    expect(page.locator(f"{ROWS} .name")).to_have_text([part["name"] for part in answer["parts"]])
+    parts = [part for part in answer["parts"] if f"{part['share']:.0%}" != "0%"]
+    expect(page.locator(f"{ROWS} .name")).to_have_text([part["name"] for part in parts])
     expect(page.locator(".summary")).to_have_text(answer["summary"])
     expect(page.locator(ROWS).first).to_contain_text("if hidden")
     widths = page.locator(".bar button").evaluate_all("all => all.map(b => b.offsetWidth)")
-    shares = [part["share"] for part in answer["parts"]]
+    shares = [part["share"] for part in parts]
     assert np.divide(widths, sum(widths)) == pytest.approx(shares, abs=0.005)
 
     together = pixels(page, PHOTO)

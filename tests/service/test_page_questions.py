@@ -163,7 +163,7 @@ def test_many_classes_get_a_menu_and_a_flat_model_shows_its_patches(visit, flat_
         page.reload()
         page.get_by_role("link", name="Atlas").click()
         page.get_by_label("Class", exact=True).select_option("chair")
-        expect(page.locator(".atlas .examples img").first).to_be_visible()
+        expect(page.locator(".guide img").first).to_be_visible()
         page.close()  # or it would ask the stopped service for the rest
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from cave import CaveError, Classification, DeviceError, Explanation, Model
-from cave.answers import Decision, Finding
+from cave.answers import Decision, Finding, FoundObject
 from cave.options import in_order
 from cave.outputs.guard import write_file
 from cave.pictures.encoding import picture_file
@@ -58,7 +58,8 @@ def _row(answer: Classification) -> dict[str, Any]:
         "label": answer.label,
         "confidence": round(answer.confidence, 6),
         **_decision(answer.decision),
-        **_findings(answer.findings),
+        **_boxes("findings", answer.findings),
+        **_boxes("objects", answer.objects),
         "recognition": round(answer.recognition.score, 6),
         "nearest": answer.recognition.nearest,
         "summary": answer.summary,
@@ -76,16 +77,17 @@ def _decision(decision: Decision | None) -> dict[str, str]:
     return {"decision": decision.outcome, "plausible": "; ".join(decision.plausible)}
 
 
-def _findings(findings: Sequence[Finding] | None) -> dict[str, str]:
-    if findings is None:
+def _boxes(column: str, found: Sequence[Finding | FoundObject] | None) -> dict[str, str]:
+    if found is None:
         return {}
-    return {"findings": "; ".join(f"{f.label} {','.join(map(str, f.box))}" for f in findings)}
+    return {column: "; ".join(f"{each.label} {','.join(map(str, each.box))}" for each in found)}
 
 
 def _lines(job: Job, answer: Classification) -> str:
     place = f"{job.photo} at {job.box}" if job.box else job.photo
     lines = [f"{place}: {_summary(answer)}" + (f" -> {job.picture}" if job.picture else "")]
-    if answer.contrast or answer.hidden or answer.decision or answer.findings:
+    told = any(part.look for part in answer.parts)
+    if told or answer.contrast or answer.hidden or answer.decision or answer.findings:
         lines.append(f"  {answer.summary}")
     for found in answer.objects or ():
         lines.append(f"  {found.label} ({found.confidence:.1%}) at {','.join(map(str, found.box))}")

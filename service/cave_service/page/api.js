@@ -97,6 +97,7 @@ export const model = () => once("model", () => json("model"));
 export const models = () => once("models", () => json("models", { model: null }));
 export const classify = (body, options, signal) => answerFrom("classify", body, options, signal);
 export const explain = (body, options, signal) => answerFrom("explain", body, options, signal);
+export const picture = (body, options) => call("explain", { ...options, format: "png" }, { body });
 export const preview = (body, signal) => call("preview", {}, { body, signal });
 
 async function answerFrom(route, body, options, signal) {

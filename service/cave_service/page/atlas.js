@@ -1,8 +1,9 @@
-// The atlas: each class's concepts in 3D, with their figures.
+// The atlas: each class's concepts in 3D, with their figures. A class without 3D gets a field guide.
 
 import * as api from "./api.js";
 import { Examples, Spotlight } from "./concepts.js";
 import { distinct, element, percent } from "./dom.js";
+import { guideTo } from "./guide.js";
 import { AT_FIRST } from "./marks.js";
 import { MeshView } from "./mesh.js";
 
@@ -25,7 +26,7 @@ const FIGURES = {
 
 export class Atlas {
   name = ""; // of the class on show
-  #wanted = "";
+  #wanted = [];
 
   constructor(root, onChoice) {
     this.classes = element("div", { className: "row", role: "group", "aria-label": "Classes" });
@@ -45,33 +46,43 @@ export class Atlas {
     const figure = element("figure", {}, this.mesh.stage, this.caption, this.examples.node);
     const table = element("div", {}, element("dl", {}, ...terms), heads, this.list, this.about);
     this.body = element("div", { className: "atlas", hidden: true }, figure, table);
-    root.append(this.classes, this.body);
+    this.beside = element("select", { onchange: () => this.onChoice(this.name, this.beside.value) });
+    this.pages = element("div");
+    this.guide = element("div", { hidden: true }, element("label", { className: "beside" }, "Put beside it ", this.beside), this.pages);
+    root.append(this.classes, this.body, this.guide);
   }
 
-  async show(wanted) {
+  async show(wanted, beside) {
     const { classes } = await api.model();
     const name = classes.includes(wanted) ? wanted : classes[0];
-    this.#wanted = name;
+    const names = classes.includes(beside) && beside !== name ? [name, beside] : [name];
+    this.#wanted = names;
     if (!this.classes.children.length) {
       const buttons = classes.map((each) => element("button", { type: "button", onclick: () => this.onChoice(each) }, each));
       const options = classes.map((each) => element("option", { value: each }, each));
       this.menu = element("select", { "aria-label": "Class", onchange: () => this.onChoice(this.menu.value) }, ...options);
+      this.beside.append(element("option", { value: "" }, "no other class"), ...options.map((option) => option.cloneNode(true)));
       this.classes.append(...(classes.length > MOST_BUTTONS ? [this.menu] : buttons));
     }
     this.menu.value = this.name; // until the new one has come
-    const atlas = await api.atlas(name);
-    if (name !== this.#wanted) return;
+    const atlases = await Promise.all(names.map(api.atlas));
+    const [atlas] = atlases;
+    if (names !== this.#wanted) return;
     this.name = name;
     for (const button of this.classes.querySelectorAll("button")) button.setAttribute("aria-pressed", button.textContent === name);
     this.menu.value = name;
-    this.concepts = atlas.concepts;
+    this.mesh.load(atlas.mesh, null);
+    this.body.hidden = this.mesh.flat && atlas.concepts.some((concept) => concept.examples || concept.look);
+    this.guide.hidden = !this.body.hidden;
+    this.beside.value = names[1] ?? "";
+    if (this.body.hidden) return this.pages.replaceChildren(guideTo(atlases));
+    this.body.classList.toggle("flat", this.mesh.flat);
+    this.concepts = atlas.concepts.toSorted((a, b) => b.importance - a.importance);
     this.spotlight.clear();
-    this.list.replaceChildren(...atlas.concepts.map((concept) => this.#row(concept)));
+    this.list.replaceChildren(...this.concepts.map((concept) => this.#row(concept)));
     const sources = distinct(atlas.concepts.map((concept) => SOURCES[concept.named_by] ?? concept.named_by));
     const { photos, split, mesh } = atlas.measured_on;
     this.about.textContent = `Measured on ${photos} objects of the ${split} split (mesh: ${mesh}). The names come from ${sources.join(", ")}.`;
-    this.body.hidden = false;
-    this.mesh.load(atlas.mesh, null);
     this.#light();
   }
 
@@ -93,8 +104,6 @@ export class Atlas {
   #light() {
     const lit = this.spotlight.concept;
     const shown = lit ? [lit] : this.concepts.filter((concept) => !concept.off).slice(0, 2 * AT_FIRST);
-    const inPatches = this.mesh.flat && this.concepts.some((concept) => concept.examples);
-    this.mesh.stage.hidden = inPatches;
     this.mesh.paint(shown);
     if (lit) this.mesh.turnTo(lit);
     const turning = this.mesh.flat ? "This model has no 3D, so the square is the object's box." : "Drag to turn it.";
@@ -102,11 +111,7 @@ export class Atlas {
       lit?.precision == null
         ? ""
         : ` Its heatmap peaks on a labelled ${lit.part} in ${percent(lit.precision)} of ${lit.precision_photos} objects.`;
-    const where = `${lit ? `Where “${lit.name}” lands.` : "The most important concepts."}${checked} ${turning}`;
-    this.caption.textContent = inPatches
-      ? `The training photos that match ${lit ? `“${lit.name}”` : "the most important concepts"} best.`
-      : where;
-    const patched = inPatches ? shown.slice(0, AT_FIRST) : lit ? [lit] : [];
-    this.examples.show(patched, (concept) => (concept.examples ? api.examples(this.name, concept.index) : null));
+    this.caption.textContent = `${lit ? `Where “${lit.name}” lands.` : "The most important concepts."}${checked} ${turning}`;
+    this.examples.show(lit ? [lit] : [], (concept) => (concept.examples ? api.examples(this.name, concept.index) : null));
   }
 }

@@ -4,6 +4,8 @@ import { canvasOf, element, inkOn, loadImage } from "./dom.js";
 
 export const painted = (concept) => ({ background: concept.colour, color: inkOn(concept.colour) });
 
+export const badgeOf = (concept) => element("span", { className: "badge", style: painted(concept) }, concept.badge);
+
 export class Spotlight {
   #buttons = [];
   #hovered = null;
@@ -50,8 +52,13 @@ export class Spotlight {
   }
 
   row(concept, ...figures) {
-    const badge = element("span", { className: "badge", style: painted(concept) }, concept.index);
-    return this.button(concept, { className: "concept" }, badge, element("span", { className: "name" }, concept.name), ...figures);
+    return this.button(
+      concept,
+      { className: "concept" },
+      badgeOf(concept),
+      element("span", { className: "name" }, concept.name),
+      ...figures,
+    );
   }
 
   #update() {
@@ -75,8 +82,7 @@ export class Examples {
     if (this.wanted !== marks) return;
     const figures = marks.map((mark, at) => {
       const caption = `The training photos that match “${mark.name}” best`;
-      const badge = element("span", { className: "badge", style: painted(mark) }, mark.index);
-      return pictures[at] && element("figure", {}, badge, element("img", { src: pictures[at], alt: caption, title: caption }));
+      return pictures[at] && element("figure", {}, badgeOf(mark), element("img", { src: pictures[at], alt: caption, title: caption }));
     });
     this.node.replaceChildren(...figures.filter(Boolean));
     this.node.hidden = !this.node.children.length;
@@ -99,7 +105,7 @@ export class Examples {
     const context = canvas.getContext("2d");
     context.drawImage(image, ...[...corner, side, side].map((value) => (value * image.width) / width), 0, 0, 96, 96);
     coming.then(loadImage).then(
-      (strip) => context.drawImage(strip, mark.example * strip.height, 0, strip.height, strip.height, 100, 0, 96, 96),
+      (strip) => context.drawImage(strip, mark.nearest * strip.height, 0, strip.height, strip.height, 100, 0, 96, 96),
       () => canvas.remove(),
     );
     return canvas;

@@ -5,6 +5,9 @@ export const $ = (selector) => document.querySelector(selector);
 
 export const distinct = (items) => [...new Set(items)];
 
+// These codes would reverse the text after a name, so they are spelt out.
+export const plain = (text) => text.replace(/[\u202a-\u202e\u2066-\u2069]/g, (code) => `\\u${code.charCodeAt(0).toString(16)}`);
+
 /** @returns {any} */
 export function element(tag, properties = {}, ...children) {
   const node = document.createElement(tag);
@@ -13,7 +16,7 @@ export function element(tag, properties = {}, ...children) {
     else if (name.startsWith("aria-") || name === "role") node.setAttribute(name, value);
     else node[name] = value;
   }
-  node.append(...children.filter((child) => child || child === 0));
+  node.append(...children.filter((child) => child || child === 0).map((child) => (typeof child === "string" ? plain(child) : child)));
   return node;
 }
 
@@ -65,6 +68,6 @@ export function drawBadge(context, x, y, radius, concept) {
   context.stroke();
   Object.assign(context, { fillStyle: inkOn(concept.colour), textAlign: "center", textBaseline: "middle" });
   context.font = `600 ${1.15 * radius}px system-ui, sans-serif`;
-  context.fillText(concept.index, x, y + radius / 16);
+  context.fillText(concept.badge, x, y + radius / 16);
   context.restore();
 }

@@ -1,12 +1,13 @@
 // One answer: the label, the photo, the mesh and the lists. The live page and a saved one share it.
 
 import { Examples, Spotlight } from "./concepts.js";
-import { element, percent } from "./dom.js";
+import { element, percent, plain } from "./dom.js";
 import { contrastList, evidenceList, findingList, scoreBars, whatIf } from "./lists.js";
 import { AT_FIRST, marksOf } from "./marks.js";
 import { MeshView } from "./mesh.js";
 import { PhotoView } from "./photo.js";
-import { LEGEND, headline, nearestPlace, provenance, sentencesOf } from "./wording.js";
+import { Scorecard, isCarded } from "./scorecard.js";
+import { LEGEND, doubtOf, headline, nearestPlace, provenance, sentencesOf } from "./wording.js";
 
 const CLASS_BUTTONS = 3;
 const MISSING_AT_FIRST = 3;
@@ -27,6 +28,7 @@ export class Explanation {
     this.photo = new PhotoView(actions);
     this.mesh = new MeshView();
     this.examples = new Examples();
+    this.scorecard = new Scorecard();
     this.spotlight = new Spotlight(() => this.#light());
     this.title = element("h2", { "aria-live": "polite" });
     this.summary = element("p", { className: "summary" });
@@ -35,7 +37,9 @@ export class Explanation {
     this.whatif = element("div", { className: "whatif" });
     this.score = element("div", { className: "score" });
     this.lists = element("div", { className: "lists" });
+    this.doubt = element("p", { className: "doubt", role: "status" });
     this.about = element("footer", { className: "faint" });
+    this.root = root;
     root.classList.add("explanation");
     root.append(
       element("div", { className: "verdict" }, this.title, this.classes, this.summary, this.whatif),
@@ -44,6 +48,7 @@ export class Explanation {
       element("figure", { className: "mesh" }, this.mesh.stage, this.examples.node, this.captions[1]),
       this.score,
       this.lists,
+      this.doubt,
       this.about,
     );
   }
@@ -63,7 +68,7 @@ export class Explanation {
     const [verdict, remark] = headline(scene);
     const outcome = answer.decision?.outcome;
     this.title.replaceChildren(
-      verdict,
+      plain(verdict),
       " ",
       element("small", {}, remark),
       " ",
@@ -75,9 +80,15 @@ export class Explanation {
     this.whatif.replaceChildren(...whatIf(scene, steps === 1 ? before.answer : null, this.actions?.undo));
     this.score.replaceChildren(...(this.blank ? [] : scoreBars(scene, this.marks.parts, this.spotlight)));
     const likeness = (mark) => this.examples.pair(mark, scene, this.#patches(mark));
-    const lists = answer.contrast
-      ? contrastList(scene, this.marks, this.spotlight)
-      : evidenceList(scene, this.marks, this.spotlight, this.actions?.hide, likeness);
+    /** @type {[any, any, any, any]} */
+    const listed = [scene, this.marks, this.spotlight, this.actions?.hide];
+    this.carded = !this.blank && isCarded(answer);
+    this.root.classList.toggle("carded", this.carded);
+    const lists = this.carded
+      ? this.scorecard.rows(...listed)
+      : answer.contrast
+        ? contrastList(scene, this.marks, this.spotlight)
+        : evidenceList(...listed, likeness);
     this.lists.replaceChildren(...findingList(scene), ...lists);
     this.add({});
     if (hadFocus)
@@ -87,8 +98,9 @@ export class Explanation {
     if (steps > 0) this.whatif.scrollIntoView({ block: "nearest" });
   }
 
-  add({ maps = null, atlases = null, verified = null, objects = null }) {
+  add({ explained = null, maps = null, atlases = null, verified = null, objects = null }) {
     if (maps) this.photo.maps = maps;
+    if (explained && this.carded) this.scorecard.add(explained);
     if (objects) this.scene.objects = objects;
     Object.assign(this, { atlases, verified });
     for (const [marks, measured] of [
@@ -100,6 +112,7 @@ export class Explanation {
         mark.showEffect?.();
       }
     }
+    this.doubt.replaceChildren(plain(doubtOf(this.marks.parts, this.scene.answer.logits[this.scene.answer.target])));
     // The first sentence may change when the objects come, so it has a line of its own.
     const [first, rest] = sentencesOf(this.scene);
     this.summary.replaceChildren(first && element("span", { className: "first" }, `${first} `), rest);
@@ -110,7 +123,7 @@ export class Explanation {
     const { parts, sides, missing } = this.marks;
     if (this.spotlight.concept) return [this.spotlight.concept];
     if (this.scene.answer.findings && !sides) return []; // a tint would cover the defect
-    return sides ? [...sides, ...missing.slice(0, MISSING_AT_FIRST)] : parts.slice(0, AT_FIRST);
+    return sides ? [...sides, ...missing.slice(0, MISSING_AT_FIRST)] : parts.slice(0, this.carded ? undefined : AT_FIRST);
   }
 
   // The mesh is the rival's in a contrast, unless one of the target's parts is lit.
@@ -120,7 +133,7 @@ export class Explanation {
 
   #patches(mark) {
     const name = mark.side ? this.scene.answer.contrast.rival : this.scene.answer.target;
-    const stored = mark.example != null || this.atlases?.[mark.side].concepts[mark.members[0]].examples;
+    const stored = mark.nearest != null || this.atlases?.[mark.side].concepts[mark.members[0]].examples;
     return stored ? this.examplesOf(name, mark.members[0]) : null;
   }
 
@@ -169,9 +182,9 @@ export class Explanation {
     if (lit || (answer.contrast && onMesh.length)) this.mesh.turnTo(lit ?? onMesh[0]);
     const inPatches = this.mesh.flat && atlas.concepts.some((concept) => concept.examples);
     this.mesh.stage.hidden = Boolean(inPatches);
-    this.examples.show(inPatches ? onMesh : lit ? [lit] : [], (mark) => this.#patches(mark));
+    this.examples.show(this.carded ? [] : inPatches ? onMesh : lit ? [lit] : [], (mark) => this.#patches(mark));
     this.captions[0].textContent = this.#photoCaption(shown, lit);
-    this.captions[1].parentNode.hidden = this.blank || Boolean(answer.findings);
+    this.captions[1].parentNode.hidden = this.blank || this.carded || Boolean(answer.findings);
     const place = this.mesh.flat ? "in the object's box" : `on the ${atlas?.class}. Drag to turn it.`;
     this.captions[1].textContent =
       !atlas || inPatches ? "" : onMesh.length ? `The usual place, ${place}` : `Nothing of ${atlas.class} to show`;
@@ -179,7 +192,7 @@ export class Explanation {
 
   #photoCaption(shown, lit) {
     const { contrast, target } = this.scene.answer;
-    if (lit) return lit.layers ? `The pixels behind “${lit.name}”` : `Where “${lit.name}” came nearest`;
+    if (lit) return lit.layers ? `The pixels behind “${lit.name}”` : `Where “${lit.name}” ${this.carded ? "was read" : "came nearest"}`;
     const reverse = this.marks.behind?.[0]?.weight >= VISIBLE ? ", and orange the reverse" : "";
     if (contrast)
       return `Blue is where ${target} beat ${contrast.rival}${reverse}.${contrast.missing.length ? " Each box is where a missing part came nearest." : ""}`;

@@ -19,7 +19,7 @@ export function scoreBars({ answer }, parts, spotlight) {
         return spotlight.button(
           part,
           { title: words, "aria-label": words, style },
-          element("b", {}, part.index),
+          element("b", {}, part.badge),
           element("span", { className: "name" }, ` ${part.name}`),
         );
       });
@@ -28,21 +28,29 @@ export function scoreBars({ answer }, parts, spotlight) {
   });
 }
 
+// The effect is measured later, and `mark.showEffect` then fills it in.
+export function effectLine(mark, answer) {
+  const line = element("small", { className: "effect" });
+  mark.showEffect = () => {
+    line.textContent = effectOf(mark, answer.logits[answer.target]);
+  };
+  mark.showEffect();
+  return line;
+}
+
+export function hideButton(mark, onHide) {
+  const onclick = () => onHide({ name: mark.name, items: [mark.id] });
+  return (
+    onHide && !mark.hidden && element("button", { type: "button", className: "hide", "aria-label": `Hide ${mark.name}`, onclick }, "Hide")
+  );
+}
+
 // `likeness(mark)` gives its pair of patches, if the model has any.
 export function evidenceList({ answer }, marks, spotlight, onHide, likeness) {
   const { parts, concepts } = marks;
   const row = (mark, pair) => {
-    const figures = element("span", { className: "faint" }, percent(mark.share), element("small", { className: "effect" }));
-    mark.showEffect = () => {
-      figures.lastChild.textContent = effectOf(mark, answer.logits[answer.target]);
-    };
-    mark.showEffect();
-    const hide = () => onHide({ name: mark.name, items: [mark.id] });
-    const button =
-      onHide &&
-      !mark.hidden &&
-      element("button", { type: "button", className: "hide", "aria-label": `Hide ${mark.name}`, onclick: hide }, "Hide");
-    return element("div", { className: "line" }, spotlight.row(mark, pair, figures), button);
+    const figures = element("span", { className: "faint" }, percent(mark.share), effectLine(mark, answer));
+    return element("div", { className: "line" }, spotlight.row(mark, pair, figures), hideButton(mark, onHide));
   };
   if (!parts.length) return [];
   const all = group(

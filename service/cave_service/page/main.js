@@ -2,19 +2,22 @@
 
 import * as api from "./api.js";
 import { Atlas } from "./atlas.js";
-import { $, element, percent } from "./dom.js";
+import { offerCamera } from "./camera.js";
+import { $, element, percent, plain } from "./dom.js";
 import { Explanation } from "./explanation.js";
 import { listenForPhotos } from "./intake.js";
 import { attempt, say } from "./messages.js";
 import { LEAST_BOX } from "./photo.js";
-import { offerModels } from "./picker.js";
+import { carriedPhoto, offerModels } from "./picker.js";
 import { offerRates, showRates } from "./rates.js";
 import { savePage, savePicture } from "./saving.js";
 import { Session } from "./session.js";
+import { knownOf } from "./wording.js";
 
 const session = new Session(showAnswer, showMore, showNone);
 
-const lookAt = (box) => session.mark(() => ({ box, target: null, versus: null, hide: [] }));
+const boxed = (box) => ({ box, target: null, versus: null, hide: [] });
+const lookAt = (box) => session.mark(() => boxed(box));
 const sameStep = (a, b) => String(a.items) === String(b.items);
 
 const view = new Explanation($("#explanation"), {
@@ -30,7 +33,7 @@ const view = new Explanation($("#explanation"), {
     ask: (question) => session.change({ target: null, versus: null, ...question }),
   },
 });
-const atlas = new Atlas($("#atlas"), (name) => (location.hash = `atlas/${encodeURIComponent(name)}`));
+const atlas = new Atlas($("#atlas"), (...names) => (location.hash = ["atlas", ...names.filter(Boolean).map(encodeURIComponent)].join("/")));
 
 function sceneOf({ request: { photo, ...request }, answer, date }) {
   return { ...request, answer, date, name: photo.file.name, image: photo.image, objects: photo.objects };
@@ -52,8 +55,8 @@ function showNone() {
 }
 
 function showMore(shown) {
-  const { maps, atlases, verified, request } = shown;
-  view.add({ maps, atlases, verified, objects: request.photo.objects });
+  const { explained, maps, atlases, verified, request } = shown;
+  view.add({ explained, maps, atlases, verified, objects: request.photo.objects });
   showControls(shown);
 }
 
@@ -71,7 +74,9 @@ function showControls({ request, answer, explained }) {
   }
   const buttons = choices.map(({ text, box }) => {
     const [on, off] = [() => view.photo.hint(box), () => view.photo.hint(null)];
-    const properties = { type: "button", "aria-pressed": String(box) === String(request.box), onclick: () => lookAt(box) };
+    // To press the one that is on show must not clear what was hidden in it.
+    const onclick = () => session.mark((wanted) => (String(box) === String(wanted.box) ? {} : boxed(box)));
+    const properties = { type: "button", "aria-pressed": String(box) === String(request.box), onclick };
     const hints = { onpointerenter: on, onfocus: on, onpointerleave: off, onblur: off };
     return element("button", { ...properties, ...hints, title: box ? `The box ${box.join(", ")}` : "" }, text);
   });
@@ -86,25 +91,26 @@ function useTool(tool) {
 }
 
 function route() {
-  const [tab, name] = location.hash.slice(1).split("/");
+  const [tab, name, beside] = location.hash.slice(1).split("/");
   const inAtlas = tab === "atlas";
   $("#atlas").hidden = !inAtlas;
   $("#explain").hidden = inAtlas;
   for (const link of $("nav").querySelectorAll("a")) {
     link.ariaCurrent = link.hash === (inAtlas ? "#atlas" : "#explain") ? "page" : null;
   }
-  if (inAtlas) attempt(() => atlas.show(name ? decodeURIComponent(name) : session.shown?.answer.target), { kind: "atlas" });
+  if (inAtlas)
+    attempt(() => atlas.show(name ? decodeURIComponent(name) : session.shown?.answer.target, decodeURIComponent(beside ?? "")), {
+      kind: "atlas",
+    });
   if (!$("#known").textContent) attempt(introduce, { kind: "model" });
 }
 
 async function introduce() {
-  await offerModels();
+  await offerModels(() => session.shown?.request.photo.file);
   const model = await api.model();
-  const { classes } = model;
   offerRates(model, (rates) => session.change({ rates }));
   if (session.shown) showRates(model, session.shown.request.rates);
-  const more = classes.length > 20 ? `, and ${classes.length - 20} more` : "";
-  $("#known").textContent = `This model knows: ${classes.slice(0, 20).join(", ")}${more}.`;
+  $("#known").textContent = plain(knownOf(model.classes));
 }
 
 listenForPhotos(
@@ -114,7 +120,9 @@ listenForPhotos(
   },
   () => say("That was not a file. Save the photo, and then choose it."),
 );
-$("#save-picture").onclick = () => attempt(() => savePicture(view));
+offerCamera((file) => session.open(file));
+carriedPhoto().then((file) => file && session.open(file));
+$("#save-picture").onclick = () => attempt(() => savePicture(view, session.shown));
 $("#save-page").onclick = () => attempt(() => savePage(view, session.shown.explained));
 $("#plain").onclick = () => {
   view.photo.plain = !view.photo.plain;

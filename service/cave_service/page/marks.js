@@ -1,28 +1,31 @@
 // What can be lit: a part, a concept, or a side of a contrast. Each becomes a mark.
 //
-// A mark has a name, a colour and an `index` for its badge. On the photo it is the sum of the maps
+// A mark has a name, a colour and a `badge`. On the photo it is the sum of the maps
 // in `layers`, or else its `box`. On the mesh it is the `members` of the class numbered `side`: 0
 // for the target, and 1 for the rival.
 
 export const AT_FIRST = 5; // marks shown together
-const SIDES = { for: { index: "+", colour: "#0072b2" }, against: { index: "−", colour: "#d55e00" } };
+const LEAST_SHARE = 0.005; // less would be shown as 0%
+const SIDES = { for: { badge: "+", colour: "#0072b2" }, against: { badge: "−", colour: "#d55e00" } };
 
-const conceptMark = (concept) => ({ ...concept, layers: [concept.index], members: [concept.index], side: 0 });
+const conceptMark = (concept) => ({ ...concept, nearest: concept.example, layers: [concept.index], members: [concept.index], side: 0 });
 
 // Of the paint, for a share of the strongest's score, as in the service's overlay.
 export const strength = (mark, marks) => 0.25 + 0.75 * Math.sqrt((mark.share ?? 1) / Math.max(...marks.map((each) => each.share ?? 1)));
 
 export function marksOf(answer) {
   const concepts = answer.concepts.map(conceptMark);
-  const parts = answer.parts.map((part) => {
-    const own = concepts.filter((concept) => part.concepts.includes(concept.id));
-    const members = own.map((concept) => concept.index);
-    return { ...own[0], ...part, layers: members, members };
-  });
-  return { concepts, parts, ...(answer.contrast && contrastMarks(answer.contrast, answer.target, parts)) };
+  const parts = answer.parts
+    .filter((part) => part.share >= LEAST_SHARE)
+    .map((part) => {
+      const own = concepts.filter((concept) => part.concepts.includes(concept.id));
+      const members = own.map((concept) => concept.index);
+      return { ...own[0], ...part, layers: members, members };
+    });
+  return { concepts, parts, ...(answer.contrast && contrastMarks(answer.contrast, answer.target)) };
 }
 
-function contrastMarks(contrast, target, parts) {
+function contrastMarks(contrast, target) {
   const total = contrast.parts.reduce((sum, part) => sum + Math.abs(part.margin), 0);
   // Each part is listed once, on the side that it favours.
   const weighed = (key, sign) =>
@@ -31,10 +34,8 @@ function contrastMarks(contrast, target, parts) {
       .sort((a, b) => sign * (b.margin - a.margin))
       .map((part) => {
         const own = contrast[key].filter((each) => part.concepts.includes(each.id));
-        return { ...own[0], name: part.name, members: own.map((each) => each.index), weight: Math.abs(part.margin) / total };
+        return { ...own[0], ...part, members: own.map((each) => each.index), weight: Math.abs(part.margin) / total };
       });
-  // A part keeps the badge that it has in the bar.
-  const badge = (mark) => (({ index, colour }) => ({ index, colour }))(parts.find((part) => part.concepts.includes(mark.id)) ?? mark);
   const all = (key, name, side) => ({
     ...SIDES[key],
     name,
@@ -47,9 +48,12 @@ function contrastMarks(contrast, target, parts) {
   const boxed = (each) => ({ ...each, side: 1, members: [each.index] });
   return {
     sides: sides.filter((side) => side.members.length),
-    ahead: weighed("for", 1).map((mark) => ({ ...mark, ...badge(mark), side: 0, layers: mark.members })),
+    ahead: weighed("for", 1).map((mark) => ({ ...mark, side: 0, layers: mark.members })),
     behind: weighed("against", -1).map((mark) => ({ ...mark, side: 1 })),
-    missing: contrast.missing.map(boxed).map((mark) => ({ ...mark, lackedBy: contrast.rival })),
+    missing: [...Map.groupBy(contrast.missing, (each) => each.part ?? each.name).values()].map(([first]) => ({
+      ...boxed(first),
+      lackedBy: contrast.rival,
+    })),
     nearest: boxed(contrast.nearest),
   };
 }

@@ -215,7 +215,7 @@ export class PhotoView {
       Object.assign(context, { strokeStyle: "#fff", lineWidth: radius / 2.5, lineJoin: "round" }).stroke(path);
       Object.assign(context, { strokeStyle: "#f00", lineWidth: radius / 5 }).stroke(path);
       const [x, y] = corners.reduce((a, b) => (a[0] + a[1] < b[0] + b[1] ? a : b));
-      return [{ index: at + 1, colour: "#d00000" }, x - radius - ring / 2, y - radius - ring / 2];
+      return [{ badge: at + 1, colour: "#d00000" }, x - radius - ring / 2, y - radius - ring / 2];
     });
     this.#badges(context, badges);
   }

@@ -11,4 +11,4 @@ main.replaceChildren(); // the still picture, which is for readers that run no s
 if (questionOf(scene)) main.before(element("h2", {}, questionOf(scene)));
 const view = new Explanation(main, { examplesOf: async (name, index) => examples[`${name}/${index}`] });
 view.show({ ...scene, image });
-view.add({ atlases, verified, maps });
+view.add({ explained: scene.answer, atlases, verified, maps });

@@ -1,7 +1,7 @@
 // Save an explanation as a picture, or as one HTML file that needs nothing else.
 
 import * as api from "./api.js";
-import { canvasOf, dataUrl, drawBadge, element, percent } from "./dom.js";
+import { canvasOf, dataUrl, drawBadge, element, percent, plain } from "./dom.js";
 import { boxOf, effectOf, findingOf, nearness, provenance, questionOf, score, scored, summaryOf, verdictOf } from "./wording.js";
 
 const IMPORT = /^(import .* from |\} from )"\.\/(.+)";$/gm;
@@ -29,7 +29,7 @@ function pictureOf(view) {
   const context = canvas.getContext("2d");
   const write = (text, x, y, size, fillStyle = "#1c1c1c", room = width - margin - x) => {
     Object.assign(context, { font: `${size}px system-ui, sans-serif`, fillStyle, textBaseline: "middle" });
-    context.fillText(text, x, y, room);
+    context.fillText(plain(text), x, y, room);
   };
   const paragraph = (text, y, size, colour) => {
     const letters = Math.floor((2.05 * (width - 2 * margin)) / size);
@@ -90,9 +90,11 @@ function pictureOf(view) {
   return cut;
 }
 
-export async function savePicture(view) {
-  const [{ scene }, canvas] = [view, pictureOf(view)];
-  download(await new Promise((resolve) => canvas.toBlob(resolve)), scene, "png");
+// The service draws a scorecard, so that it is the same as that of `cave explain`.
+export async function savePicture(view, { request, options }) {
+  const { scene } = view;
+  const drawn = view.carded ? api.picture(request.photo.file, options) : new Promise((resolve) => pictureOf(view).toBlob(resolve));
+  download(await drawn, scene, "png");
 }
 
 async function source(name) {
@@ -133,9 +135,11 @@ export async function savePage(view, explained) {
       alt: "The photo with its heatmaps, and the scores",
       className: "still",
     }),
+    view.carded && element("div", { className: "carded" }, view.lists.cloneNode(true)),
     element("p", { className: "faint" }, provenance(scene)),
   );
-  for (const atlas of atlases) {
+  for (const button of still.querySelectorAll(".hide")) button.remove();
+  for (const atlas of view.carded ? [] : atlases) {
     for (const { id, index } of atlas.concepts.filter((concept) => concept.examples))
       content.examples[id] = await api.examples(atlas.class, index);
   }

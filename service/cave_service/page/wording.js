@@ -2,6 +2,8 @@
 
 import { distinct, percent } from "./dom.js";
 
+const MOST_KNOWN = 20;
+
 export const LEGEND =
   "A score adds up how well the parts match a class. Recognition is a separate figure, which decides whether there is a label. " +
   "An effect is measured: it is how the score changes when that part is greyed out and the photo is read again. " +
@@ -17,16 +19,31 @@ export function headline({ answer }) {
 
 // The service's first sentence says "none of the classes", which is too strong while a closer look may find one.
 export function sentencesOf({ answer, box, hide, objects }) {
-  if (answer.label !== null || answer.findings) return ["", answer.summary];
+  const { label, findings, recognition, summary, logits } = answer;
+  if (label !== null || findings || recognition.too_small) return ["", summary];
   // The objects are those of the whole photo, with nothing hidden.
   const inside = box || hide.length ? [] : distinct(objects?.map((each) => each.label));
   const first = inside.length
     ? `The whole gets no label, but a closer look finds: ${inside.join(", ")}.`
     : `Nothing in this ${box ? "box" : "photo"} matches clearly enough.`;
-  return [
-    first,
-    `${answer.summary.slice(answer.summary.indexOf(". ") + 2)} The yellow box is where ${answer.recognition.nearest} came nearest.`,
-  ];
+  const needed = `a recognition of ${score(recognition.score)}, where a label needs ${score(recognition.threshold)}`;
+  const nearest = nearestPlace(answer) && `The nearest is ${recognition.nearest}, in the yellow box, with ${needed}.`;
+  return [first, [nearest, knownOf(Object.keys(logits))].filter(Boolean).join(" ")];
+}
+
+export function knownOf(classes) {
+  const more = classes.length > MOST_KNOWN ? `, and ${classes.length - MOST_KNOWN} more` : "";
+  return `This model knows: ${classes.slice(0, MOST_KNOWN).join(", ")}${more}.`;
+}
+
+export const isNumbered = ({ name }) => /(^| )part \d+$/.test(name);
+export const titleOf = (part) => (part.place && isNumbered(part) ? `${part.name} (${part.place})` : part.name);
+
+export function doubtOf(parts, logit) {
+  const names = parts.filter((part) => part.effect > 0.005 * logit).map((part) => `“${part.name}”`);
+  return names.length
+    ? `Hiding ${names.join(" or ")} raises the score, since other places then match more. Do not rely on that reason.`
+    : "";
 }
 
 export function findingOf({ label, novel, box, area, measured }) {
@@ -37,7 +54,7 @@ export function findingOf({ label, novel, box, area, measured }) {
 // The place to look at, where an answer has no evidence of its own to show.
 export function nearestPlace({ label, findings, decision, hidden, recognition }) {
   const wanted = findings ? label !== null && !findings.length && !hidden && decision.outcome !== "pass" : label === null;
-  return wanted && recognition.score ? recognition.box : null;
+  return wanted && recognition.score && !recognition.too_small ? recognition.box : null;
 }
 
 export const summaryOf = (scene) => sentencesOf(scene).join(" ").trim();

@@ -112,14 +112,18 @@ async def examples(request: Request, name: ClassName) -> Response:
 async def concepts(
     request: Request, name: ClassName, model: ModelQuery = None
 ) -> schemas.ClassConcepts:
-    """A class's concepts, most important first."""
+    """A class's concepts, in the order of their indices."""
     loaded = (await _loaded(request, model)).model
     if "/" in name and not any("/" in known for known in loaded.classes):
         raise HTTPException(404)
     atlas, withheld = loaded.atlas(name), {} if shows_examples(request) else {"examples": 0}
     listed = [
         schemas.AtlasConcept(
-            id=f"{atlas.name}/{i}", index=i, colour=colour(i), **facts.model_dump() | withheld
+            id=f"{atlas.name}/{i}",
+            index=i,
+            colour=colour(i),
+            badge=atlas.badge(i),
+            **facts.model_dump() | withheld,
         )
         for i, facts in enumerate(atlas.concepts)
     ]

@@ -26,6 +26,7 @@ class AtlasConcept(ConceptFacts):
     id: str
     index: int
     colour: str
+    badge: int
 
 
 class ClassConcepts(BaseModel):

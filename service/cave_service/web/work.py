@@ -24,6 +24,7 @@ from cave_service.state import Service
 from cave_service.web import intake
 from cave_service.web.body import hung_up
 from cave_service.web.options import PhotoOptions
+from cave_service.web.reach import shows_examples
 
 T = TypeVar("T")
 FEW_TILES = 4  # a photo that takes more waits with the large ones
@@ -100,7 +101,7 @@ class Work:
     def explain(self, image: bytes) -> Explanation:
         answer: Explanation = self._answer("explain", library.ExplainOptions, image)
         self.service.metrics.conservation_error.observe(answer.conservation.error)
-        return answer
+        return answer if shows_examples(self.request) else answer.without_examples()
 
     def _answer(self, call: str, kind: type, image: bytes) -> Any:
         metrics, options = self.service.metrics, self.options

@@ -219,10 +219,10 @@ def _shown(why: Explanation) -> Shown:
         if why.label
         else f"No label; nearest: {why.target}"
     )
-    rows = [(each.index, each.colour, each.name, each.share) for each in why.concepts]
+    rows = [(each.badge, each.colour, each.name, each.share) for each in why.concepts]
     if why.findings is not None and why.decision:
         title, rows = f"{why.decision.outcome.capitalize()}: {title}", []
-    return Shown(data_uri(why.overlay(), "JPEG"), title, rows)
+    return Shown(data_uri(why.overlay(), "JPEG"), title, rows, why.parts)
 
 
 def _differences(old: Manifest, new: Manifest) -> list[str]:

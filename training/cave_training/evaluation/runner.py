@@ -103,7 +103,7 @@ def evaluate(
         wanted -= set(NEED_CONCEPTS)
     if wanted & {"accuracy", "dictionaries"}:
         scores = accuracy.measure_accuracy(trial, results)
-        predictions, gallery = _measure_answers(trial, scores, options, results, dataset)
+        predictions, gallery = _measure_answers(trial, scores, options, results, bundle, dataset)
     if wanted & {"occlusion", "dictionaries"}:
         accuracy.measure_conditions(trial, results, options.occlusions)
     if "corruption" in wanted:
@@ -144,7 +144,12 @@ def evaluate(
 
 
 def _measure_answers(
-    trial: Trial, scores: Scores, options: Options, results: Results, dataset: Dataset
+    trial: Trial,
+    scores: Scores,
+    options: Options,
+    results: Results,
+    bundle: Bundle,
+    dataset: Dataset,
 ) -> tuple[list[dict[str, Any]], list[tuple[str, Shown]]]:
     """Measure the decisions. Return a row for each object, and pictures of the worst mistakes."""
     (objects, scores), decisions, gallery = trial.with_untaught(scores), [], []
@@ -156,7 +161,7 @@ def _measure_answers(
             measure_places(objects, cases, engine, results)
             gallery = mistakes.wrong_decisions(objects, decisions, engine, dataset)
         else:
-            gallery = mistakes.confident_errors(trial, engine, scores, dataset)
+            gallery = mistakes.confident_errors(trial, engine, bundle.atlas, scores, dataset)
             if not options.ablations.keys() & {"concepts", "extraction", "dense"}:
                 decisions = measure_decisions(cases, options.miss_rate, results)
     return mistakes.predictions(objects, trial.method.classes, scores, decisions, dataset), gallery

@@ -8,6 +8,7 @@ import numpy as np
 
 from cave.bundle.manifest import FEATURES, LESSONS, Manifest
 from cave.families import family_of
+from cave.text import without_overrides
 from cave_training.data.dataset import HELD_OUT, VAL, Dataset
 from cave_training.evaluation.accuracy import measure_accuracy, measure_conditions
 from cave_training.evaluation.decisions import Cases
@@ -149,7 +150,7 @@ with a {network}, `{recipe["backbone"]}`, which has its own licence.
 
 
 def _plain(text: str) -> str:
-    return re.sub(r"([\\`*_\[\]<>&])", r"\\\1", text)
+    return re.sub(r"([\\`*_\[\]<>&])", r"\\\1", without_overrides(text))
 
 
 def val_figures(cave: Cave, dataset: Dataset | None) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import html
 import json
 import os
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from functools import cache
 from pathlib import Path
 from typing import ClassVar, NamedTuple, Self
@@ -11,16 +11,24 @@ from typing import ClassVar, NamedTuple, Self
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from pydantic import BaseModel, PrivateAttr
 
+from cave.answers import Part
 from cave.outputs.guard import SharedFolder
+from cave.text import without_overrides
 
 
 def render(template: str | Path, **values: object) -> bytes:
     """Fill in one of these pages, or a file elsewhere that builds on them."""
     here = Path(__file__).parent
     loader = FileSystemLoader([here, (here / template).parent])
-    templates = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
+    templates = Environment(
+        loader=loader, autoescape=True, undefined=StrictUndefined, finalize=_plain
+    )
     page = templates.get_template(Path(template).name).render(**values)
     return page.encode(errors="backslashreplace")
+
+
+def _plain(value: object) -> object:
+    return without_overrides(value) if type(value) is str else value
 
 
 class Shown(NamedTuple):
@@ -29,6 +37,7 @@ class Shown(NamedTuple):
     picture: str  # a data: URI
     title: str
     rows: list[tuple[int, str, str, float]]  # each concept's number, colour, name and share
+    card: Sequence[Part] = ()  # If these have close-ups, they take the place of the rows.
 
 
 class Result(BaseModel):

@@ -7,6 +7,8 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFilter
 
 from cave.answers import Decision
+from cave.bundle.reading import Atlas
+from cave.close_ups.engine import CloseUpReading
 from cave.engine import Engine
 from cave.findings import findings_of
 from cave.options import DEFAULT_CONCEPTS
@@ -15,6 +17,8 @@ from cave.pictures.encoding import data_uri
 from cave.pictures.overlay import draw_findings, draw_overlay
 from cave.pictures.palette import colour
 from cave.pictures.sheet import enlarged
+from cave.scorecard import Scorecard
+from cave.verdict import concepts_of, parts_of
 from cave_training.data.dataset import Dataset, Object, evenly
 from cave_training.data.defects import kind_of
 from cave_training.data.masks import read_masks
@@ -59,7 +63,7 @@ def predictions(
 
 
 def confident_errors(
-    trial: Trial, engine: Engine, scores: Scores, dataset: Dataset
+    trial: Trial, engine: Engine, atlas: Atlas, scores: Scores, dataset: Dataset
 ) -> list[tuple[str, Shown]]:
     """Draw the most confident errors, each explained for the class that wrongly won."""
     classes, right, confidence = trial.method.classes, scores.right(), scores.confidence
@@ -81,6 +85,10 @@ def confident_errors(
         title = f"{said} ({confidence[i]:.0%} sure)" if top else "Nothing matched"
         place = f"{dataset.name_of(item.photo)}, box {','.join(map(str, item.box))}"
         shown = Shown(data_uri(overlay, "JPEG"), title, rows)
+        if isinstance(reading, CloseUpReading):
+            card, page = Scorecard(reading, atlas, label), atlas[label]
+            own = card.described(parts_of(concepts_of(reading, page, label), page))
+            shown = shown._replace(card=card.illustrated(own))
         mistakes.append((f"Labelled as {item.label}: {place}", shown))
     return mistakes
 

@@ -1,6 +1,5 @@
 """Find the parts: clusters of outlined tokens that every photo has, or the data's own labels."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -8,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.cluster import KMeans
 
-from cave.answers import WHOLE_OBJECT, WHOLE_PHOTO
+from cave.answers import WHOLE_OBJECT, WHOLE_PHOTO, number_in
 from cave.arrays import Bools, Floats, Weights, unit
 from cave.close_ups.finder import TILES, Finder, Found
 from cave.close_ups.windows import crop, places
@@ -49,7 +48,7 @@ class Sighting(NamedTuple):
 
 
 def is_numbered(name: str) -> bool:
-    return bool(re.fullmatch(r"(.+ )?part \d+", name))
+    return number_in(name) is not None
 
 
 def without_parts(weights: Weights) -> Finder:

@@ -131,6 +131,7 @@ def _add_page(
                 consistency=found.score,
                 strict_consistency=found.strict,
                 on_mesh=found.on_mesh,
+                colours=concept.colour_shares() if engine.head.shares_parts else {},
             )
         )
     split, photos = (VAL, traced.photos) if traced and not flat else (TRAIN, photos)

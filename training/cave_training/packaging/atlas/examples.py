@@ -8,6 +8,8 @@ from PIL import Image, ImageDraw
 
 from cave.arrays import Floats, unit
 from cave.bundle.atlas import EXAMPLE_SIDE
+from cave.close_ups.engine import CloseUpReading
+from cave.close_ups.looks import picture_of
 from cave.engine import Reading
 from cave.photos.box import Box
 from cave.photos.decoding import Photo
@@ -23,6 +25,7 @@ class Examples:
 
     places: dict[PhotoFile, tuple[float, Box, tuple[float, float]]] = field(default_factory=dict)
     features: dict[PhotoFile, Floats] = field(default_factory=dict)  # at those places
+    close_ups: dict[PhotoFile, io.BytesIO] = field(default_factory=dict)  # as JPEG, if it has any
 
     @property
     def usual(self) -> float | None:
@@ -46,6 +49,15 @@ class Examples:
             cell = reading.features.reshape(len(reading.features), -1)[:, best]
             self.places[item.photo], self.features[item.photo] = place, unit(cell)
 
+    def offer_close_up(self, item: Object, reading: CloseUpReading, label: int, slot: int) -> None:
+        """Offer the close-up itself, which is all that the concept scored."""
+        before = self.places.get(item.photo)
+        self.offer(item, reading, label, slot)
+        if self.places.get(item.photo) is not before:
+            self.features[item.photo] = reading.feature(label, slot)
+            self.close_ups[item.photo] = encoded = io.BytesIO()
+            picture_of(reading, slot).save(encoded, "JPEG", quality=95)
+
     def spot(self, photo: PhotoFile) -> list[float]:
         """Return the concept's best place in a photo, in that photo's pixels."""
         _, box, spot = self.places[photo]
@@ -55,9 +67,12 @@ class Examples:
         """Return the number of examples, and a JPEG of them side by side, the best first."""
         if not (best := self.best(most)):
             return 0, b""
-        strip, encoded = Image.new("RGB", (EXAMPLE_SIDE * len(best), EXAMPLE_SIDE)), io.BytesIO()
-        for rank, photo in enumerate(best):
-            strip.paste(self.ringed(photo), (rank * EXAMPLE_SIDE, 0))
+        patches = [self.close_ups.get(photo) for photo in best]
+        pictures = [
+            Image.open(own) if own else self.ringed(photo)
+            for own, photo in zip(patches, best, strict=True)
+        ]
+        strip, encoded = Image.fromarray(np.hstack(list(map(np.asarray, pictures)))), io.BytesIO()
         strip.save(encoded, "JPEG", quality=85)
         return len(best), encoded.getvalue()
 

@@ -8,12 +8,14 @@ import numpy as np
 from PIL import Image
 
 from cave.arrays import Floats, Ints
+from cave.close_ups.engine import CloseUpReading
+from cave.close_ups.looks import colours_of
+from cave.colours import main_colours, shares_of
 from cave.engine import Engine, Reading, Recall
 from cave.extractor.network import IMAGENET_DEVIATION, IMAGENET_MEAN
 from cave_training.data.dataset import Object
 from cave_training.features.views import read_object
 from cave_training.geometry.meshes import FLAT_SIDE
-from cave_training.packaging.atlas.colours import main_colour
 from cave_training.packaging.atlas.examples import Examples
 from cave_training.packaging.atlas.sightings import Sightings
 
@@ -27,7 +29,7 @@ class ConceptSurvey:
 
     examples: Examples = field(default_factory=Examples)
     contributions: list[float] = field(default_factory=list)
-    colours: list[str | None] = field(default_factory=list)
+    colours: list[list[str]] = field(default_factory=list)
     places: list[Floats] = field(default_factory=list)  # its share on each face of the flat mesh
 
     @property
@@ -35,9 +37,14 @@ class ConceptSurvey:
         return float(np.quantile(self.contributions or [0], IMPORTANCE_QUANTILE))
 
     def commonest_colour(self) -> tuple[str | None, float]:
-        """Return the name of the concept's commonest colour, and the share of photos with it."""
-        ((name, count),) = Counter(filter(None, self.colours)).most_common(1) or [("", 0)]
+        """Return the colour that most often is its only one, and the share of such photos."""
+        alone = Counter(words[0] for words in self.colours if len(words) == 1)
+        ((name, count),) = alone.most_common(1) or [("", 0)]
         return name or None, count / max(len(self.colours), LEAST_PHOTOS)
+
+    def colour_shares(self) -> dict[str, float]:
+        counts = Counter(word for words in self.colours for word in words).most_common()
+        return {w: round(count / max(len(self.colours), LEAST_PHOTOS), 2) for w, count in counts}
 
 
 def survey(
@@ -52,6 +59,7 @@ def survey(
     for item in objects:
         reading = read_object(engine, item, recall=recall)
         match, colours = reading.match, _cell_colours(reading)
+        looks = colours_of(reading) if isinstance(reading, CloseUpReading) else []
         if sightings:
             sightings.add_cells(item, reading, label)
         for concept, contribution in zip(concepts, match.contributions[label], strict=True):
@@ -59,8 +67,12 @@ def survey(
         for index in match.strongest(label):
             cells, concept = match.cells(label, index), concepts[index]
             shares = match.paid_for(label, index) / match.contributions[label][index]
-            concept.examples.offer(item, reading, label, index)
-            concept.colours.append(main_colour(colours[cells], shares[cells]))
+            if isinstance(reading, CloseUpReading):
+                concept.examples.offer_close_up(item, reading, label, index)
+                concept.colours.append(main_colours(looks[index]))
+            else:
+                concept.examples.offer(item, reading, label, index)
+                concept.colours.append(main_colours(shares_of(colours[cells], shares[cells])))
             concept.places.append(on_flat_mesh(shares[np.ix_(*_box_cells(reading, item))]))
     return concepts
 
