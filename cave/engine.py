@@ -107,7 +107,7 @@ class Engine(ABC):
         view = frame.view(photo)
         image = network_input(frame.canvas(view))
         if traceable and view.size != frame.view_size:
-            view = photo.crop(frame.region, frame.view_size)
+            view = photo.crop(frame.region, frame.view_size, frame.framing.levels)
         return frame, image, view
 
 

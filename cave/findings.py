@@ -63,7 +63,9 @@ def _by_pixels(defect: Defect, reading: Reading, photo: Photo) -> Shape | None:
     window, cells = grid.bounds(around), np.ix_(around.any(axis=1), around.any(axis=0))
     shrink = min(1, MOST_PIXELS / max(window.size))
     width, height = (max(1, round(side * shrink)) for side in window.size)
-    pixels = _smoothed(np.asarray(photo.crop(window, (width, height)), np.float32))
+    pixels = _smoothed(
+        np.asarray(photo.crop(window, (width, height), grid.frame.framing.levels), np.float32)
+    )
     inside, near = (
         np.asarray(Image.fromarray(mask[cells]).resize((width, height)))
         for mask in (defect.cells, widened(defect.cells))

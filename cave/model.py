@@ -143,7 +143,9 @@ class Model(Classifier):
     def preview(self, photo: PhotoSource) -> Image.Image:
         """Return the photo as the model sees it: upright, in sRGB, and at most 1,024 px long."""
         with self._opened(photo) as opened:
-            return opened.crop(Box(0, 0, *opened.size), view_size(opened.size))
+            return opened.crop(
+                Box(0, 0, *opened.size), view_size(opened.size), self.engine.framing.levels
+            )
 
     def self_check(self) -> known_answer.Errors:
         """Raise a DeviceError unless this device answers the model's known input rightly.

@@ -5,15 +5,15 @@ import io
 
 from PIL import Image, ImageCms
 
-from cave.photos.depth import deep_grey
+from cave.photos.depth import Levels, deep_grey, is_deep_grey
 
 _SRGB = ImageCms.createProfile("sRGB")
 
 
-def to_eight_bits(image: Image.Image) -> Image.Image:
+def to_eight_bits(image: Image.Image, levels: Levels | None) -> Image.Image:
     """Convert the image to L, LA, RGB, RGBA or CMYK, which Pillow can resize smoothly."""
-    if image.mode == "F" or image.mode.startswith("I"):
-        return deep_grey(image)
+    if is_deep_grey(image):
+        return deep_grey(image, levels)
     if image.mode == "CMYK":
         return image
     mode = "L" if image.mode in ("1", "L", "LA", "La") else "RGB"

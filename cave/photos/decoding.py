@@ -23,7 +23,15 @@ from cave.errors import (
 )
 from cave.photos.box import MIN_SIDE, Box
 from cave.photos.colour import to_eight_bits, to_srgb
-from cave.photos.depth import load_deep_colour, white_of
+from cave.photos.depth import (
+    Levels,
+    Span,
+    grey_span,
+    is_deep_grey,
+    load_deep_colour,
+    scaled,
+    span_of,
+)
 from cave.photos.faults import decoding
 
 pi_heif.register_heif_opener()
@@ -106,10 +114,10 @@ class Photo:
         if admit:
             admit(image.width * image.height)
         with decoding(self._source, image.width * image.height):
-            opened = image
+            self._colour_span = None
             if isinstance(self._source, bytes) and image.format in ("PNG", "TIFF"):
-                image = load_deep_colour(opened, self._open)
-            self._turn = _TURNS.get(_orientation(opened), (False, False, False))
+                self._colour_span = load_deep_colour(image, self._open)
+            self._turn = _TURNS.get(_orientation(image), (False, False, False))
             content = self._source if isinstance(self._source, bytes) else image.tobytes()
             self.drafts = False  # whether decoding it smaller is faster
             if isinstance(self._source, bytes) and _is_jpeg(image):
@@ -125,8 +133,18 @@ class Photo:
         """Whether its EXIF orientation swaps the stored width and height."""
         return self._turn[0]
 
-    def crop(self, region: Box, size: tuple[int, int]) -> Image.Image:
-        """Return `region` of the upright photo, in sRGB, resized to `size`."""
+    def span(self) -> Span | None:
+        """Return the range of its values, if it has more than eight bits."""
+        if self._image and is_deep_grey(self._image):
+            with decoding(self._source, math.prod(self.size)):
+                return grey_span(self._image)
+        return self._colour_span
+
+    def crop(self, region: Box, size: tuple[int, int], levels: Levels | None = None) -> Image.Image:
+        """Return `region` of the upright photo, in sRGB, resized to `size`.
+
+        `levels` scale a photo of more than eight bits, in place of a guess.
+        """
         swap, mirror_x, mirror_y = self._turn
         (x0, y0, x1, y1), (width, height) = region, self.size
         if mirror_x:
@@ -138,6 +156,8 @@ class Photo:
 
         with decoding(self._source, width * height):
             image, shrink = self._image or self._open(), 1.0
+            if levels and self._colour_span and levels != self._colour_span.levels:
+                load_deep_colour(image := self._open(), self._open, levels)
             if self.drafts:
                 shrink = _draft(image, max(size[0] / (x1 - x0), size[1] / (y1 - y0)))
                 image = self._drafted.get(shrink, image)
@@ -146,7 +166,7 @@ class Photo:
                 self._drafted[shrink] = image
             profile = image.info.get("icc_profile")
             window = (x0 * shrink, y0 * shrink, x1 * shrink, y1 * shrink)
-            part = to_eight_bits(image).resize(size, Image.Resampling.BILINEAR, window)
+            part = to_eight_bits(image, levels).resize(size, Image.Resampling.BILINEAR, window)
             part = to_srgb(part, profile)
 
         if swap:
@@ -159,11 +179,14 @@ class Photo:
         return part
 
     def file(self) -> bytes:
-        """Return the file that the photo came from, or else a PNG of what the model sees."""
+        """Return the file that the photo came from, or else a file of its pixels."""
         if self._given is not None:
             return self._given
         encoded = io.BytesIO()
-        self.crop(Box(0, 0, *self.size), self.size).save(encoded, "PNG", compress_level=1)
+        if self._image and is_deep_grey(self._image):  # The model may have its own levels.
+            self._image.save(encoded, "TIFF")
+        else:
+            self.crop(Box(0, 0, *self.size), self.size).save(encoded, "PNG", compress_level=1)
         return encoded.getvalue()
 
     def _open(self) -> Image.Image:
@@ -208,9 +231,10 @@ def _as_image(source: Image.Image | NDArray[Any]) -> Image.Image:
         white = {"f": 1, "b": 1}.get(array.dtype.kind, 65535 if array.dtype == np.uint16 else 255)
         if array.dtype.kind not in "fbiu" or not (array.min() >= 0 and array.max() <= white):
             raise PhotoError(f"an array of {array.dtype} must hold values from 0 to {white}")
-        if array.dtype == np.uint16 and array.shape[2:] != (4,):
-            white = white_of(array)
-        array = (array * (255 / white)).round().astype(np.uint8)
+        if array.dtype == np.uint16 and array.ndim == 2:
+            return Image.fromarray(array)
+        guessed = array.dtype == np.uint16 and array.shape[2] == 3
+        array = scaled(array, span_of([array], array.size // 3).levels if guessed else (0, white))
     return Image.fromarray(array)
 
 

@@ -1,32 +1,104 @@
-"""Bring pixels of more than eight bits to eight, at the brightness that they were meant to have."""
+"""Bring pixels of more than eight bits to eight, by a model's own range or else by a guess."""
 
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+Levels = tuple[float, float]  # the values that become black and white
+
+FULL = 0.0, 65535.0
+FLAT = 1 / 6  # A photo that spans less of its usual range than this is stretched.
+OUTLYING = 0.001  # This share of the values at each end may be dead or hot pixels.
 _BAND = 250_000  # pixels
-_CAMERA_WHITES = (255, 1023, 4095, 16383)  # of 8, 10, 12 and 14 bits
+_CAMERA_WHITES = (255, 1023, 4095, 16383, 65535)  # of 8, 10, 12, 14 and 16 bits
 # For each way of reading a sample's high byte, the one that reads its low byte.
 _LOW_BYTES = {";16B": ";16L", ";16L": ";16B", ";16N": ";16B"}
 
 
-def white_of(samples: NDArray[Any]) -> int:
-    """Guess white for 16-bit samples. Cameras store fewer bits unscaled, and seldom say so."""
-    return _white([samples])
+class Span(NamedTuple):
+    """The range of a deep photo's values, and the levels that suit it alone."""
+
+    low: float
+    high: float
+    levels: Levels
 
 
-def load_deep_colour(image: Image.Image, reopen: Callable[[], Image.Image]) -> Image.Image:
-    """Load 16-bit colour in full. Pillow keeps only the high byte, which a camera leaves near 0."""
-    tiles = getattr(image, "tile", [])
+def span_of(bands: Iterable[NDArray[Any]], pixels: int) -> Span:
+    """Guess the levels. Cameras store fewer bits unscaled, and instruments any unit at all."""
+    step = 1 + 6 * (pixels // _BAND)  # It shares no factor with 3, so every channel counts.
+    values = np.concatenate([band.ravel()[::step].copy() for band in bands])
+    if not len(values := values[np.isfinite(values)]):
+        return Span(0, 0, FULL)
+    low, high = map(float, np.quantile(values, (OUTLYING, 1 - OUTLYING), method="nearest"))
+    if low == high:
+        low, high = float(values.min()), float(values.max())
+    if floats := values.dtype.kind == "f":
+        white = next((top for top in (1, 255, 65535) if high <= top * 1.05), high)
+    else:
+        white = next((top for top in _CAMERA_WHITES if high <= top), high)
+        lows = values & 255
+        if 255 < high <= 65535 and (not lows.any() or (lows == values >> 8).all()):
+            return Span(low, high, FULL)  # Its eight bits were scaled up.
+    eight_bits = white == 1 or (white == 255 and not (floats and (values % 1).any()))
+    stretched = low < -0.05 * white or (high - low < FLAT * white and not eight_bits)
+    return Span(low, high, (low, high) if stretched and high > low else (0, white))
+
+
+def fitted_levels(spans: Sequence[Span]) -> Levels | None:
+    """Return one range for all these photos, or None if that would leave most of them flat."""
+    lows, highs = np.array([span[:2] for span in spans]).T
+    usual, (black, white) = np.median(highs - lows), np.array([s.levels for s in spans]).T
+    if np.median(black) == 0 and usual >= FLAT * white.max():
+        return 0, float(white.max())
+    low, high = float(np.quantile(lows, 0.02)), float(np.quantile(highs, 0.98))
+    margin = (high - low) / 20  # A defect may be hotter than any training photo.
+    return (low - margin, high + margin) if usual > (high - low) / 16 else None
+
+
+def scaled(values: NDArray[Any], levels: Levels) -> NDArray[np.uint8]:
+    black, white = levels
+    shares = np.nan_to_num(
+        (values.astype("f") - black) / (white - black), copy=False, posinf=0, neginf=0
+    )
+    return (255 * shares).round().clip(0, 255).astype(np.uint8)
+
+
+def is_deep_grey(image: Image.Image) -> bool:
+    return image.mode == "F" or image.mode.startswith("I")
+
+
+def grey_span(image: Image.Image) -> Span:
+    return span_of((band for _, band in _bands(image)), image.width * image.height)
+
+
+def deep_grey(image: Image.Image, levels: Levels | None) -> Image.Image:
+    """Scale 16-bit, 32-bit or float grey, which `convert` would clip to white."""
+    levels, hidden = levels or grey_span(image).levels, image.info.get("transparency")
+    grey = Image.new("LA" if isinstance(hidden, int) else "L", image.size)
+    for top, band in _bands(image):
+        values = scaled(band, levels)
+        if grey.mode == "LA":
+            values = np.dstack([values, (band != hidden) * np.uint8(255)])
+        grey.paste(Image.fromarray(values), (0, top))
+    return grey
+
+
+def load_deep_colour(
+    image: Image.Image, reopen: Callable[[], Image.Image], levels: Levels | None = None
+) -> Span | None:
+    """Load 16-bit colour in full, and return its span. Pillow keeps only the high byte."""
+    tiles, pixels = getattr(image, "tile", []), image.width * image.height
     modes = [tile.args if isinstance(tile.args, str) else _first(tile.args) for tile in tiles]
     image.load()
     if not (modes and image.mode.startswith("RGB") and all(m[-4:] in _LOW_BYTES for m in modes)):
-        return image
-    if max(band[..., :3].max() for _, band in _bands(image)) > _CAMERA_WHITES[-1] >> 8:
-        return image
+        return None
+    coarse = span_of((band[..., :3] * np.uint16(257) for _, band in _bands(image)), pixels)
+    ample = coarse.high > _CAMERA_WHITES[-2] and coarse.high - coarse.low >= FLAT * FULL[1]
+    if levels == FULL or (ample and not levels):
+        return coarse
     again: Any = reopen()
     for number, (tile, mode) in enumerate(zip(tiles, modes, strict=True)):
         other = "RGBA" if mode == "LA;16B" else mode[:-4] + _LOW_BYTES[mode[-4:]]
@@ -38,43 +110,17 @@ def load_deep_colour(image: Image.Image, reopen: Callable[[], Image.Image]) -> I
         for (top, high), (_, low) in zip(_bands(image), _bands(again), strict=True):
             yield top, high[..., :3].astype(np.uint16) << 8 | low[..., channels]
 
-    if (white := _white(band for _, band in samples())) == 65535:
-        return image
-    levels = (np.arange(white + 1) * 255 / white).round().astype(np.uint8)
+    span = span_of((band for _, band in samples()), pixels)
+    if (levels := levels or span.levels) == FULL:
+        return span
+    table = scaled(np.arange(2**16), levels)
     alpha = image.getchannel("A") if image.mode == "RGBA" else None
     for top, band in samples():
-        image.paste(Image.fromarray(levels[band]), (0, top))
+        image.paste(Image.fromarray(table[band]), (0, top))
     # An alpha that is nowhere above the camera's range was stored unscaled too, or not at all.
-    if alpha and np.max(alpha.getextrema()) > white >> 8:
+    if alpha and np.max(alpha.getextrema()) > levels[1] // 256:
         image.putalpha(alpha)
-    return image
-
-
-def deep_grey(image: Image.Image) -> Image.Image:
-    """Scale 16-bit, 32-bit or float grey, which `convert` would clip to white."""
-    peak = max(float(_finite(band).max()) for _, band in _bands(image))
-    if image.mode.startswith("I;16") or (image.mode == "I" and 255 < peak <= 65535):
-        white = float(_white(band for _, band in _bands(image)))
-    else:  # take the usual range that fits
-        white = next((top for top in (1, 255, 65535) if peak <= top * 1.05), peak)
-    hidden = image.info.get("transparency")
-    grey = Image.new("LA" if isinstance(hidden, int) else "L", image.size)
-    for top, band in _bands(image):
-        levels = (_finite(band) * (255 / white)).round().clip(0, 255).astype(np.uint8)
-        if grey.mode == "LA":
-            levels = np.dstack([levels, (band != hidden) * np.uint8(255)])
-        grey.paste(Image.fromarray(levels), (0, top))
-    return grey
-
-
-def _white(bands: Iterable[NDArray[Any]]) -> int:
-    peak, shifted, repeated = 0, True, True
-    for samples in bands:
-        peak, low = max(peak, samples.max()), samples & 255
-        shifted, repeated = shifted and not low.any(), repeated and (low == samples >> 8).all()
-    if peak > 255 and (shifted or repeated):
-        return 65535  # a dark photo, whose eight bits were scaled up
-    return next((white for white in _CAMERA_WHITES if peak <= white), 65535)
+    return span
 
 
 def _bands(image: Image.Image) -> Iterator[tuple[int, NDArray[Any]]]:
@@ -82,10 +128,6 @@ def _bands(image: Image.Image) -> Iterator[tuple[int, NDArray[Any]]]:
     rows = max(1, _BAND // image.width)
     for top in range(0, image.height, rows):
         yield top, np.asarray(image.crop((0, top, image.width, min(top + rows, image.height))))
-
-
-def _finite(band: NDArray[Any]) -> NDArray[np.float32]:
-    return np.nan_to_num(band.astype(np.float32), copy=False, posinf=0, neginf=0)
 
 
 def _first(args: object) -> str:

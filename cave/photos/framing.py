@@ -7,12 +7,13 @@ from typing import Literal
 
 import numpy as np
 from PIL import Image
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from cave.arrays import Floats
 from cave.graph.threads import one_blas_thread
 from cave.photos.box import Box
 from cave.photos.decoding import Photo
+from cave.photos.depth import Levels
 
 MAX_VIEW_SIDE = 1024
 BAND = 32  # rows of a resizing matrix that are multiplied at once, without the zeros beside them
@@ -34,6 +35,15 @@ class Framing(BaseModel):
     """The colour beyond the photo's edge."""
     counted: Literal["box", "photo"]
     """The cells that pay: those in the `box`, or all on the `photo`."""
+    levels: Levels | None = Field(None, exclude_if=lambda levels: levels is None)
+    """The values that are black and white in a photo of over eight bits. Training fits them."""
+
+    @field_validator("levels")
+    @classmethod
+    def _rising(cls, levels: Levels | None) -> Levels | None:
+        if levels and not 0 < levels[1] - levels[0] < np.inf:
+            raise ValueError("give the value of black, and then a higher one for white")
+        return levels
 
     @property
     def unread(self) -> Sequence[Box]:
@@ -129,7 +139,7 @@ class Frame:
     def view(self, photo: Photo) -> Image.Image:
         """Decode the region, at a size that is enough to draw the canvas from."""
         size = self.source_size or (self.draft_size if photo.drafts else self.view_size)
-        return photo.crop(self.region, size)
+        return photo.crop(self.region, size, self.framing.levels)
 
     def draw(self, photo: Photo) -> Image.Image:
         """Draw the photo's canvas. Training and serving both do it this way."""

@@ -7,6 +7,7 @@ from PIL import Image
 
 from cave.photos.box import Box
 from cave.photos.decoding import Photo
+from cave.photos.depth import Levels
 
 GREY = (124, 116, 104)  # ImageNet's mean, which the backbones read as zero
 
@@ -22,11 +23,11 @@ class Greyed(Photo):
             earlier._crops if earlier else {}
         )
 
-    def crop(self, region: Box, size: tuple[int, int]) -> Image.Image:
+    def crop(self, region: Box, size: tuple[int, int], levels: Levels | None = None) -> Image.Image:
         if (region, size) not in self._crops:
             for stale in list(self._crops)[:-1]:
                 del self._crops[stale]
-            self._crops[region, size] = super().crop(region, size)
+            self._crops[region, size] = super().crop(region, size, levels)
         picture = self._crops[region, size].copy()
         for box in self.hidden:
             if (shown := box.shared_with(region)).area:

@@ -59,6 +59,7 @@ def fit(
         say(data.census())
         if framing != recipe.framing:
             say(f"The canvas is {framing.width}×{framing.height}, so that it holds whole patches")
+        framing = framing.model_copy(update={"levels": framing.levels or data.dataset.levels})
         learner.recipe = recipe.model_copy(update={"framing": framing})
         fitted = learner.fit(data)
     return (fitted, learner, data) if fitted else None

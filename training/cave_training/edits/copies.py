@@ -30,7 +30,7 @@ class Copies:
         """Keep just the pixels that the model reads, without loss, so that it reads them alike."""
         frame, content = self._framing.frame(photo.size, box := Box(*shot.box)), io.BytesIO()
         if isinstance(self._framing, TiledFraming):  # Its scale depends on the photo's size.
-            picture = photo.crop(box, box.size)
+            picture = photo.crop(box, box.size, self._framing.levels)
         else:
             corners = frame.to_canvas(np.reshape(box, (2, 2))).round().astype(int)
             picture = frame.draw(photo).crop(corners.ravel().tolist())

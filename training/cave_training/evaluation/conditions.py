@@ -10,6 +10,7 @@ from PIL import Image, ImageDraw, ImageFilter
 from cave.arrays import Bools, Floats
 from cave.photos.box import Box
 from cave.photos.decoding import Photo
+from cave.photos.depth import Levels
 from cave_training.data.dataset import Object, PhotoFile
 from cave_training.data.masks import read_masks
 from cave_training.evaluation.options import OCCLUSIONS
@@ -29,8 +30,10 @@ class Case:
 
 
 class Conditions:
-    def __init__(self, occluders: Sequence[PhotoFile], seed: int) -> None:
-        self.occluders, self.seed = occluders, seed
+    def __init__(
+        self, occluders: Sequence[PhotoFile], seed: int, levels: Levels | None = None
+    ) -> None:
+        self.occluders, self.seed, self.levels = occluders, seed, levels
 
     def case(self, item: Object, name: str) -> Case:
         photo = Photo(item.photo.path)
@@ -38,7 +41,7 @@ class Conditions:
             return Case(photo, item.photo.whole if name == WHOLE else item.box)
         identity = f"{item.photo.sha256} {item.box} {name}"
         random = np.random.default_rng([self.seed, zlib.crc32(identity.encode())])
-        image = photo.crop(item.photo.whole, item.photo.size)
+        image = photo.crop(item.photo.whole, item.photo.size, self.levels)
         if name in CORRUPTIONS:
             return Case(Photo(CORRUPTIONS[name](image, max(item.box.size), random)), item.box)
         shape = read_masks(item).whole

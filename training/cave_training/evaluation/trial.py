@@ -190,7 +190,8 @@ def make_trial(method: Method, dataset: Dataset, options: Options, results: Resu
         results.notes.append("There are no background photos, so occluders are coloured noise.")
     dominant = [item for s in splits for item in dataset.dominant_in(s) if item.label in wanted]
     # Occluders are the data's own backgrounds, so that adding others changes no accuracy.
-    conditions = Conditions([s for s in backgrounds if not s.origin] or backgrounds, options.seed)
+    occluders = [s for s in backgrounds if not s.origin] or backgrounds
+    conditions = Conditions(occluders, options.seed, method.framing.levels)
     return Trial(method, objects, dominant, list(outliers), conditions, others * inspects)
 
 
