@@ -69,7 +69,7 @@ def test_a_file_as_people_save_it(read, text, encoding):
         ("p/b.png", "p/a.png", "line 3.*both train and val"),
         (",car,", ",CAFÉ,", "line 3.*differ only by case"),
         (",car,", ",,", "line 3: class"),
-        ("val", "dev", "line 3: split"),
+        ("val", "later", "line 3: split"),
         ("350.5", "left", "line 2: azimuth is 'left'"),
         ("1,2,50,40", "1,2,,40", "line 2: x1 is missing"),
         ("1,2,50,40", "50,40,1,2", "line 2.*empty"),

@@ -374,10 +374,15 @@ def test_class_folders_name_the_label_files_that_they_hold(tmp_path):
     for n in range(6):
         photo(tmp_path / ("bus", "train")[n % 2], n)
     write(tmp_path / "bus/p0.json", {"shapes": []})
-    assert "not read: 'bus/p0.json'" in notes(tmp_path)
+    with pytest.raises(DataError, match=r"--ignore bus/p0\.json"):
+        notes(tmp_path)
+    (tmp_path / "bus/p0.json").rename(tmp_path / "bus/camera.json")
+    assert "not read: 'bus/camera.json'" in notes(tmp_path)
     write(tmp_path / "bus/p0.xml", voc(0))
-    assert objects(tmp_path) == wanted(WHOLE, kinds=["bus", "train"] * 3)
-    assert "--layout voc" in notes(tmp_path) and objects(tmp_path, layout="voc") == wanted()[:1]
+    assert objects(tmp_path, ignore=["*.xml"]) == wanted(WHOLE, kinds=["bus", "train"] * 3)
+    with pytest.raises(DataError, match="--layout voc"):
+        notes(tmp_path)
+    assert objects(tmp_path, layout="voc") == wanted()[:1]
 
 
 def test_links_are_followed_and_loops_are_not(tmp_path):

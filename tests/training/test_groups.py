@@ -72,7 +72,8 @@ def test_the_splits_of_a_learner_with_volumes_keep_copies_together(tmp_path, rec
 def test_a_val_photo_is_never_taken_along_to_calibrate(tmp_path):
     lay_out(tmp_path / "train", "a", range(4))
     for seed in range(4):
-        blobs(seed).save(lay_out(tmp_path / "val", "a", []) / f"{seed}.jpg")
+        brighter = blobs(seed).point(lambda level: 0.9 * level + 25)
+        brighter.save(lay_out(tmp_path / "val", "a", []) / f"{seed}.jpg")
     dataset = read_dataset(tmp_path).for_training(held_out=0.5, seed=0)
     assert [len(dataset.objects_in(split)) for split in (TRAIN, HELD_OUT, VAL)] == [2, 2, 4]
 

@@ -1,5 +1,6 @@
 """The output of `cave-train check`: what was read, its problems, and a contact sheet."""
 
+import contextlib
 import os
 from dataclasses import replace
 
@@ -9,6 +10,7 @@ from PIL import Image, ImageDraw
 from cave.errors import quoted
 from cave.geometry.volume import Volume
 from cave.photos.decoding import Photo
+from cave.photos.depth import Levels
 from cave.photos.framing import Framing
 from cave.pictures.lettering import FAINT_INK, write
 from cave_training.data.dataset import TEST, TRAIN, VAL, Dataset, Object, evenly
@@ -19,6 +21,7 @@ from cave_training.geometry.volumes import Shapes, class_volume, place_cameras
 
 TILE, COLUMNS, MOST_CLASSES, HEADING = 200, 6, 40, 24
 FRONT, REAR = np.array([255, 140, 0]), np.array([0, 130, 255])
+MASK = "#ff00ff"
 _FRAMING = Framing(
     height=TILE, width=TILE, fill=0.75, max_stretch=1, padding=(240, 240, 240), counted="box"
 )
@@ -79,7 +82,8 @@ def contact_sheet(dataset: Dataset, recipe: Shapes | None) -> Image.Image:
     classes = dataset.classes[:MOST_CLASSES]
     sheet = Image.new("RGB", (COLUMNS * TILE, HEADING + len(classes) * (TILE + HEADING)), "white")
     draw = ImageDraw.Draw(sheet)
-    key = "Green: the box. Dots, given a viewpoint: the volume, orange in front, blue behind."
+    key = "Green: the box. Magenta: the mask. "
+    key += "Dots, given a viewpoint: the volume, orange in front, blue behind."
     write(draw, (6, HEADING / 2), key, 14, sheet.width, FAINT_INK)
     for row, name in enumerate(classes):
         objects = [item for item in dataset.objects if item.label == name]
@@ -87,7 +91,7 @@ def contact_sheet(dataset: Dataset, recipe: Shapes | None) -> Image.Image:
         top = HEADING + row * (TILE + HEADING)
         write(draw, (6, top + HEADING / 2), name, 16, sheet.width)
         for column, item in enumerate(evenly(objects, COLUMNS)):
-            sheet.paste(_tile(item, volume), (column * TILE, top + HEADING))
+            sheet.paste(_tile(item, volume, dataset.levels), (column * TILE, top + HEADING))
     return sheet
 
 
@@ -105,9 +109,13 @@ def _with_volume(
     return list(place_cameras(own, {name: volume}).objects), volume
 
 
-def _tile(item: Object, volume: Volume | None) -> Image.Image:
+def _tile(item: Object, volume: Volume | None, levels: Levels | None) -> Image.Image:
     frame = _FRAMING.frame(item.photo.size, item.box)
-    tile = frame.canvas(Photo(item.photo.path).crop(frame.region, frame.draft_size))
+    tile = frame.canvas(Photo(item.photo.path).crop(frame.region, frame.draft_size, levels))
+    with contextlib.suppress(DataError):  # A mask that cannot be read is listed as a problem.
+        if (masks := read_masks(item)).source != "box":
+            mask = Image.fromarray(masks.whole).convert("L").crop(frame.region)
+            tile.paste(MASK, frame.placed, mask.resize(frame.placed.size).point(lambda v: v // 2))
     draw = ImageDraw.Draw(tile)
     draw.rectangle(
         (frame.to_canvas(np.reshape(item.box, (2, 2))).clip(0, TILE - 1)).ravel().tolist(),

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from cave.errors import OptionError, quoted
-from cave_training.data.formats.listing import Listing, split_in
+from cave_training.data.formats.listing import Listing, split_in, split_of_folder
 from cave_training.data.formats.mask_files import is_mask_folder
 from cave_training.data.source import Source
 from cave_training.data.table import Ambiguity, Row, flag
@@ -16,18 +16,23 @@ _MISSING = re.compile(
     r"n/?a|nan|null|nil|none|[-?]+|unknown|undefined|missing|tbd|to ?do|no ?(label|class)|"
     r"un(label+ed|sorted|classified|categori[sz]ed|assigned)|to ?(sort|label)|new folder.*"
 )
+# Read as Windows-1252, another code page gives runs of accents, or symbols among them.
+_GARBLED = re.compile(r"[\xa1-\xff]{3}|[ƒ‚†‡ˆ‰¤¦¨¬¯¸]|[—•¢¥¹³¼¾¿][\xa1-\xff]|[\xc0-\xff][¹³¼¾¿]")
 _SMALL_COPIES = re.compile(r"_*(thumbs?|thumbnails?|previews?)")
 
 
 def choose(listing: Listing, source: Source) -> None:
     """Apply `--relabel` and `--splits` to the rows, and add a problem for each ambiguity left."""
-    labels, splits = source.pairs("relabel"), source.pairs("splits")
-    there = {each.text("class").casefold() for each in listing.objects}
-    for name in labels.keys() - there:
-        raise OptionError(f"--relabel names {quoted(name)}, and the data has no such class")
+    there, splits = {each.text("class") for each in listing.objects}, source.pairs("splits")
+    labels = dict[str, str]()
+    for old, new in source.pairs("relabel").items():
+        alike = [name for name in there if name.casefold() == old.casefold()]
+        if not alike:
+            raise OptionError(f"--relabel names {quoted(old)}, and the data has no such class")
+        labels |= dict.fromkeys([old] if old in there else alike, new)
     rows = []
     for each in listing.objects:
-        told = {"class": labels.get(each.text("class").casefold())}
+        told = {"class": labels.get(each.text("class"))}
         told["split"] = splits.get(each.text("split").casefold())
         if told["class"] == "":
             listing.note("rows were left out by --relabel", each.text("class"))
@@ -48,18 +53,25 @@ def _ambiguities(
     splits, alike = {split_in(name) for name in classes} - {None}, defaultdict(list)
     for name in sorted(classes):
         alike[_plain(name)].append(name)
+    plain = {key: own[0] for key, own in alike.items()}
     for name, first in names.items():
         keep, drop = flag("relabel", f"{name}={name}"), flag("relabel", f"{name}=")
         start = f"the class {quoted(name)}, as in {first.problem('').removesuffix(': ')},"
         end = f"keep it with {keep}, or leave it out with {drop}"
         pieces = re.findall(r"[^\s,;|+&/\[\]'\"]+", name)
         missing = _MISSING.fullmatch(re.sub(r"[\s_]+", " ", name.lower()).strip())
+        rest = " ".join(word for word in _plain(name).split() if not split_of_folder(word))
         if missing or (name == "-1" and "0" in classes):
             yield Ambiguity(f"{start} looks like a missing label: {end}")
-        elif are_folders and (split := split_in(name)) and len(splits) > 1:
+        elif are_folders and (split := split_in(name)) and (len(splits) > 1 or rest in plain):
+            remedy = flag("splits", f"{name}={split}")
+            if rest and not _has_folders(first, name):  # It is one class's part of a split.
+                remedy += " " + flag("relabel", f"{name}={plain.get(rest, rest)}")
+            yield Ambiguity(f"{start} looks like a split: add {remedy}, or keep it with {keep}")
+        elif _GARBLED.search(name):
             yield Ambiguity(
-                f"{start} looks like a split: add {flag('splits', f'{name}={split}')}, "
-                f"or keep it with {keep}"
+                f"{start} looks garbled, as if it were in another encoding: save the labels as "
+                f"UTF-8, or keep it with {keep}"
             )
         elif are_folders and is_mask_folder(name, Path(first.text("image"))):
             yield Ambiguity(f"{start} looks like masks, but no photo has their names: {end}")
@@ -77,6 +89,10 @@ def _ambiguities(
             yield Ambiguity(
                 f"{start} looks like {quoted(other)}: join them with {join}, or keep it with {keep}"
             )
+
+
+def _has_folders(row: Row, name: str) -> bool:
+    return Path(row.text("image")).parent.name != name
 
 
 def _plain(name: str) -> str:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from cave.geometry.camera import Camera, Pose
 from cave.photos.box import Box
+from cave.photos.depth import Levels
 from cave_training.data.table import Polygons
 
 TRAIN, VAL, TEST = "train", "val", "test"
@@ -18,8 +19,8 @@ HELD_OUT = "held-out"  # photos of `train` that calibrate the model, and so must
 VAL_SHARE = 0.15  # set aside when the data has no `val` rows
 SPLIT_NAMES = {
     **dict.fromkeys(["train", "training"], TRAIN),
-    **dict.fromkeys(["val", "valid", "validation"], VAL),
-    **dict.fromkeys(["test", "testing"], TEST),
+    **dict.fromkeys(["val", "valid", "validation", "dev"], VAL),
+    **dict.fromkeys(["test", "testing", "eval", "evaluation"], TEST),
 }
 
 
@@ -97,6 +98,7 @@ class Dataset:
     origins: dict[str, str] = field(default_factory=dict, compare=False)  # of classes and splits
     order: tuple[str, ...] = ()  # of the classes, if they are a model's
     duplicates: tuple[tuple[Path, Path, float], ...] = ()  # with their likeness, the highest first
+    levels: Levels | None = None  # that suit its training photos of over eight bits
     unlabelled: frozenset[Path] = frozenset()  # photos that are background for want of a file
 
     @property

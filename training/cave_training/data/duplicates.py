@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
-from scipy.ndimage import gaussian_filter
+from scipy.ndimage import gaussian_filter1d
 
 from cave.arrays import Floats, Ints, unit
 
@@ -20,6 +20,14 @@ COPY = 0.03  # A copy is within this distance, and only a copy may have another 
 NEARER, NEIGHBOUR = 0.6, 30
 BLOCK = 2048  # Every pair in a block of this many photos is compared.
 ROUNDS = 4  # A larger set is divided into blocks this many times, so cost grows with its size.
+COPY_BLOCK = 512  # A copy is so near that smaller blocks, in half as many rounds, seldom part it.
+# Each blurs a thumbnail's columns, and halves them.
+_FINE, _COARSE = (
+    gaussian_filter1d(np.eye(THUMBNAIL[0], dtype="f"), deviation, axis=0)
+    .reshape(-1, 2, THUMBNAIL[0])
+    .mean(axis=1)
+    for deviation in (0.7, 3)
+)
 
 
 class Duplicate(NamedTuple):
@@ -31,8 +39,7 @@ class Duplicate(NamedTuple):
 def signature(thumbnail: Image.Image) -> Floats:
     """Keep a thumbnail's edges, and take out its lighting."""
     logs = np.log(np.asarray(thumbnail.convert("L"), np.float32) + 8)
-    edges = gaussian_filter(logs, 0.7) - gaussian_filter(logs, 3)
-    halved = edges.reshape(len(edges) // 2, 2, -1, 2).mean(axis=(1, 3))
+    halved = _FINE @ logs @ _FINE.T - _COARSE @ logs @ _COARSE.T
     return (halved / max(np.linalg.norm(halved), 1e-3)).astype(np.float16)
 
 
@@ -55,17 +62,30 @@ def find_duplicates(signatures: Floats, classes: Sequence[str]) -> list[Duplicat
     return sorted((Duplicate(*pair, d) for pair, d in found.items()), key=lambda d: d.distance)
 
 
+def nearest_copies(signatures: Floats, places: Sequence[str]) -> list[tuple[int, int]]:
+    """Pair each photo with its nearest in another place, if that is near enough to be a copy."""
+    numbers, found = np.unique(places, return_inverse=True)[1], set()
+    for rows in _blocks(signatures, COPY_BLOCK, ROUNDS // 2):
+        block = signatures[rows].reshape(len(rows), -1).astype(np.float32)
+        block = unit(block - block.mean(axis=0))
+        distances = np.where(numbers[rows, None] == numbers[rows], 1, 1 - block @ block.T)
+        for row in np.flatnonzero(distances.min(axis=1) < COPY):
+            pair = int(rows[row]), int(rows[distances[row].argmin()])
+            found.add((min(pair), max(pair)))
+    return sorted(found)
+
+
 def _turned(pictures: Floats) -> list[Floats]:
     """Return the eight turns and mirror images of `pictures` (n, side, side), the plain first."""
     return [np.rot90(each, n, (1, 2)) for each in (pictures, pictures[..., ::-1]) for n in range(4)]
 
 
-def _blocks(signatures: Floats) -> Iterator[Ints]:
+def _blocks(signatures: Floats, most: int = BLOCK, rounds: int = ROUNDS) -> Iterator[Ints]:
     """Split the photos into blocks by halving along random directions, which seldom part a pair."""
-    random, rounds = np.random.default_rng(0), ROUNDS if len(signatures) > BLOCK else 1
+    random, rounds = np.random.default_rng(0), rounds if len(signatures) > most else 1
     waiting = [np.arange(len(signatures))] * rounds
     while waiting:
-        if len(rows := waiting.pop()) <= BLOCK:
+        if len(rows := waiting.pop()) <= most:
             yield np.sort(rows)
             continue
         # The direction is symmetric under turns, so that a turned copy goes with its original.

@@ -82,7 +82,7 @@ def filled_box(item: Object, box: Box) -> Bools:
 
 def _mask(path: Path, key: str, item: Object) -> Bools:
     if path.suffix.lower() != ".npz":
-        return _labels(path, item) > 0
+        return _marked(_labels(path, item))
     try:
         with np.load(path) as stored:
             values = np.atleast_3d(stored[key]).max(axis=2)
@@ -90,6 +90,16 @@ def _mask(path: Path, key: str, item: Object) -> Bools:
         raise DataError(f"cannot read {key} from {path}: {quoted(error)}") from error
     # OccludedPASCAL3D+'s object masks were JPEGs, and some are not of their photo's size.
     return np.asarray(Image.fromarray(values > values.max() / 2).resize(item.photo.size))
+
+
+def _marked(labels: Ints) -> Bools:
+    """Mark all but the background. Where nothing is black, that is what most of the edge has."""
+    if not labels.all() or (labels.min() == labels.max() and labels.min() in (1, 255, 0xFFFFFF)):
+        return labels > 0
+    if np.unique(labels).tolist() == [1, 2, 3]:  # A trimap has the object, the rest and the border.
+        return np.asarray(labels != 2)
+    values, counts = np.unique(np.append(labels[[0, -1]], labels[:, [0, -1]]), return_counts=True)
+    return np.asarray(labels != values[counts.argmax()])
 
 
 def _labels(path: Path, item: Object) -> Ints:

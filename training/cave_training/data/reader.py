@@ -9,14 +9,19 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
+import numpy as np
+from PIL import Image
+
 from cave.arrays import Floats
 from cave.errors import CaveError, quoted
 from cave.geometry.camera import Camera, Pose
 from cave.photos.box import Box, parse_box
 from cave.photos.decoding import Photo
+from cave.photos.depth import Levels, Span, fitted_levels
 from cave.photos.walking import real
 from cave.tables import column_name
 from cave_training.data.class_names import choose
+from cave_training.data.copies import saved_again
 from cave_training.data.dataset import SPLIT_NAMES, TEST, TRAIN, VAL, Dataset, Object, PhotoFile
 from cave_training.data.duplicates import THUMBNAIL, signature
 from cave_training.data.formats import list_rows
@@ -27,13 +32,12 @@ from cave_training.data.formats.part_files import with_parts
 from cave_training.data.formats.tree import Tree
 from cave_training.data.groups import group_reader, grouped
 from cave_training.data.source import Source
-from cave_training.data.table import Ambiguity, Problem, Row, flag, summarise
+from cave_training.data.table import MASK_COLUMNS, Ambiguity, Problem, Row, flag, summarise
 from cave_training.errors import DataError
 
 T = TypeVar("T")
 
 TAG_COLUMNS = ("level", "occlusion_level", "nuisance", "occluded", "truncated")
-MASK_COLUMNS = ("mask", "parts", "occluder_mask")
 _RADIANS = "as if all were radians: give degrees"
 _TURNED = (
     ". The labelling tool ignored the photo's EXIF orientation, so the boxes are for the photo on "
@@ -66,7 +70,7 @@ def inspect_dataset(
 ) -> tuple[Dataset, list[str]]:
     """Return all that is good, and a line for each problem. Fill in any `signatures` given."""
     choose(listing := list_rows(source), source)
-    rows = listing.objects
+    rows, signatures = listing.objects, {} if signatures is None else signatures
     reader = _Reader(listing, group_reader(source.group, rows), signatures)
     if source.subset:
         rows = [row for row in rows if row.text("subset") == source.subset]
@@ -96,6 +100,14 @@ def inspect_dataset(
         elif item.key not in listed:
             objects.append(item)
     found = Dataset(listing.root, tuple(objects), tuple(backgrounds), dict(ignored), listing.layout)
+    copies = dict(saved_again(found, signatures))
+    listing.problems += copies.values()
+    found = replace(
+        found,
+        objects=tuple(item for item in objects if item.photo.path not in copies),
+        backgrounds=tuple(photo for photo in backgrounds if photo.path not in copies),
+        levels=reader.levels(listing),
+    )
     files = {*listing.files, *reader.paths, *(row.file for row in listing.rows)}
     files |= {part.mask for item in objects for part in item.parts if part.mask}
     notes = (*listing.notes(column_name(source.group or "")), *angle_notes)
@@ -129,6 +141,16 @@ def _described(item: Object) -> str:
     return f"{quoted(item.label)} ({quoted(item.photo.path, 300)})"
 
 
+def _check_shows(row: Row, photo: Photo, thumbnail: Image.Image) -> None:
+    if thumbnail.getbbox() and thumbnail.getextrema() != ((255, 255),) * 3:
+        return
+    if not np.ptp(np.asarray(photo.crop(Box(0, 0, *photo.size), photo.size))):
+        raise row.error(
+            "the photo is blank. If it has white shapes on transparency, save it on a dark "
+            "background, since transparency is laid on white"
+        )
+
+
 class _Reader:
     def __init__(
         self,
@@ -140,6 +162,7 @@ class _Reader:
         self._group, self._masks, self._signatures = group, listing.masks, signatures
         self.paths: set[Path] = set()  # all that the rows name
         self._turned: set[Path] = set()
+        self._spans: list[Span] = []
         self._photos: dict[Path, PhotoFile] = {}
         self._splits: dict[str, PhotoFile] = {}
         self._labels: dict[str, str] = {}
@@ -170,8 +193,11 @@ class _Reader:
             photo = Photo(path)
             # This also finds any damage now, and not an hour in.
             thumbnail = photo.crop(Box(0, 0, *photo.size), THUMBNAIL)
+            _check_shows(row, photo, thumbnail)
             if self._signatures is not None:
                 self._signatures[path] = signature(thumbnail)
+            if split == TRAIN and (span := photo.span()):
+                self._spans.append(span)
             origin, group = row.text("kind"), self._group(row)
             self._photos[path] = PhotoFile(path, photo.size, photo.sha256, split, origin, group)
             if photo.turned:
@@ -252,6 +278,19 @@ class _Reader:
         if pose:
             self._azimuths.append((abs((pose.azimuth + 180) % 360 - 180), row))
         return item
+
+    def levels(self, listing: Listing) -> Levels | None:
+        """Fit one range to the training photos of over eight bits, and say what it is."""
+        if not self._spans:
+            return None
+        levels, count = fitted_levels(self._spans), len(self._spans)
+        how = (
+            "from {:g} for black to {:g} for white".format(*levels)
+            if levels
+            else "each by its own range, since their ranges lie far apart"
+        )
+        listing.remarks.append(f"{count:,} photos have over eight bits, and are read {how}.")
+        return levels
 
     def check_angles(self) -> tuple[str, ...]:
         """Flag azimuths that look like radians. A few may be frontal views, and get only a note."""

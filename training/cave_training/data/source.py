@@ -10,7 +10,7 @@ from cave.errors import OptionError, quoted
 from cave_training.arguments import Flag, Several
 from cave_training.data.dataset import Dataset
 
-Layout = Literal["coco", "yolo", "voc", "csv", "cvat", "labelme", "folders", "leaves"]
+Layout = Literal["coco", "yolo", "voc", "csv", "cvat", "labelme", "folders", "leaves", "masks"]
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Source:
     )
     layout: Annotated[
         Layout | None,
-        Option(help="Read DATA only this way. With leaves, the innermost folders are the classes."),
+        Option(help="Read DATA only this way. The classes may be the innermost folders or masks."),
     ] = None
     background: Annotated[
         Several[Path],
@@ -81,8 +81,8 @@ class Source:
         return words
 
     def pairs(self, name: Literal["column", "relabel", "splits"]) -> dict[str, str]:
-        """Parse an option's KEY=VALUE entries into a dictionary whose keys are in lower case."""
+        """Parse an option's KEY=VALUE entries. Only a class's name keeps its capitals."""
         for entry in (each for each in getattr(self, name) if "=" not in each):
             raise OptionError(f"--{name} needs an equals sign, and {quoted(entry)} has none")
         halves = (entry.split("=", 1) for entry in getattr(self, name))
-        return {key.strip().casefold(): value.strip() for key, value in halves}
+        return {(k if name == "relabel" else k.casefold()).strip(): v.strip() for k, v in halves}

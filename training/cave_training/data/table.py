@@ -16,6 +16,7 @@ from cave_training.errors import DataError
 Polygons = tuple[tuple[float, ...], ...]  # each is x, y, x, y…
 
 SHOWN = 3
+MASK_COLUMNS = ("mask", "parts", "occluder_mask")
 # This matches what differs between two rows with the same fault: names, values and numbers.
 _PARTICULARS = re.compile(r"""(?<!\w)('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")|-?\d[\d.e+]*""")
 _EMPTY = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-"}

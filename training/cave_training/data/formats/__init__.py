@@ -19,7 +19,7 @@ from cave_training.data.formats import (
     yolo,
 )
 from cave_training.data.formats.listing import Listing, split_of_folder
-from cave_training.data.formats.locating import locate_photos
+from cave_training.data.formats.locating import home_of, locate_photos
 from cave_training.data.formats.tree import Tree, inward
 from cave_training.data.formats.yolo_config import NAME_LISTS, YAML
 from cave_training.data.source import Source
@@ -37,7 +37,8 @@ def list_rows(source: Source) -> Listing:
         raise DataError(f"there is no file or folder {path}")
     if archives.is_archive(path):
         path = archives.unpacked(path)
-    tree = Tree(real(path if path.is_dir() else path.parent), source.ignore)
+    guess = source.layout not in ("folders", "leaves")  # These declare every folder a class.
+    tree = Tree(real(path if path.is_dir() else path.parent), source.ignore, guess=guess)
     listing = _from_folder(tree, source) if path.is_dir() else _from_file(path, source)
     ignored = set(tree.ignored)
     for rows in (listing.objects, listing.extra, listing.backgrounds) if source.ignore else ():
@@ -75,6 +76,8 @@ def _from_folder(tree: Tree, source: Source) -> Listing:
             if listing := read(root, source):
                 return listing
     listing = folders.read_names(tree, source) if source.class_from else None
+    if source.layout == "masks":
+        listing = folders.read_masked(tree, source)
     if not (listing := listing or _from_labels(tree, source) or _from_folders(tree, source)):
         wanted = f"in the layout {source.layout}" if source.layout else "a layout that is known"
         raise DataError(
@@ -84,6 +87,7 @@ def _from_folder(tree: Tree, source: Source) -> Listing:
         )
     if not source.layout:
         listing.problems += unread.ambiguities(tree, listing)
+        listing.problems += folders.told_by_masks(tree, listing)
     for link in tree.walked[1]:
         listing.note("links that loop were left out", link.relative_to(tree.root))
     _add_masks(listing, tree)
@@ -99,6 +103,7 @@ def _add_masks(listing: Listing, tree: Tree) -> None:
     for mask, photos in tree.masks.unclear.items():
         both = " or ".join(unread.names(tree, photos[:2]))
         cause = f"it may be the mask of {both}: put it in a folder named after its class"
+        cause += ", or if it is a photo, add --layout folders"
         listing.problems.append(Problem.at(mask, "", cause))
 
 
@@ -110,13 +115,16 @@ def _from_labels(tree: Tree, source: Source) -> Listing | None:
             locate_photos(listing, tree)
             listed = {real(Path(each.text("image"))) for each in listing.rows}
             rest = [photo for photo in tree.photos if real(photo) not in listed]
-            # A few stray labels do not outweigh whole folders of classes.
+            # A few stray labels may or may not be meant to replace whole folders of classes.
             if not source.layout and kind != "coco" and len(rest) > len(listed):
                 classes = folders.read(tree, source)
                 if classes and _has_plain_classes(classes):
-                    classes.remarks.append(
-                        f"There are {listing.layout} labels too, for under half of the photos. "
-                        f"To read those instead of the folders, add --layout {kind}."
+                    classes.files += listing.files
+                    classes.problems.append(
+                        Ambiguity(
+                            f"there are class folders, and {listing.layout} labels for under half "
+                            f"of the photos: choose with --layout folders or --layout {kind}"
+                        )
                     )
                     return classes
             for photo in (photo for photo in rest if not is_ours(photo)):
@@ -145,15 +153,26 @@ def _from_folders(tree: Tree, source: Source) -> Listing | None:
             names = folders.unlikely_classes(listing) or [listing.objects[0].text("class")]
             others = sorted({each.text("class") for each in listing.objects} - set(names))
             told = " ".join(flag("splits", f"{name}=test") for name in others[:2])
-            splits = (
-                f". If they are splits, add {told}" if split_of_folder(names[0]) and told else ""
+            nested = any(
+                len(Path(each.text("image")).relative_to(listing.root).parts) > 2
+                for each in listing.objects
             )
+            splits = (
+                f". If they are splits, add {told}"
+                if split_of_folder(names[0]) and told and nested
+                else ""
+            )
+            dropped = f", or leave one out with {flag('ignore', names[0])}" * (len(others) > 1)
             raise DataError(
                 f"{source.path} has no labels in a known format, and its folders "
                 f"({', '.join(map(quoted, names[:4]))}) do not look like classes: give the label "
-                f"file as DATA, or add --layout folders if they are, or leave one out with "
-                f"{flag('ignore', names[0])}{splits or unread.why_not(tree)}"
+                f"file as DATA, or add --layout folders if they are{dropped}"
+                f"{splits or unread.why_not(tree)}"
             )
+        if len({each.text("class") for each in listing.objects}) == 1 and (
+            hint := unread.class_from(tree)
+        ):
+            listing.remarks.append(f"There is only one class. {hint}.")
         if left:
             text = "The classes come from the folders' names. These files may hold labels"
             listing.remark(f"{text}, but in no known format, so they were not read", left)
@@ -185,9 +204,5 @@ def _has_plain_classes(listing: Listing) -> bool:
 
 
 def _located(listing: Listing) -> Listing:
-    """Locate the photos of a label file given as DATA. They may be in a folder beside its own."""
-    root = real(listing.root)
-    locate_photos(
-        listing, Tree(root.parent if root.name.lower() in ("annotations", "labels") else root)
-    )
+    locate_photos(listing, Tree(home_of(listing)))
     return listing

@@ -34,6 +34,8 @@ def unpacked(path: Path) -> Path:
         try:
             _unpack(path, unfinished)
             unfinished.rename(folder)
+        except UnicodeDecodeError:
+            raise DataError(f"the names in {path} are not in UTF-8: unpack it yourself") from None
         except (zipfile.BadZipFile, tarfile.TarError, zlib.error, EOFError, RuntimeError) as error:
             raise DataError(
                 f"cannot unpack {path} ({quoted(error, 100)}): unpack it yourself"
@@ -46,7 +48,7 @@ def unpacked(path: Path) -> Path:
 def _unpack(path: Path, folder: Path) -> None:
     """Unpack only plain files, so that no link can lead a later file out of the folder."""
     if path.suffix.lower() == ".zip":
-        with zipfile.ZipFile(path) as book:
+        with zipfile.ZipFile(path, metadata_encoding="utf-8") as book:
             files = [each for each in book.infolist() if not each.is_dir()]
             _write(path, folder, [(f.filename, f.file_size, partial(book.open, f)) for f in files])
         return

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from cave.errors import quoted
-from cave_training.data.formats.listing import Listing, bounds, corners, row, split_of_file, turned
+from cave_training.data.formats.listing import Listing, corners, row, split_of_file, turned
+from cave_training.data.formats.shapes import around, from_runs, traced, unpacked_runs
 from cave_training.data.formats.tree import Tree, inward
 from cave_training.data.table import Polygons, Problem, Row, read_text
 from cave_training.errors import DataError
@@ -33,7 +34,8 @@ def read(tree: Tree) -> Listing | None:
                 for file in sorted(root.glob(pattern))
                 if _is_coco(file) and not tree.ignores(file)
             ]:
-                return _listing(root, files)
+                objects = [file for file in files if file.name.startswith("instances")]
+                return _listing(root, objects or files)
     return None
 
 
@@ -73,10 +75,12 @@ def _read(listing: Listing, file: Path, split: str | None) -> None:
             if counts[place] > 1:
                 listing.note("annotations repeat another's id, and were read all the same", place)
             found = row(file, place, photos[photo] | {"class": names[category]["name"]})
-            found = row(file, place, found.cells | _box(listing, found, entry))
-            if isinstance(shape := entry.get("segmentation"), list):
-                found = replace(found, polygons=_polygons(shape))
-            if row(file, place, {"iscrowd": entry.get("iscrowd")}).flag("iscrowd"):
+            crowd = row(file, place, {"iscrowd": entry.get("iscrowd")}).flag("iscrowd")
+            found = replace(found, polygons=_polygons([] if crowd else entry.get("segmentation")))
+            found = replace(
+                found, cells=row(file, place, found.cells | _box(listing, found, entry)).cells
+            )
+            if crowd:
                 listing.note("crowds count as neither objects nor background")
                 listing.ignored.append(found)
             else:
@@ -102,7 +106,12 @@ def _id(value: object) -> str:
     return str(value).strip().removesuffix(".0")
 
 
-def _polygons(shape: list[Any]) -> Polygons:
+def _polygons(shape: Any) -> Polygons:
+    if isinstance(shape, dict) and shape:  # Its runs go down each column.
+        runs = unpacked_runs(counts) if isinstance(counts := shape["counts"], str) else counts
+        return traced(from_runs(runs, shape["size"][::-1]).T)
+    if not (isinstance(shape, list) and shape):
+        return ()
     nested = any(isinstance(part, list) for part in shape)
     return tuple(tuple(np.ravel(part).astype(float)) for part in (shape if nested else [shape]))
 
@@ -119,21 +128,10 @@ def _box(listing: Listing, found: Row, entry: dict[str, Any]) -> dict[str, Any]:
         box, notes = corners(x, y, x + width, y + height), entry.get("attributes")
         angle = float(notes.get("rotation") or 0) if isinstance(notes, dict) else 0
         return turned(box, angle) if angle else box
-    if isinstance(shape, dict):
-        return _mask_box(found, shape)
-    if points := [float(value) for part in shape for value in np.ravel(part)]:
-        return bounds(points)
+    if any(polygons := found.polygons or _polygons(shape)):
+        return around(polygons)
     listing.note("annotations have no box or polygon, so their whole photo is the object")
     return {}
-
-
-def _mask_box(found: Row, mask: dict[str, Any]) -> dict[str, Any]:
-    """Return the box of a run-length mask, whose counts alternate off and on down each column."""
-    if isinstance(mask["counts"], str):
-        raise found.error("it has no bbox, and its mask is compressed: export it with boxes")
-    on = np.repeat(np.arange(len(mask["counts"])) % 2 > 0, mask["counts"])
-    columns, rows = np.divmod(np.flatnonzero(on), mask["size"][0])
-    return corners(columns.min(), rows.min(), columns.max() + 1, rows.max() + 1)
 
 
 def _is_coco(file: Path) -> bool:

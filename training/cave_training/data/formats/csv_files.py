@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from cave.errors import quoted
+from cave.photos.decoding import PHOTO_SUFFIXES
 from cave_training.data.formats.columns import Columns, Given, is_header
 from cave_training.data.formats.listing import Listing, split_of_file
 from cave_training.data.formats.sheets import own_columns, read_sheet
@@ -45,9 +46,19 @@ def needs(path: Path) -> str:
     """Say what a table that was not understood lacks, as the end of an error message."""
     if not (own := own_columns(path)):
         return f"needs {HEADER}, and rows below it"
+    # The photos' column has the most different values, and the classes' the fewest but one.
+    sheet = read_sheet(path, lambda header: header == own)
+    kinds = {name: len(set(sheet.column(n))) if sheet else 2 for n, name in enumerate(own) if name}
+    named = [
+        n
+        for n in kinds
+        if sheet and Path("".join(sheet.column(own.index(n))[:1])).suffix.lower() in PHOTO_SUFFIXES
+    ]
+    image = max(named or kinds, key=kinds.__getitem__)
+    label = min((n for n in kinds if n != image), key=lambda n: (kinds[n] < 2, kinds[n]))
     return (
         f"needs {HEADER}, and its first line has {', '.join(map(quoted, own[:20]))}: name the two "
-        f"as in {flag('column', f'image={own[0]}')} {flag('column', f'class={own[1]}')}"
+        f"as in {flag('column', f'image={image}')} {flag('column', f'class={label}')}"
     )
 
 

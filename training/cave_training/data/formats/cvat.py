@@ -1,4 +1,4 @@
-"""CVAT's own XML, for images: tags, boxes and polygons."""
+"""CVAT's own XML, for images: tags and shapes."""
 
 import re
 from dataclasses import replace
@@ -7,15 +7,17 @@ from xml.etree import ElementTree
 
 from cave_training.data.formats.listing import (
     Listing,
-    bounds,
     corners,
     row,
     split_in,
     split_of_file,
     turned,
 )
+from cave_training.data.formats.shapes import around, ellipse, from_runs, joined, traced
 from cave_training.data.formats.tree import Tree
-from cave_training.data.table import read_text
+from cave_training.data.table import Polygons, read_text
+
+SHAPES = "box", "polygon", "ellipse", "mask"
 
 
 def read_file(path: Path) -> Listing:
@@ -49,15 +51,33 @@ def _read(listing: Listing, file: Path, image: ElementTree.Element, split: str |
     shared = {"image": next((p.absolute() for p in places if p.is_file()), name)}
     shared |= {f"photo_{side}": image.get(side, "") for side in ("width", "height")}
     cells = shared | {"split": split_in(subset) or split}
-    shapes = [each for each in image if each.tag in ("box", "polygon")]
+    shapes, rows = [each for each in image if each.tag in SHAPES], []
     for each in image:
-        if each.tag not in ("box", "polygon") and (shapes or each.tag != "tag"):
+        if each.tag not in SHAPES and (shapes or each.tag != "tag"):
             listing.note(f"labels of the kind {each.tag} were left out", name)
     for shape in shapes or image.findall("tag"):
         with listing.reading(file, place := f"image {name}"):
-            points, box = tuple(map(float, re.findall("[^,;]+", shape.get("points", "")))), {}
+            box = around(polygons) if (polygons := _polygons(shape)) else {}
             if shape.tag == "box":
-                box = corners(*(shape.attrib[side] for side in ("xtl", "ytl", "xbr", "ybr")))
+                box = corners(*_numbers(shape, "xtl ytl xbr ybr"))
                 box = turned(box, float(shape.get("rotation", 0)))
-            found = cells | {"class": shape.attrib["label"]} | (bounds(points) if points else box)
-            listing.objects.append(replace(row(file, place, found), polygons=(points,)))
+            found = row(file, place, cells | {"class": shape.attrib["label"]} | box)
+            group = shape.get("group_id", "0") if shapes else "0"
+            rows.append((None if group == "0" else group, replace(found, polygons=polygons)))
+    listing.objects += joined(rows)
+
+
+def _polygons(shape: ElementTree.Element) -> Polygons:
+    if shape.tag == "ellipse":
+        turn = float(shape.get("rotation", 0))
+        return ellipse(_numbers(shape, "cx cy"), _numbers(shape, "rx ry"), turn)
+    if shape.tag == "mask":
+        runs, size = shape.attrib["rle"].split(","), _numbers(shape, "height width")
+        mask = from_runs(list(map(int, runs)), list(map(int, size)))
+        return traced(mask, _numbers(shape, "left top"))
+    points = tuple(map(float, re.findall("[^,;]+", shape.get("points", ""))))
+    return (points,) if points else ()
+
+
+def _numbers(shape: ElementTree.Element, names: str) -> list[float]:
+    return [float(shape.attrib[name]) for name in names.split()]

@@ -17,9 +17,10 @@ from cave_training.data.formats.listing import (
     split_of_folder,
     split_of_path,
 )
+from cave_training.data.formats.mask_files import is_empty
 from cave_training.data.formats.tree import Tree
 from cave_training.data.source import Source
-from cave_training.data.table import Problem
+from cave_training.data.table import Ambiguity, Problem
 from cave_training.errors import DataError
 
 BACKGROUND = "_background"
@@ -61,9 +62,11 @@ def read(tree: Tree, source: Source) -> Listing | None:
     inner = {} if splits or leaves else _inner_splits(set(found.values()), source)
     if inner:
         listing.origins["splits"] = f"the folders {', '.join(sorted(inner))} in each class"
+    given = source.pairs("splits")
     for photo, branch in found.items():
         cells = {"image": photo, "class": names[branch]}
-        cells["split"] = splits.get(inside[photo][0]) or inner.get("".join(branch[1:2]), TRAIN)
+        split = splits.get(top := inside[photo][0]) or inner.get("".join(branch[1:2]))
+        cells["split"] = split or given.get(top.casefold(), TRAIN)
         rows = listing.backgrounds if branch[0].lower() == BACKGROUND else listing.objects
         rows.append(row(photo, "", cells))
     _note_the_rest(listing, tree, inside, splits)
@@ -96,8 +99,7 @@ def read_names(tree: Tree, source: Source) -> Listing:
     listing, given = Listing("file names", tree.root), source.pairs("splits")
     listing.origins = {"classes": "the photos' file names", "splits": "their folders"}
     for photo in filterfalse(is_ours, tree.photos):
-        top = photo.relative_to(tree.root).parts[0].casefold()
-        split = given.get(top) or split_of_path(photo, tree.root) or TRAIN
+        split = _split(photo, tree, given)
         if found := pattern.search(photo.name):
             cells = {"image": photo, "class": found[min(pattern.groups, 1)], "split": split}
             listing.objects.append(row(photo, "", cells))
@@ -110,11 +112,48 @@ def read_names(tree: Tree, source: Source) -> Listing:
     return listing
 
 
+def read_masked(tree: Tree, source: Source) -> Listing:
+    """Call a photo `defect` if a mask marks any of it, and `good` if its masks are empty."""
+    listing, given = Listing("masks", tree.root), source.pairs("splits")
+    listing.origins = {"classes": "whether their masks are empty", "splits": "their folders"}
+    for photo in filterfalse(is_ours, tree.photos):
+        if not (masks := tree.masks.by_photo.get(photo)):
+            listing.problems.append(Problem.at(photo, "", "it has no mask to give its class"))
+            continue
+        cells = {"image": photo, "class": "good" if all(map(is_empty, masks)) else "defect"}
+        listing.objects.append(row(photo, "", cells | {"split": _split(photo, tree, given)}))
+    return listing
+
+
+def told_by_masks(tree: Tree, listing: Listing) -> list[Ambiguity]:
+    """Report folders that mix empty masks with others, as a folder for each item does."""
+    empty = defaultdict(list)
+    for each in listing.objects if "folders" in listing.layout else ():
+        if masks := tree.masks.by_photo.get(Path(each.text("image"))):
+            empty[each.text("class")].append(all(map(is_empty, masks)))
+    mixed = [own for own in empty.values() if len(own) / 4 <= sum(own) < len(own)]
+    if not mixed or 4 * len(mixed) < len(empty):
+        return []
+    return [
+        Ambiguity(
+            f"in {len(mixed)} of the folders many masks are empty and others are not, so the masks "
+            "may hold the labels: add --layout masks for the classes good and defect, or "
+            "--layout folders if the folders are the classes"
+        )
+    ]
+
+
+def _split(photo: Path, tree: Tree, given: dict[str, str]) -> str:
+    top = photo.relative_to(tree.root).parts[0].casefold()
+    return given.get(top) or split_of_path(photo, tree.root) or TRAIN
+
+
 def _splits(places: set[Branch], source: Source) -> dict[str, str]:
     """Find the top folders that are splits. A "train" with other classes beside it is a class."""
     tops, given = {folders[0] for folders in places if folders}, source.pairs("splits")
     named = {top: split for top in tops if (split := split_of_folder(top))}
-    if told := {top: given[top.casefold()] for top in tops if top.casefold() in given}:
+    told = {top: given[top.casefold()] for top in tops if top.casefold() in given}
+    if told and any(folders[1:] and folders[0] in named | told for folders in places):
         return named | told
     # A name such as train_cropped is a split's if another such folder has the same classes.
     loose = {top: split for top in tops if (split := split_in(top))}

@@ -1,32 +1,33 @@
 """The files under a data set's folder, and which of them a label means."""
 
 import fnmatch
-import re
-import unicodedata
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from itertools import accumulate, filterfalse
-from pathlib import Path, PurePosixPath
-from urllib.parse import unquote
+from pathlib import Path
 
 from cave.photos.decoding import PHOTO_SUFFIXES
 from cave.photos.walking import real, visible, walk
 from cave_training.data.formats.mask_files import Masks, find_masks
-
-_UPLOADED = re.compile(r"[0-9a-f]{8}-")  # Label Studio puts this before a file's name
+from cave_training.data.formats.names import Names
 
 
 class Tree:
     """The files under a folder, which is walked only when they are first needed."""
 
-    def __init__(self, root: Path, ignore: Sequence[str] = (), top: Path | None = None) -> None:
-        """Leave out what matches `ignore`, whose patterns are of names or of paths from `top`."""
+    def __init__(
+        self, root: Path, ignore: Sequence[str] = (), top: Path | None = None, guess: bool = True
+    ) -> None:
+        """Leave out what matches `ignore`, whose patterns are of names or of paths from `top`.
+
+        Unless it may `guess`, only pictures that are named as masks are taken for those.
+        """
+        self._guess = guess
         self.root, self._ignore, self._top = root, ignore, top or root
         self.ignored: list[Path] = []
 
     def within(self, name: str) -> "Tree":
-        return Tree(self.root / name, self._ignore, self._top)
+        return Tree(self.root / name, self._ignore, self._top, self._guess)
 
     def ignores(self, path: Path) -> bool:
         if not self._ignore:
@@ -48,57 +49,25 @@ class Tree:
 
     @cached_property
     def masks(self) -> Masks:
-        return find_masks(self.with_suffix(*PHOTO_SUFFIXES), self.root)
+        return find_masks(self.with_suffix(*PHOTO_SUFFIXES), self.root, self._guess)
 
     def with_suffix(self, *suffixes: str) -> list[Path]:
         return [path for path in self.walked[0] if path.suffix.lower() in suffixes]
 
     def named(self, written: str, near: Path) -> list[Path]:
-        """Return the photos that another machine's path may mean: one, unless it is ambiguous.
+        """Return the photos that a label file `near` them may mean: one, unless it is ambiguous."""
+        return self._photo_names.find(written, near)
 
-        Of several with its name, the one that shares most folders with it wins, and then the one
-        nearest to the label file, `near`.
-        """
-        path = written.replace("\\", "/")
-        for text in path, unquote(re.sub(r"\?(?!d=).*", "", path)):
-            *folders, name = PurePosixPath(_key(text)).parts or [""]
-            if found := self._by_name.get(name) or self._by_name.get(_UPLOADED.sub("", name, 1)):
-                ranks = {
-                    photo: (
-                        _shared(reversed(folders), reversed(Path(_key(str(photo))).parts[:-1])),
-                        _shared(near.parts, photo.parts),
-                        len(_words(near) & _words(photo)),
-                        photo.parent.name == "JPEGImages",  # and not a tool's drawing of the labels
-                    )
-                    for photo in found
-                }
-                best = max(ranks.values())
-                return [photo for photo in found if ranks[photo] == best]
-        return []
+    def masks_named(self, written: str, near: Path) -> list[Path]:
+        return self._mask_names.find(written, near)
 
     @cached_property
-    def _by_name(self) -> dict[str, list[Path]]:
-        """The photos by file name, and also by stem, since some tools leave the suffix out."""
-        index = defaultdict(list)
-        for photo in self.photos:
-            for name in photo.name, photo.stem:
-                index[_key(name)].append(photo)
-        return index
+    def _photo_names(self) -> Names:
+        return Names(self.photos)
 
-
-def _key(text: str) -> str:
-    return unicodedata.normalize("NFC", text).casefold()
-
-
-def _shared(ours: Iterable[str], theirs: Iterable[str]) -> int:
-    """Count the leading parts that two paths have in common."""
-    same = [a == b for a, b in zip(ours, theirs, strict=False)]
-    return [*same, False].index(False)
-
-
-def _words(path: Path) -> set[str]:
-    """Return a path's words, which link annotations/val/1.xml and val.csv to images/val/1.jpg."""
-    return set(re.findall("[a-z]+", _key(str(path.with_suffix("")))))
+    @cached_property
+    def _mask_names(self) -> Names:
+        return Names(sorted(self.masks.files))
 
 
 def inward(path: Path) -> list[Path]:

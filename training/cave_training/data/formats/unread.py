@@ -1,13 +1,16 @@
 """The files that no reader took: which of them could change the reading, and what to do."""
 
 import re
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from cave.errors import quoted
 from cave.outputs.seal import is_ours
+from cave_training.data.dataset import TEST
 from cave_training.data.formats import archives, csv_files, tables
-from cave_training.data.formats.listing import Listing, split_in
+from cave_training.data.formats.listing import Listing, split_in, split_of_path
+from cave_training.data.formats.names import number_of
 from cave_training.data.formats.sheets import own_columns
 from cave_training.data.formats.tree import Tree
 from cave_training.data.formats.yolo_config import YAML
@@ -25,8 +28,9 @@ _REMEDIES = {
     ".pdf": "PDF is not read: save its pages as PNG",
     ".7z .rar": "Only zip and tar are read: unpack it",
 }
-NAME_IN_FILE = r"^(.+?)[._ -]*\d"
-MOST_READ = 20  # files that are searched for photos' names
+NAMES_IN_FILES = r"^(.+?)[._ -]*\d", r"^(.+?)[._ -]+\d", r"^([^._ -]+)", r".*[._ -]([^._ -]+)\."
+MOST_READ = 200  # files that are searched for photos' names
+_LABELLING = re.compile(r"label|annot|truth|(?<![a-z])gt(?![a-z])", re.IGNORECASE)
 
 
 def remedy(path: Path) -> str:
@@ -41,7 +45,7 @@ def label_files(tree: Tree, read: Collection[Path]) -> list[Path]:
     texts = [
         p
         for p in tree.with_suffix(".txt")
-        if p.stem in stems or split_in(p.stem) or "label" in p.stem.lower()
+        if p.stem in stems or split_in(p.stem) or _LABELLING.search(p.stem)
     ]
     found = [*tree.with_suffix(*_LABELS), *texts]
     return [p for p in found if p not in read and p.name not in csv_files.PART_FILES]
@@ -57,28 +61,39 @@ def why_not(tree: Tree) -> str:
         return f". {names(tree, files)[0]} {_fault(files[0])}"
     if others := [path for path in tree.walked[0] if remedy(path)]:
         return f". It holds {names(tree, others)[0]}. {remedy(others[0])}"
-    starts = [found[1] for photo in tree.photos if (found := re.match(NAME_IN_FILE, photo.name))]
-    if 1 < len(set(starts)) <= len(starts) / 2:
-        return f". If the file names start with the class, add {flag('class-from', NAME_IN_FILE)}"
+    return f". {hint}" if (hint := class_from(tree)) else ""
+
+
+def class_from(tree: Tree) -> str:
+    """Offer the first pattern that finds a few classes in the names of the labelled photos."""
+    names = [p.name for p in tree.photos if split_of_path(p, tree.root) != TEST and not is_ours(p)]
+    for pattern in NAMES_IN_FILES:
+        found = {match and match[1] for match in map(re.compile(pattern).match, names)}
+        if None not in found and 1 < len(found) <= len(names) / 2:
+            return f"If the file names hold the class, add {flag('class-from', pattern)}"
     return ""
 
 
 def ambiguities(tree: Tree, listing: Listing) -> Iterator[Ambiguity]:
     """Report label files that were passed over, and folders that hold only unreadable files."""
-    unread = label_files(tree, set(listing.files))
-    shown = {photo.name for photo in tree.photos} | {
-        p.stem for p in tree.photos if not p.stem.isdecimal()
-    }
-    for path in unread[:MOST_READ]:
-        least = 1 if split_in(path.stem) else min(3, len(tree.photos))
-        if len(shown & _words(path)) >= least and not _is_about_more(path):
-            table = path.suffix.lower() in tables.SUFFIXES
-            use = "give it as DATA" if table else "put what it says in a CSV, and give that as DATA"
-            name = path.relative_to(tree.root).as_posix()
-            yield Ambiguity(
-                f"{path} names the photos, and was not read, so it may hold other classes or "
-                f"splits: {use}, or add {flag('ignore', name)}"
-            )
+    by_kind = defaultdict(list)
+    for path in _with_labels(tree, listing):
+        by_kind[path.suffix].append(path)
+    for suffix, (path, *more) in by_kind.items():
+        table = suffix.lower() in tables.SUFFIXES
+        use = (
+            "give it as DATA"
+            if table and not more
+            else "put the labels in one CSV, and give that as DATA"
+        )
+        names = [each.relative_to(tree.root).as_posix() for each in (path, *more)]
+        read = any(file.suffix == suffix for file in listing.files)
+        names = [f"*{suffix}"] if more and not read else names[:MOST_READ]
+        others = f", like {len(more):,} more," if more else ""
+        yield Ambiguity(
+            f"{path}{others} seems to label the photos, and was not read, so it may hold other "
+            f"classes or splits: {use}, or add {' '.join(flag('ignore', name) for name in names)}"
+        )
     with_photos = {parent for photo in tree.photos for parent in photo.parents}
     homes = {photo.parent.parent for photo in tree.photos} if "folders" in listing.layout else set()
     lost = {p.parent: p for p in tree.walked[0] if p.parent not in with_photos and remedy(p)}
@@ -89,6 +104,42 @@ def ambiguities(tree: Tree, listing: Listing) -> Iterator[Ambiguity]:
         )
 
 
+def _with_labels(tree: Tree, listing: Listing) -> Iterator[Path]:
+    """Yield the unread files that are named after a photo or as labels, or that list the photos."""
+    unread = label_files(tree, set(listing.files))
+    if not unread:
+        return
+    classes, stems = {each.text("class") for each in listing.objects}, {p.stem for p in tree.photos}
+    shown = {photo.name for photo in tree.photos} | {stem for stem in stems if not stem.isdecimal()}
+    numbers = set(filter(None, map(number_of, stems)))
+    under = Counter(folder for photo in tree.photos for folder in photo.parents)
+    beside = {(file.parent, file.stem.rpartition("_")[2]) for file in listing.files}
+    by_folder, budget = "folders" in listing.layout, iter(range(MOST_READ))
+    for path in unread:
+        if listing.layout == "COCO" and (path.parent, path.stem.rpartition("_")[2]) in beside:
+            continue  # COCO keeps a split's captions and keypoints beside its objects.
+        if by_folder and path.stem in stems and not _is_about_more(path):
+            yield path
+        elif next(budget, None) is not None and not _is_about_more(path):
+            words, lines = _contents(path)
+            count = under[path.parent] or len(tree.photos)
+            named = len(shown & words) >= (1 if split_in(path.stem) else min(3, len(tree.photos)))
+            numbered = len(numbers.intersection(map(number_of, words))) >= max(
+                3, min(count, len(numbers)) / 2
+            )
+            listed = (
+                path.suffix.lower() in tables.SUFFIXES and count > 2 and 0 <= lines - count <= 1
+            )
+            likely = numbered or listed or _LABELLING.search(path.stem)
+            if named or (by_folder and likely and not _lists_classes(classes, words, lines)):
+                yield path
+
+
+def _lists_classes(classes: set[str], words: set[str], lines: int) -> bool:
+    """Tell a list of the classes, or of their longer names, from the photos' labels."""
+    return lines <= len(classes) + 2 and all(set(name.split()) <= words for name in classes)
+
+
 def _fault(path: Path) -> str:
     if not path.stat().st_size:
         return "is empty"
@@ -97,11 +148,13 @@ def _fault(path: Path) -> str:
     return "is in no known format (export the labels as COCO, YOLO or Pascal VOC)"
 
 
-def _words(path: Path) -> set[str]:
+def _contents(path: Path) -> tuple[set[str], int]:
+    """Return a file's words, and its number of lines."""
     try:
-        return set(re.split(r"""[\s,;|"'<>/\\]+""", "\n".join(tables.as_csv(path))))
+        text = "\n".join(tables.as_csv(path))
     except DataError:  # The file is not text.
-        return set()
+        return set(), 0
+    return set(re.split(r"""[\s,;:|"'<>/\\\[\]{}]+""", text)), len(text.strip().splitlines())
 
 
 def _is_result(path: Path) -> bool:

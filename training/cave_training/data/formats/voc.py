@@ -1,11 +1,12 @@
 """Pascal VOC XML: a file for each photo, in the VOC tree or beside the photos."""
 
 import re
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
+from cave.photos.decoding import PHOTO_SUFFIXES
 from cave_training.data.dataset import SPLIT_NAMES, TRAIN
 from cave_training.data.formats.listing import Listing, bounds, corners, row, split_of_path, turned
 from cave_training.data.formats.tree import Tree
@@ -42,7 +43,7 @@ class _Lists:
         for name, split in ({"trainval": TRAIN} | SPLIT_NAMES).items():
             for path in self.files:
                 if path.parts[-3:-1] == ("ImageSets", "Main") and path.stem.lower() == name:
-                    stems = filter(None, map(str.strip, read_text(path).splitlines()))
+                    stems = map(_entry, filter(str.strip, read_text(path).splitlines()))
                     self._splits.setdefault(path.parents[2], {}).update(dict.fromkeys(stems, split))
 
     def of(self, file: Path) -> dict[str, str]:
@@ -61,9 +62,16 @@ def _read(listing: Listing, tree: Tree, file: Path, lists: _Lists) -> None:
     names = own, str(file.with_suffix("")), written
     name = next((name for name in names if name and tree.named(name, file)), written or own)
     photo = found[0] if len(found := tree.named(name, file)) == 1 else name
-    if splits and file.stem not in splits:
+    # A list may give the file's folders too, or its photo's.
+    tails = (
+        "/".join(p.with_suffix("").parts[n:])
+        for p in (file, Path(photo))
+        for n in range(len(p.parts))
+    )
+    listed = next(filter(None, map(splits.get, tails)), None)
+    if splits and not listed:
         listing.note("photos in no list of ImageSets/Main are taken as train", file.stem)
-    split = splits.get(file.stem) or split_of_path(file, tree.root)
+    split = listed or split_of_path(file, tree.root)
     shared = {"image": photo, "split": split or split_of_path(Path(photo), tree.root)}
     shared |= {f"photo_{side}": _text(root, f"size/{side}") for side in ("width", "height")}
     for number, entry in enumerate(objects := root.findall("object"), 1):
@@ -76,6 +84,11 @@ def _read(listing: Listing, tree: Tree, file: Path, lists: _Lists) -> None:
     if not objects:
         listing.note("photos with no object are taken as background", file.stem)
         listing.backgrounds.append(row(file, "", shared))
+
+
+def _entry(line: str) -> str:
+    path = PurePosixPath(line.strip().replace("\\", "/"))
+    return str(path.with_suffix("") if path.suffix.lower() in (".xml", *PHOTO_SUFFIXES) else path)
 
 
 def _box(where: Row, entry: Element) -> dict[str, Any]:
