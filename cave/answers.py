@@ -14,6 +14,7 @@ from cave.pictures.encoding import Heatmap, HeatmapEncoding, encode_map
 from cave.schema import about, adapter
 
 NOTHING_KNOWN = "No class matches well enough"
+UNUSUAL = "unusual"  # the other class of a model that saw only normal photos
 WHOLE_OBJECT, WHOLE_PHOTO = "whole object", "whole photo"  # These are reasons, but not parts.
 
 NOT_IN_JSON = Field(exclude=True)
@@ -241,8 +242,12 @@ class Finding(_Json):
         bool, about("If it is false, the outline only marks the place, and `area` is no size.")
     ] = False
 
+    @property
+    def unnamed(self) -> bool:
+        return self.novel or self.label == UNUSUAL
+
     def in_words(self) -> str:
-        what = "an unusual place" if self.novel else self.label
+        what = "an unusual place" if self.unnamed else self.label
         size = f", about {self.area:,} px in area" if self.measured else ""
         x, y = self.box.centre
         return f"{what} at x {x:.0f}, y {y:.0f}{size}"

@@ -146,10 +146,7 @@ class CellEngine(Engine):
         return Reading(grid, image, view, features, trail, match, seconds)
 
     def passes(self, size: tuple[int, int], box: Box | None = None) -> int:
-        if not isinstance(framing := self.framing, TiledFraming):
-            return 1
-        canvas = framing.frame(size, box or Box(0, 0, *size)).framing
-        return len(list(framing.tiles((canvas.height, canvas.width), self.extractor.stride)))
+        return self.framing.count(size, box) if isinstance(self.framing, TiledFraming) else 1
 
     def maps(
         self, reading: Reading, label: int, concepts: Sequence[int], exact: bool = False

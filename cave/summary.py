@@ -59,7 +59,7 @@ def summarise(
     if answer.contrast:
         sentences.append(_why_not(answer.contrast, target, plurals))
         sentences += _told_apart(differences, answer.contrast.rival)
-        if not differences and any(part.place for part in answer.contrast.parts):
+        if not differences and any(part.rival_look for part in answer.contrast.parts):
             sentences.append("No main colour tells them apart, so compare the close-ups.")
     sentences += _doubts(answer)
     if decision := answer.decision:
@@ -73,7 +73,8 @@ def summarise(
         name = hidden.label or max(hidden.logits, key=hidden.logits.__getitem__)
         before = f"it was {hidden.label}" if hidden.label else "it had no label"
         sentences.append(f"This is with {what or 'some pixels'} hidden.")
-        if again := [p.name for p in answer.parts[:MOST_NAMED] if p.hidden and p.name in shares]:
+        again = [p.name for p in answer.parts[:MOST_NAMED] if p.hidden and p.name in shares]
+        if again and answer.findings is None:
             sentences.append(f"Other places now match its {_listed(again)}.")
         change = _change(hidden.logits[name], answer.logits[name])
         sentences.append(f"With nothing hidden {before}, and the score of {name} {change}.")
@@ -140,7 +141,7 @@ def _inspected(answer: Classification, findings: Sequence[Finding]) -> list[str]
         hedge = "probably " if answer.decision and answer.decision.outcome != "pass" else ""
         return [f"Nothing clearly unusual was found, so it is {hedge}{answer.label}."]
     first, count = findings[0], len(findings)
-    sentences = [f"It has {'' if first.novel else 'a finding: '}{first.in_words()}."]
+    sentences = [f"It has {'' if first.unnamed else 'a finding: '}{first.in_words()}."]
     if first.novel and len(answer.logits) > 2:
         sentences.append(f"That is of no kind that training saw, and most like {first.label}.")
     if count > 1:
@@ -158,11 +159,15 @@ def _ruled(answer: Classification, decision: Decision) -> str:
         else f"a false alarm rate of {100 * (decision.false_alarm_rate or 0):g}%"
     )
     start = f"At {rate}, the decision is to {decision.outcome}"
-    if decision.outcome != "review":
+    if decision.outcome == "pass" and answer.findings:
+        return f"{start}, since that is not unusual enough."
+    if decision.outcome == "pass" or (decision.outcome == "reject" and answer.findings):
         return f"{start}."
     place = answer.findings[0].box if answer.findings else answer.recognition.box
     assert place
-    return "{}: check the place at x {:.0f}, y {:.0f}.".format(start, *place.centre)
+    x, y = place.centre
+    why = ": check" if decision.outcome == "review" else ", for"
+    return f"{start}{why} the place at x {x:.0f}, y {y:.0f}."
 
 
 def _decided(decision: Decision) -> str:

@@ -45,6 +45,11 @@ class TiledFraming(Framing):
         frame = canvas.window(size, box, box.centre, (scale, scale))
         return _TiledFrame(**vars(frame)) if more.any() else frame
 
+    def count(self, size: tuple[int, int], box: Box | None = None) -> int:
+        """Return the number of tiles in which a photo of that size, or its `box`, is read."""
+        canvas = self.frame(size, box or Box(0, 0, *size)).framing
+        return len(list(self.tiles((canvas.height, canvas.width), 1)))
+
     def tiles(self, canvas: Sequence[int], stride: int) -> Iterator[Tile]:
         """Yield the tiles of a canvas of that height and width, with cells of `stride` pixels."""
         axes = []

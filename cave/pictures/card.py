@@ -49,6 +49,10 @@ def draw_card(
     return card
 
 
+def contrasted(contrast: Contrast) -> list[PartMargin]:
+    return sorted(contrast.parts, key=lambda part: -abs(part.margin))[:MOST_CONTRASTED]
+
+
 def _scored(answer: Classification) -> tuple[list[str], list[Row]]:
     rows, logit = [], answer.logits[answer.target]
     examples = any(part.example for part in answer.parts)
@@ -63,7 +67,7 @@ def _contrasted(answer: Classification, contrast: Contrast) -> tuple[list[str], 
     rows, total = [], sum(abs(part.margin) for part in contrast.parts)
     examples = any(part.example or part.rival_example for part in contrast.parts)
     shown = slice(None) if examples else slice(1, 2)
-    for part in sorted(contrast.parts, key=lambda each: -abs(each.margin))[:MOST_CONTRASTED]:
+    for part in contrasted(contrast):
         share = abs(part.margin) / total
         usual = f"; in {contrast.rival}, usually {part.rival_look}" if part.rival_look else ""
         winner = answer.target if part.margin > 0 else contrast.rival

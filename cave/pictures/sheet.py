@@ -12,7 +12,7 @@ from PIL import Image, ImageDraw
 from cave.answers import Classification, Concept, Contrast, Missing
 from cave.arrays import Floats
 from cave.photos.box import Box
-from cave.pictures.card import LEAST_SHARE, draw_card
+from cave.pictures.card import LEAST_SHARE, contrasted, draw_card
 from cave.pictures.lettering import FAINT_INK, INK, badge, write
 from cave.pictures.overlay import draw_findings, draw_overlay
 from cave.pictures.palette import colour
@@ -68,7 +68,10 @@ def draw_sheet(
     footer = [f"{name or 'Photo'} (SHA-256 {answer.image.sha256[:16]})"]
     footer.append(f"Model {answer.model.name} {answer.model.version}")
     if carded:
-        return draw_card(answer, _photo(answer, photo, maps), title, footer)
+        shown = (
+            _numbered(answer.contrast, photo) if answer.contrast else _photo(answer, photo, maps)
+        )
+        return draw_card(answer, shown, title, footer)
     rows += map(Row, footer)
     # Without a label, the best bar falls as short as its recognition does.
     scale = max(*logits.values(), 1e-9) * max(1, found.threshold / max(found.score, 1e-9))
@@ -155,6 +158,17 @@ def _missing(contrast: Contrast) -> list[Missing]:
 
 def _letter(number: int) -> str:
     return ascii_uppercase[number % len(ascii_uppercase)]
+
+
+def _numbered(contrast: Contrast, photo: Photographed) -> Image.Image:
+    """Put badges on the parts, and no tint, since their own colours may be the reason."""
+    picture = enlarged(photo.view, {})[0]
+    boxes = {side.id: side.box for side in (*contrast.for_, *contrast.against)}
+    for part in contrasted(contrast):
+        share = np.subtract(boxes[part.concepts[0]].centre, photo.region[:2]) / photo.region.size
+        x, y = (share * picture.size).tolist()
+        badge(ImageDraw.Draw(picture), (x, y), part.badge, 10, fill=part.colour)
+    return picture
 
 
 def _photo(answer: Classification, photo: Photographed, maps: Mapping[int, Floats]) -> Image.Image:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 import pytest
-from PIL import ImageDraw
+from PIL import Image, ImageDraw
 from playwright.sync_api import expect
 
 import cave
@@ -107,12 +107,14 @@ def test_the_page_shows_no_decision_that_does_not_hold(line, visit):
 def test_the_studio_takes_a_false_alarm_and_a_defects_place(line, work, visit):
     new = lay_out(work / "new", {"unsorted": 0})
     stamped(700).save(new / "unsorted/stamped.png")
+    Image.new("RGB", (60_000, 16)).save(new / "strip.png")
     with studio(line.bundle.folder, work / "data", work) as address:
         page = visit(address)
         expect(page.locator("#accuracy")).to_contain_text("of 12 good photos pass")
         page.click("nav [href='#new']")
         page.fill("#folder", str(new))
         page.press("#folder", "Enter")
+        expect(page.locator("#folders")).to_contain_text("the limit is 100")
         page.get_by_role("button", name="Look closer").click()
         expect(page.locator("#sentence")).to_contain_text("reject")
         page.click("#fine")

@@ -83,6 +83,7 @@ export class Explanation {
     /** @type {[any, any, any, any]} */
     const listed = [scene, this.marks, this.spotlight, this.actions?.hide];
     this.carded = !this.blank && isCarded(answer);
+    this.root.classList.toggle("inspected", Boolean(answer.findings));
     this.root.classList.toggle("carded", this.carded);
     const lists = this.carded
       ? this.scorecard.rows(...listed)
@@ -122,7 +123,8 @@ export class Explanation {
   get shown() {
     const { parts, sides, missing } = this.marks;
     if (this.spotlight.concept) return [this.spotlight.concept];
-    if (this.scene.answer.findings && !sides) return []; // a tint would cover the defect
+    // A tint would cover a defect, or the colours that tell two classes apart.
+    if (sides ? this.carded : this.scene.answer.findings) return [];
     return sides ? [...sides, ...missing.slice(0, MISSING_AT_FIRST)] : parts.slice(0, this.carded ? undefined : AT_FIRST);
   }
 
@@ -193,6 +195,7 @@ export class Explanation {
   #photoCaption(shown, lit) {
     const { contrast, target } = this.scene.answer;
     if (lit) return lit.layers ? `The pixels behind “${lit.name}”` : `Where “${lit.name}” ${this.carded ? "was read" : "came nearest"}`;
+    if (contrast && this.carded) return "Point at a row to see where its part is";
     const reverse = this.marks.behind?.[0]?.weight >= VISIBLE ? ", and orange the reverse" : "";
     if (contrast)
       return `Blue is where ${target} beat ${contrast.rival}${reverse}.${contrast.missing.length ? " Each box is where a missing part came nearest." : ""}`;

@@ -91,10 +91,20 @@ function pictureOf(view) {
 }
 
 // The service draws a scorecard, so that it is the same as that of `cave explain`.
-export async function savePicture(view, { request, options }) {
+async function cardOf(scene, { request, options }) {
+  const card = await createImageBitmap(await api.picture(request.photo.file, options));
+  const canvas = canvasOf(card.width, card.height + 30);
+  const context = Object.assign(canvas.getContext("2d"), { fillStyle: "#fff", font: "14px system-ui, sans-serif" });
+  context.fillRect(0, 0, canvas.width, canvas.height);
+  context.drawImage(card, 0, 0);
+  Object.assign(context, { fillStyle: "#585d66" }).fillText(plain(provenance(scene)), 28, card.height + 8, card.width - 56);
+  return canvas;
+}
+
+export async function savePicture(view, shown) {
   const { scene } = view;
-  const drawn = view.carded ? api.picture(request.photo.file, options) : new Promise((resolve) => pictureOf(view).toBlob(resolve));
-  download(await drawn, scene, "png");
+  const canvas = view.carded ? await cardOf(scene, shown) : pictureOf(view);
+  download(await new Promise((resolve) => canvas.toBlob(resolve)), scene, "png");
 }
 
 async function source(name) {

@@ -48,7 +48,7 @@ export function doubtOf(parts, logit) {
 
 export function findingOf({ label, novel, box, area, measured }) {
   const [x, y] = [0, 1].map((axis) => Math.round((box[axis] + box[axis + 2]) / 2));
-  return `${novel ? "An unusual place" : label} at x ${x}, y ${y}${measured ? `, about ${area.toLocaleString("en")} px in area` : ""}`;
+  return `${novel || label === "unusual" ? "An unusual place" : label} at x ${x}, y ${y}${measured ? `, about ${area.toLocaleString("en")} px in area` : ""}`;
 }
 
 // The place to look at, where an answer has no evidence of its own to show.

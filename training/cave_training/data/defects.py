@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from cave.answers import UNUSUAL
 from cave.errors import quoted
 from cave_training.data.dataset import Dataset, Object
 from cave_training.errors import DataError
 
-UNUSUAL = "unusual"  # the other class of a model that saw only normal photos
 KIND = "kind"  # the tag that keeps a defect's own label
 
 

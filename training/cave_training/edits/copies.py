@@ -20,7 +20,7 @@ class Copies:
     """Copies are looked for in all the `folders`, and new ones are put in the first."""
 
     def __init__(self, framing: Framing, folders: Sequence[Path]) -> None:
-        self._framing, self._folders = framing, folders
+        self.framing, self._folders = framing, folders
 
     def find(self, shot: Shot) -> Path | None:
         paths = (folder / _file(shot) for folder in self._folders)
@@ -28,9 +28,9 @@ class Copies:
 
     def keep(self, shot: Shot, photo: Photo) -> None:
         """Keep just the pixels that the model reads, without loss, so that it reads them alike."""
-        frame, content = self._framing.frame(photo.size, box := Box(*shot.box)), io.BytesIO()
-        if isinstance(self._framing, TiledFraming):  # Its scale depends on the photo's size.
-            picture = photo.crop(box, box.size, self._framing.levels)
+        frame, content = self.framing.frame(photo.size, box := Box(*shot.box)), io.BytesIO()
+        if isinstance(self.framing, TiledFraming):  # Its scale depends on the photo's size.
+            picture = photo.crop(box, box.size, self.framing.levels)
         else:
             corners = frame.to_canvas(np.reshape(box, (2, 2))).round().astype(int)
             picture = frame.draw(photo).crop(corners.ravel().tolist())

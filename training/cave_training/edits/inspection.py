@@ -13,6 +13,7 @@ from cave.engine import Engine
 from cave.errors import OptionError
 from cave.head.inspection import InspectionHead
 from cave.photos.box import Box
+from cave.photos.decoding import Limits
 from cave.photos.grid import Grid
 from cave.progress import track
 from cave_training.edits import log
@@ -94,7 +95,9 @@ class InspectionEditor(Editor):
 
     def _cells(self, key: str) -> tuple[Floats, Grid]:
         if key not in self._read:
-            reading = read_object(self._engine, self._shelf.need(key))
+            item = self._shelf.need(key)
+            Limits().check_tiles(self._engine.passes(item.photo.size, item.box))
+            reading = read_object(self._engine, item)
             self._read[key] = unit(reading.features[:, reading.grid.counted].T), reading.grid
         return self._read[key]
 

@@ -2,12 +2,11 @@
 
 from dataclasses import replace
 
-from cave.answers import WHOLE_OBJECT, WHOLE_PHOTO
+from cave.answers import UNUSUAL, WHOLE_OBJECT, WHOLE_PHOTO
 from cave.bundle.names import LONGEST, tidied
 from cave.errors import OptionError, quoted
 from cave.photos.box import Box
 from cave_training.data.dataset import TEST, VAL
-from cave_training.data.defects import UNUSUAL
 from cave_training.edits import log
 from cave_training.edits.editor import Editor
 from cave_training.edits.log import Edit, Shot

@@ -9,7 +9,8 @@ import numpy as np
 from cave.arrays import Floats
 from cave.errors import CaveError, quoted
 from cave.photos.box import Box
-from cave.photos.decoding import Photo
+from cave.photos.decoding import Limits, Photo
+from cave.photos.tiling import TiledFraming
 from cave.progress import track
 from cave_training.data.dataset import TRAIN, Dataset, Object, PhotoFile
 from cave_training.data.formats.tree import Tree
@@ -46,6 +47,8 @@ class Shelf:
                 name = path.relative_to(folder).as_posix()
                 try:
                     photo = Photo(path)
+                    if isinstance(framing := self.copies.framing, TiledFraming):
+                        Limits().check_tiles(framing.count(photo.size))
                     photo.crop(whole := Box(0, 0, *photo.size), (32, 32))
                 except CaveError as error:
                     unreadable.append(f"{name}: {error}")

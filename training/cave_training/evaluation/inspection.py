@@ -11,7 +11,7 @@ from cave.arrays import Bools, Floats, Ints
 from cave.engine import Engine
 from cave.progress import track
 from cave_training.data.dataset import Object
-from cave_training.data.defects import kind_of
+from cave_training.data.defects import KIND, kind_of
 from cave_training.data.masks import read_masks
 from cave_training.evaluation.decisions import Cases
 from cave_training.evaluation.figures import Figure, Results, proportion, resampled
@@ -45,6 +45,7 @@ def measure_inspection(
     }
     ranked = sorted(escapes, key=lambda kind: -escapes[kind].value)
     results.details["escapes"] = {kind: escapes[kind].model_dump() for kind in ranked}
+    results.details.get("groups", {}).pop(KIND, None)
     _measure_auroc(bad, 1 - cases.probabilities[:, cases.head.normal], cases.groups, results)
     if not (bad & (cases.truth != UNKNOWN)).any():  # To call everything normal would score 100%.
         results.figures = {n: f for n, f in results.figures.items() if not n.startswith(NAMING)}
@@ -79,7 +80,9 @@ def _measure_auroc(bad: Bools, anomaly: Floats, groups: Ints, results: Results) 
         rows = np.concatenate([members[n] for n in drawn])
         return roc_auc_score(bad[rows], anomaly[rows]) if len(set(bad[rows])) > 1 else 0.5
 
-    results.figures["auroc"] = resampled(area, len(members), percent=True)
+    results.figures["auroc"] = found = resampled(area, len(members), percent=True)
+    if found.value == 1:  # Every resample is then perfect too, however few the photos are.
+        found.low = 0.025 ** (1 / min(len(np.unique(groups[side])) for side in (bad, ~bad)))
     alarms, caught, _ = roc_curve(bad, anomaly)
     results.details["trade_off"] = {
         "false_alarms": alarms.tolist(),

@@ -70,7 +70,7 @@ def evaluate(
     if options.false_alarm_rate and not bundle.manifest.normal:
         raise OptionError("--false-alarm-rate needs a model with a normal class")
     if bundle.manifest.normal and options.measure == USUAL:  # An occluder would be a defect.
-        options = options.model_copy(update={"measure": ("accuracy", "conservation")})
+        options = options.model_copy(update={"measure": ("accuracy",)})
     given = read_dataset(data, unposed=False)
     results, split = (Results(notes=list(given.notes)), choose_split(given, options.split))
     seen = {bundle.manifest.name: TrainingPhotos.by(bundle, given)}

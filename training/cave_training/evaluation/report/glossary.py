@@ -79,7 +79,7 @@ _MEASURES = {
 # These define each measure and say which way is better. Variants such as `deletion_gain` share one.
 _DEFINITIONS = {
     "accuracy": "Accuracy is the share of objects whose own class has the highest score. Higher is "
-    "better, except with the object greyed out, when a right answer comes from its surroundings.",
+    "better, unless the object itself was taken out of the photo.",
     "baseline": "The linear classifier learnt from the same photos, and explains nothing. It shows "
     "what the explanations cost in accuracy, if anything.",
     "auroc": "AUROC is the chance that a defect seems more anomalous than a normal photo.",

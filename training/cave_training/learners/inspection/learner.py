@@ -1,23 +1,26 @@
 """The `inspection` learner. docs/research/method.md gives its reasons."""
 
+import math
 from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import BeforeValidator, Field
 
+from cave.answers import UNUSUAL
 from cave.bundle.manifest import FEATURES
 from cave.bundle.reading import Bundle
 from cave.errors import OptionError, quoted
 from cave.head.calibration import BY_MATCH
 from cave.head.inspection import MISS_RATE
 from cave.photos.box import Box, parse_box
+from cave.photos.decoding import Limits
 from cave.photos.framing import Framing
 from cave.photos.grid import Grid
 from cave.photos.tiling import TiledFraming
 from cave.progress import say
 from cave_training.data.dataset import TRAIN, Object
-from cave_training.data.defects import UNUSUAL, as_whole_photos
+from cave_training.data.defects import as_whole_photos
 from cave_training.data.reader import read_dataset
 from cave_training.data.source import Source
 from cave_training.errors import DataError, RecipeError
@@ -163,7 +166,7 @@ class Inspection(Learner[InspectionRecipe]):
         longest = max(max(item.photo.size) for item in objects)
         values = recipe.framing.model_dump() | {"longest": longest, "overlap": overlap}
         values["ignored"] = recipe.ignore
-        return [
-            TiledFraming(**values | {"side": side})
-            for side in ([max(recipe.resolution, 32)] if recipe.resolution else sides)
-        ]
+        if recipe.resolution:  # By default, a service must not refuse the training photos.
+            most = tile + (math.isqrt(Limits.max_tiles) - 1) * (tile - overlap)
+            sides = [min(max(recipe.resolution, 32), most)]
+        return [TiledFraming(**values | {"side": side}) for side in sides]
