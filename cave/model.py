@@ -14,6 +14,8 @@ from cave import answers, known_answer
 from cave.answers import Classification, ExplainedConcept, FoundObject
 from cave.bundle.atlas import ClassAtlas
 from cave.bundle.reading import Bundle, locate
+from cave.close_ups.engine import CloseUpReading
+from cave.close_ups.viewpoints import azimuth_of, layout_of
 from cave.contrast import contest
 from cave.engine import Reading
 from cave.explanation import Explanation
@@ -267,6 +269,10 @@ class Model(Classifier):
 
     def _pose(self, reading: Reading, label: int, boxed: bool) -> Pose | None:
         """Estimate the pose, or return None for a flat class, or with no box and no match."""
+        page = self.bundle.atlas[label]
+        if isinstance(reading, CloseUpReading) and page.compass is not None and page.shape:
+            scores = page.compass @ layout_of(reading.found).ravel()
+            return Pose(round(azimuth_of(scores), 1), page.shape.elevation)
         frame, volume = reading.frame, self.bundle.volumes.get(self.classes[label])
         won = reading.match.won_by(label)
         if not volume or volume.shape.flat or not (boxed or won.any()):

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, computed_field
+from pydantic import BaseModel, ConfigDict, Field, computed_field
 from safetensors.numpy import load, save
 
 from cave.answers import number_in
@@ -14,6 +14,7 @@ from cave.colours import in_words
 from cave.geometry.mesh import Mesh
 
 EXAMPLE_SIDE = 96  # pixels
+_OPTIONAL = "patches", "compass", "colours"
 USUALLY = 0.6  # of a class's photos
 # A name rests on part labels, the mesh's parts, an image-text model, a colour or a place.
 # A part that was found by its "appearance" has only a number.
@@ -63,7 +64,23 @@ class MeasuredOn(BaseModel):
     photos: int
 
 
+class ShapeFacts(BaseModel):
+    """How a class of a model of close-ups came by its shape."""
+
+    model_config = ConfigDict(frozen=True)
+
+    pooled: bool  # whether it was tested on all classes' directions, as it has few of its own
+    directions: int
+    right: int  # those that were told to within 30° when they were left out
+    commonest: int  # those that the commonest direction gets right
+    why_flat: str | None = None
+    overlap: float | None = None  # the mesh's mean IoU with outlines that did not shape it
+    ellipsoid_overlap: float | None = None
+    elevation: float = 0  # the usual one, in degrees
+
+
 class _Facts(BaseModel):
+    shape: ShapeFacts | None = Field(None, exclude_if=lambda shape: shape is None)
     measured_on: MeasuredOn
     parts: tuple[str, ...]
     concepts: list[ConceptFacts]
@@ -79,6 +96,9 @@ class ClassAtlas:
     patches: Floats | None = None  # D, n, C: each example patch's unit feature, or zeros
     picture: bytes | None = field(default=None, repr=False)  # a PNG of its mesh, for a notebook
     trained: "ClassAtlas | None" = field(default=None, repr=False)  # the page before any renaming
+    shape: ShapeFacts | None = None
+    compass: Floats | None = field(default=None, repr=False)  # scores the azimuths of a layout
+    colours: Floats | None = field(default=None, repr=False)  # F, 3: its own, from 0 to 1
 
     def _repr_png_(self) -> bytes | None:
         return self.picture
@@ -129,10 +149,14 @@ class ClassAtlas:
             "relevance": (self.relevance / peaks).astype(np.float16),
             "peaks": peaks,
         }
-        if self.patches is not None:
-            tensors["patches"] = self.patches.astype(np.float16)
+        for name in _OPTIONAL:
+            if (values := getattr(self, name)) is not None:
+                tensors[name] = values.astype(np.float16)
         facts = _Facts(
-            measured_on=self.measured_on, parts=self.mesh.part_names, concepts=self.concepts
+            shape=self.shape,
+            measured_on=self.measured_on,
+            parts=self.mesh.part_names,
+            concepts=self.concepts,
         )
         packed = save({name: np.ascontiguousarray(value) for name, value in tensors.items()})
         return packed, facts.model_dump_json(indent=1).encode()
@@ -142,5 +166,8 @@ class ClassAtlas:
         tensors, facts = load(packed), _Facts.model_validate_json(text)
         faces, parts = (tensors[key].astype(np.int32) for key in ("faces", "parts"))
         mesh = Mesh(tensors["vertices"], faces, parts, facts.parts)
+        own: dict[str, Any] = {name: tensors.get(name) for name in _OPTIONAL}
         relevance = tensors["relevance"] * tensors["peaks"]
-        return cls(name, mesh, relevance, facts.concepts, facts.measured_on, tensors.get("patches"))
+        return cls(
+            name, mesh, relevance, facts.concepts, facts.measured_on, shape=facts.shape, **own
+        )

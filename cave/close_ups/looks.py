@@ -36,7 +36,7 @@ def colours_of(reading: CloseUpReading) -> list[dict[str, float]]:
     pixels = (
         reading.image[:, ::step, ::step].transpose(1, 2, 0) * IMAGENET_DEVIATION + IMAGENET_MEAN
     )
-    rim = _background(pixels, reading.found.outline[::step, ::step] + masks.max(axis=0) < 0.5)
+    rim = background(pixels, reading.found.outline[::step, ::step] + masks.max(axis=0) < 0.5)
     for mask, window, located in zip(masks, windows, reading.match.located, strict=True):
         own = mask > 0.9 * mask.max()
         # If little would be left, the object just has the colour of its background.
@@ -49,7 +49,7 @@ def colours_of(reading: CloseUpReading) -> list[dict[str, float]]:
     return found
 
 
-def _background(pixels: Floats, outside: Bools) -> Bools:
+def background(pixels: Floats, outside: Bools) -> Bools:
     """Flood in from `outside` through its own colours, since an outline has a rim of background."""
     flooded, colours = np.pad(outside, 1), np.pad(pixels, ((1, 1), (1, 1), (0, 0)))
     left = np.argwhere(~outside) + 1

@@ -21,6 +21,8 @@ def mesh_json(atlas: ClassAtlas, concept: int | None) -> bytes:
             for index in indices
         ],
     }
+    if atlas.colours is not None:
+        content["colours"] = (255 * atlas.colours.astype(float)).round().astype(int).tolist()
     return json.dumps(content, separators=(",", ":")).encode()
 
 

@@ -2,10 +2,12 @@
 
 import io
 import math
+import textwrap
 
 import numpy as np
 from PIL import Image, ImageDraw
 
+from cave.answers import WHOLE_OBJECT
 from cave.arrays import Floats, Ints
 from cave.bundle.atlas import ClassAtlas
 from cave.geometry.camera import Camera, Pose
@@ -17,6 +19,7 @@ RENDERER_VERSION = 3  # Raise it when any pixel changes, as cache keys and bundl
 AZIMUTH, ELEVATION, SIZE = -40.0, 30.0, 512
 
 BARE = np.array([218, 218, 218], np.float32)
+PALE = 0.15  # A class's own colours are made this much lighter, so that black can be shaded.
 MIN_PAINTED = 0.1  # a face where no concept reaches this share of its peak stays bare
 IN_SIGHT = 0.2  # This much of a concept's relevance must be in view for a badge on the mesh.
 LEGEND_COLUMNS, LEGEND_ROWS = 3, 7
@@ -25,10 +28,17 @@ MIN_LETTERED = 256  # smaller renders are thumbnails, with no room for text
 
 def face_colours(atlas: ClassAtlas, concept: int | None) -> Floats:
     """Return colours (F, 3) in 0..255: one concept's heatmap, or each face's strongest concept."""
-    if concept is not None:
-        return _ramp(atlas.values[concept], concept)
     table = np.array([*map(rgb, range(len(atlas.concepts))), BARE])
-    return table[_strongest(atlas)]
+    if atlas.colours is None:
+        return (
+            table[_strongest(atlas)] if concept is None else _ramp(atlas.values[concept], concept)
+        )
+    # The class's own colours show wherever a concept is not at its strongest.
+    own = 255 * (PALE + (1 - PALE) * atlas.colours.astype(np.float32))
+    tint, values = table[_strongest(atlas)], _rivalling(atlas).max(axis=0)
+    if concept is not None:
+        tint, values = table[concept], atlas.values[concept]
+    return own + (tint - own) * ((values[:, None] - 0.25) / 0.45).clip(0, 0.9)
 
 
 class MeshView:
@@ -46,6 +56,9 @@ class MeshView:
         side, mesh = size * self._fine, atlas.mesh
         top, bottom = (0.12, 0.75) if size >= MIN_LETTERED else (0.04, 0.96)
 
+        self._why_flat = atlas.shape and atlas.shape.why_flat
+        if self._why_flat:  # An outline has only one side to show.
+            azimuth = elevation = 0
         pose, distance = Pose(azimuth, elevation), 7 * float(np.abs(mesh.vertices).max())
         outline = Camera(pose, distance, 0, 0, focal=1).project(mesh.vertices)
         focal = float(
@@ -66,6 +79,12 @@ class MeshView:
         self._edges = _edges(self._faces, mesh.parts, mesh.normals)
 
     def png(self, concept: int | None = None) -> bytes:
+        encoded = io.BytesIO()
+        # A palette makes the file a third of the size, and a bundle holds hundreds.
+        self.picture(concept).quantize(255, Image.Quantize.FASTOCTREE).save(encoded, "PNG")
+        return encoded.getvalue()
+
+    def picture(self, concept: int | None = None) -> Image.Image:
         colours = np.vstack([face_colours(self.atlas, concept), (255, 255, 255)])  # -1 is white
         shaded = (colours * self._shade[:, None]).clip(0, 255).astype(np.uint8)
         pixels = shaded.take(self._faces, axis=0)  # This is four times as fast as indexing.
@@ -77,11 +96,16 @@ class MeshView:
                 self._letter_all(draw, picture.width / 40)
             else:
                 self._letter_one(draw, picture.width / 40, concept)
-        encoded = io.BytesIO()
-        # A palette makes the file a third of the size, and a bundle holds hundreds.
-        small = picture.reduce(self._fine).quantize(255, Image.Quantize.FASTOCTREE)
-        small.save(encoded, "PNG")
-        return encoded.getvalue()
+            if self._why_flat:
+                unit, lines = (
+                    picture.width / 40,
+                    textwrap.wrap(f"It has no 3D: {self._why_flat}.", 80),
+                )
+                for number, line in enumerate(lines):
+                    write(
+                        draw, (unit, (37.6 + 1.3 * number) * unit), line, unit, 38 * unit, FAINT_INK
+                    )
+        return picture.reduce(self._fine)
 
     def share_in_sight(self, concept: int) -> float:
         relevance = self.atlas.relevance[concept]
@@ -89,7 +113,14 @@ class MeshView:
 
     def _letter_all(self, draw: ImageDraw.ImageDraw, unit: float) -> None:
         atlas = self.atlas
-        _heading(draw, unit, atlas.name, "Each face has the colour of its strongest concept.")
+        _heading(
+            draw,
+            unit,
+            atlas.name,
+            "Its parts in a typical photo."
+            if self._why_flat
+            else "Each face has the colour of its strongest concept.",
+        )
         shown = np.append(_strongest(atlas), -1)[self._faces]
         areas = np.bincount(shown[shown >= 0], minlength=len(atlas.concepts))
         largest = np.argsort(-areas)[: LEGEND_COLUMNS * LEGEND_ROWS]
@@ -111,7 +142,8 @@ class MeshView:
     def _letter_one(self, draw: ImageDraw.ImageDraw, unit: float, concept: int) -> None:
         facts, values = self.atlas.concepts[concept], self.atlas.values[concept]
         title = f"{self.atlas.name}/{concept}: {facts.name}"
-        _heading(draw, unit, title, "Where this concept's relevance lands, over many photos.")
+        where = "in a typical photo" if self._why_flat else "over many photos"
+        _heading(draw, unit, title, f"Where this concept's relevance lands, {where}.")
         steps = np.linspace(0, 1, 48)
         for step, shade in zip(steps, _ramp(steps, concept).astype(int).tolist(), strict=True):
             x = unit * (10 + 19.6 * step)
@@ -119,7 +151,8 @@ class MeshView:
         write(draw, (9.4 * unit, 32.1 * unit), "least", unit, 8 * unit, anchor="rm")
         write(draw, (30.6 * unit, 32.1 * unit), "most", unit, 8 * unit)
 
-        notes = [f"Found in {facts.presence:.0%} of {self.atlas.measured_on.photos} test views."]
+        views = "its photos" if self.atlas.shape else f"{self.atlas.measured_on.photos} test views"
+        notes = [f"Found in {facts.presence:.0%} of {views}."]
         if facts.off:
             notes = ["This concept is switched off."]
         if facts.consistency is not None:
@@ -134,7 +167,14 @@ class MeshView:
 
 
 def _strongest(atlas: ClassAtlas) -> Ints:
-    return np.where(atlas.values.max(axis=0) >= MIN_PAINTED, atlas.values.argmax(axis=0), -1)
+    values = _rivalling(atlas)
+    return np.where(values.max(axis=0) >= MIN_PAINTED, values.argmax(axis=0), -1)
+
+
+def _rivalling(atlas: ClassAtlas) -> Floats:
+    """Return the concepts' values, but for the whole object's, which would cover its parts."""
+    whole = atlas.shape and atlas.concepts[1:] and atlas.as_trained.names[0] == WHOLE_OBJECT
+    return atlas.values * np.c_[np.arange(len(atlas.values)) >= bool(whole)]
 
 
 def _ramp(values: Floats, concept: int) -> Floats:

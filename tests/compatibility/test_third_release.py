@@ -96,7 +96,7 @@ def test_a_recipe_means_what_it_meant(name):
     recipe = load_recipe(RELEASED / name if "." in name else name)
     wanted = recorded("recipes.json")[name]
     if wanted["fit"] == "evidence":  # It now learns close-ups, which need a larger canvas.
-        wanted |= {"reading": "auto", "parts": 5}
+        wanted |= {"reading": "auto", "parts": 5, "poses": "labelled", "meshes": {}}
         wanted["framing"] |= {"height": 448, "width": 448, "max_stretch": 1.0}
     if wanted["fit"] == "inspection":
         wanted |= {"miss_rate": 0.1, "false_alarm_rate": 0.05, "ignore": []}

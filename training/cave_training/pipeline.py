@@ -41,7 +41,7 @@ def fit(
     posed = True
     if not (name or {"poses", "normal"} & changes.keys()) and estimator == DEFAULT_ESTIMATOR:
         source = replace(source, read=(dataset := read_dataset(source)))
-        posed = any(item.pose for item in dataset.objects)
+        posed = 2 * sum(bool(item.pose) for item in dataset.objects) > len(dataset.objects)
     choice = choose(name, changes, posed)
     if editable and choice.recipe.fit not in ("evidence", "inspection"):
         raise OptionError(

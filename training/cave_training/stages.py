@@ -56,9 +56,9 @@ def check(
     if dataset.objects_in("train") and not dataset.objects_in("val"):
         print("No val split: run will cross-validate, or set some photos of each class aside.")
     if not any(item.pose for item in dataset.objects):
-        print(
-            "No viewpoints: run will learn close-ups, with no 3D, unless you add --poses estimated."
-        )
+        print("No viewpoints: run will learn close-ups, and the studio can then add 3D to them.")
+    elif 2 * sum(bool(item.pose) for item in dataset.objects) <= len(dataset.objects):
+        print("Few viewpoints: run will learn close-ups, and make their 3D from those.")
     elif dataset.objects_in("train") and (wanted := needing(dataset, "labelled")):
         names = ", ".join(sorted({item.label for item in wanted}))
         print(printable(f"No viewpoints for {names}: run will estimate them, or add --poses none."))

@@ -72,10 +72,15 @@ export class Atlas {
     for (const button of this.classes.querySelectorAll("button")) button.setAttribute("aria-pressed", button.textContent === name);
     this.menu.value = name;
     this.mesh.load(atlas.mesh, null);
-    this.body.hidden = this.mesh.flat && atlas.concepts.some((concept) => concept.examples || concept.look);
-    this.guide.hidden = !this.body.hidden;
+    this.guide.hidden = !(atlas.shape || (this.mesh.flat && atlas.concepts.some((concept) => concept.examples || concept.look)));
+    this.body.hidden = !this.guide.hidden && !atlas.shape;
+    this.whyFlat = atlas.shape?.why_flat;
     this.beside.value = names[1] ?? "";
-    if (this.body.hidden) return this.pages.replaceChildren(guideTo(atlases));
+    if (!this.guide.hidden) this.pages.replaceChildren(guideTo(atlases));
+    if (this.body.hidden) return;
+    // Without 3D there is less to see here than in the guide.
+    if (this.mesh.flat) this.guide.after(this.body);
+    else this.guide.before(this.body);
     this.body.classList.toggle("flat", this.mesh.flat);
     this.concepts = atlas.concepts.toSorted((a, b) => b.importance - a.importance);
     this.spotlight.clear();
@@ -103,10 +108,13 @@ export class Atlas {
 
   #light() {
     const lit = this.spotlight.concept;
-    const shown = lit ? [lit] : this.concepts.filter((concept) => !concept.off).slice(0, 2 * AT_FIRST);
+    const shown = lit ? [lit] : this.concepts.filter((concept) => !concept.off && concept.part !== "whole object").slice(0, 2 * AT_FIRST);
     this.mesh.paint(shown);
     if (lit) this.mesh.turnTo(lit);
-    const turning = this.mesh.flat ? "This model has no 3D, so the square is the object's box." : "Drag to turn it.";
+    const flat = this.whyFlat
+      ? `This is a typical photo's outline. The class has no 3D: ${this.whyFlat}.`
+      : "This model has no 3D, so the square is the object's box.";
+    const turning = this.mesh.flat ? flat : "Drag to turn it.";
     const checked =
       lit?.precision == null
         ? ""

@@ -176,7 +176,8 @@ export class Explanation {
     } = this;
     const [lit, atlas] = [this.spotlight.concept, this.blank ? null : this.atlases?.[side]];
     let onMesh = shown.filter((mark) => mark.side === side);
-    if (!onMesh.length && !lit && answer.contrast) onMesh = [this.marks.nearest];
+    if (!onMesh.length && !lit && answer.contrast && !this.carded) onMesh = [this.marks.nearest];
+    if (this.carded && !lit) onMesh = onMesh.filter((mark) => mark.index); // the whole object would cover its parts
     this.photo.paint(shown);
     if (this.mesh.mesh !== atlas?.mesh || this.#onMesh !== answer) this.mesh.load(atlas?.mesh, answer.pose);
     this.#onMesh = answer;
@@ -186,10 +187,16 @@ export class Explanation {
     this.mesh.stage.hidden = Boolean(inPatches);
     this.examples.show(this.carded ? [] : inPatches ? onMesh : lit ? [lit] : [], (mark) => this.#patches(mark));
     this.captions[0].textContent = this.#photoCaption(shown, lit);
-    this.captions[1].parentNode.hidden = this.blank || this.carded || Boolean(answer.findings);
+    this.captions[1].parentNode.hidden = this.blank || (this.carded && (!atlas || this.mesh.flat)) || Boolean(answer.findings);
     const place = this.mesh.flat ? "in the object's box" : `on the ${atlas?.class}. Drag to turn it.`;
     this.captions[1].textContent =
-      !atlas || inPatches ? "" : onMesh.length ? `The usual place, ${place}` : `Nothing of ${atlas.class} to show`;
+      !atlas || inPatches
+        ? ""
+        : onMesh.length
+          ? `The usual place, ${place}`
+          : this.carded
+            ? `The ${atlas.class}. Drag to turn it.`
+            : `Nothing of ${atlas.class} to show`;
   }
 
   #photoCaption(shown, lit) {

@@ -6,6 +6,7 @@ import { Raster } from "./raster.js";
 
 const USUAL = { azimuth: -40, elevation: 20, theta: 0 };
 const BARE = [218, 218, 218];
+const PALE = 0.15; // a class's own colours are made lighter, as in the service's renders
 const [BRIGHT, PAINTED] = [0.3, 0.7]; // shares of a concept's relevance, from its densest face down
 const IN_SIGHT = 0.2; // of a concept must be in view, or its badge would sit on stray paint
 const KEYS = { ArrowLeft: [1, 0], ArrowRight: [-1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
@@ -137,8 +138,9 @@ export class MeshView {
     return this.mesh.faces.map((_, face) => {
       const best = rows.reduce((a, b) => (b.values[face] > a.values[face] ? b : a), rows[0]);
       const value = Math.min(1, best?.values[face] ?? 0);
-      if (value <= 0) return { colour: BARE };
-      return { colour: BARE.map((bare, i) => bare + best.gain * Math.sqrt(value) * (best.tint[i] - bare)), concept: best.concept, value };
+      const own = this.mesh.colours?.[face].map((level) => 255 * PALE + (1 - PALE) * level) ?? BARE;
+      if (value <= 0) return { colour: own };
+      return { colour: own.map((bare, i) => bare + best.gain * Math.sqrt(value) * (best.tint[i] - bare)), concept: best.concept, value };
     });
   }
 

@@ -127,7 +127,9 @@ async def concepts(
         )
         for i, facts in enumerate(atlas.concepts)
     ]
-    return schemas.ClassConcepts(name=atlas.name, measured_on=atlas.measured_on, concepts=listed)
+    return schemas.ClassConcepts(
+        name=atlas.name, measured_on=atlas.measured_on, shape=atlas.shape, concepts=listed
+    )
 
 
 def _check_concept(model: Model, label: int, concept: int | None) -> None:

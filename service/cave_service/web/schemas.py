@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
-from cave.bundle.atlas import ConceptFacts, MeasuredOn
+from cave.bundle.atlas import ConceptFacts, MeasuredOn, ShapeFacts
 from cave.bundle.manifest import Poses
 from cave.extractor.network import Precision
 from cave.head.base import Rule
@@ -32,6 +32,7 @@ class AtlasConcept(ConceptFacts):
 class ClassConcepts(BaseModel):
     name: str = Field(serialization_alias="class")
     measured_on: MeasuredOn
+    shape: ShapeFacts | None = Field(description="In a model of close-ups, how its 3D was tested.")
     concepts: list[AtlasConcept]
 
 

@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -16,6 +16,7 @@ from cave_training.data.table import Polygons
 
 TRAIN, VAL, TEST = "train", "val", "test"
 HELD_OUT = "held-out"  # photos of `train` that calibrate the model, and so must not fit it
+ELEVATION = 10.0  # degrees, for a viewpoint that has only an azimuth
 VAL_SHARE = 0.15  # set aside when the data has no `val` rows
 SPLIT_NAMES = {
     **dict.fromkeys(["train", "training"], TRAIN),
@@ -195,3 +196,8 @@ def evenly(objects: list[Object], most: int) -> list[Object]:
     """Return at most `most` objects, evenly spaced along the list."""
     count = min(most, len(objects))
     return [objects[index * len(objects) // count] for index in range(count)]
+
+
+def key_of(photo_hash: str, box: Sequence[int]) -> str:
+    """Name an object by its photo's content, in a way that suits a file or an address."""
+    return "-".join([photo_hash[:24], *map(str, box)])

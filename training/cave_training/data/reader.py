@@ -22,7 +22,16 @@ from cave.photos.walking import real
 from cave.tables import column_name
 from cave_training.data.class_names import choose
 from cave_training.data.copies import saved_again
-from cave_training.data.dataset import SPLIT_NAMES, TEST, TRAIN, VAL, Dataset, Object, PhotoFile
+from cave_training.data.dataset import (
+    ELEVATION,
+    SPLIT_NAMES,
+    TEST,
+    TRAIN,
+    VAL,
+    Dataset,
+    Object,
+    PhotoFile,
+)
 from cave_training.data.duplicates import THUMBNAIL, signature
 from cave_training.data.formats import list_rows
 from cave_training.data.formats.backgrounds import background_rows
@@ -237,7 +246,8 @@ class _Reader:
         box = self._box(row, photo, truncated)
 
         pose = camera = None
-        if angles := row.numbers("azimuth", "elevation"):
+        angles = row.numbers("azimuth", *["elevation"] * bool(row.numbers("elevation")))
+        if angles := angles and (*angles, ELEVATION):
             if abs(angles[1]) > 180:
                 raise row.error(f"elevation is {angles[1]:g}: give degrees above the horizon")
             pose = Pose(angles[0] % 360, angles[1], *row.numbers("theta") or ())

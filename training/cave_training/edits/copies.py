@@ -12,8 +12,8 @@ from cave.photos.box import MIN_SIDE, Box
 from cave.photos.decoding import Photo
 from cave.photos.framing import Framing
 from cave.photos.tiling import TiledFraming
+from cave_training.data.dataset import key_of
 from cave_training.edits.log import EditLog, Shot, shots_of
-from cave_training.learners.entries import key_of
 
 
 class Copies:

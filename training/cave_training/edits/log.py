@@ -70,6 +70,12 @@ class Defect(Place):
     label: str
 
 
+class Turn(_Entry):
+    do: Literal["turn"]
+    photo: Shot
+    azimuth: float = Field(ge=0, lt=360)
+
+
 class Label(_Entry):
     do: Literal["label"]
     photo: Shot
@@ -105,7 +111,7 @@ class Inbox(_Entry):
 
 
 Edit = Annotated[
-    Name | Switch | Point | Mend | Defect | Label | Use | Add | Drop | Dismiss | Inbox,
+    Name | Switch | Point | Mend | Defect | Turn | Label | Use | Add | Drop | Dismiss | Inbox,
     Field(discriminator="do"),
 ]
 
@@ -160,6 +166,8 @@ def in_words(edit: Edit) -> str:
             return f"What is at x {x}, y {y} in {photo.name} {effect}."
         case Defect(photo=photo, x=x, y=y, label=label):
             return f"What is at x {x}, y {y} in {photo.name} is a defect: {label}."
+        case Turn(photo=photo, azimuth=azimuth):
+            return f"{photo.name} has an azimuth of {azimuth:g}°."
         case Label(photo=photo, label=label):
             return f"{photo.name} was labelled {label}."
         case Use(do="forget", photo=photo):

@@ -14,8 +14,9 @@ from cave_training.edits import log
 from cave_training.edits.copies import needed_by
 from cave_training.edits.log import in_words
 from cave_training.edits.session import Session
+from cave_training.geometry.meshes import own_meshes
 from cave_training.geometry.volumes import flatten
-from cave_training.learners.entries import NEVER, Entry
+from cave_training.learners.entries import NEVER, Entry, directions_in
 from cave_training.learners.training_set import flat_set
 from cave_training.packaging.assembly import entries_of, write
 from cave_training.packaging.atlas.building import build_atlas
@@ -98,7 +99,10 @@ def _notes(session: Session) -> dict[str, bytes]:
 def _lines(session: Session) -> list[str]:
     """Describe the session's edits for the card."""
     made, plan = [step.edit for step in session.steps if not step.fault], session.plan
-    lines = [in_words(e) for e in made if not isinstance(e, log.Label | log.Dismiss | log.Inbox)]
+    unlisted = log.Label, log.Turn, log.Dismiss, log.Inbox
+    lines = [in_words(edit) for edit in made if not isinstance(edit, unlisted)]
+    if turned := {edit.photo for edit in made if isinstance(edit, log.Turn)}:
+        lines.append(f"It was told which way {len(turned)} of its photos face.")
     keys = {session.shelf.know(edit.photo) for edit in made if isinstance(edit, log.Label)}
     if taught := [e.label for e in map(plan.entries.__getitem__, keys) if e.taught and e.fitted]:
         lines.append(taught_line(taught))
@@ -117,6 +121,7 @@ def _entries(session: Session, draft: Draft, fitted: list[Entry]) -> list[ClassE
     new = {}
     if objects:
         data = flat_set(flatten(Dataset(Path(), tuple(objects), (), {})), {})
+        data = replace(data, directions=directions_in(fitted), own_meshes=own_meshes(pages))
         atlas = build_atlas(draft.started(), data, learner, recall=session.editor.recall)
         new = entries_of(atlas, learner.recipe)
     old = {entry.page.name: entry for entry in session.draft.entries}

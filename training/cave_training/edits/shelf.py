@@ -12,12 +12,12 @@ from cave.photos.box import Box
 from cave.photos.decoding import Limits, Photo
 from cave.photos.tiling import TiledFraming
 from cave.progress import track
-from cave_training.data.dataset import TRAIN, Dataset, Object, PhotoFile
+from cave_training.data.dataset import TRAIN, Dataset, Object, PhotoFile, key_of
 from cave_training.data.formats.tree import Tree
 from cave_training.edits.copies import Copies
 from cave_training.edits.log import Place, Shot
 from cave_training.errors import DataError
-from cave_training.learners.entries import Entry, key_of
+from cave_training.learners.entries import Entry
 
 
 class Intake(NamedTuple):

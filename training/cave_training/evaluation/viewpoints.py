@@ -5,6 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from cave.bundle.reading import Bundle
+from cave.close_ups.engine import CloseUpReading
+from cave.close_ups.viewpoints import azimuth_of, layout_of
 from cave.engine import Engine
 from cave.geometry.camera import Pose
 from cave.geometry.pose import estimate_pose
@@ -17,13 +19,20 @@ NEAR = 30  # degrees
 
 def measure_pose(trial: Trial, engine: Engine, results: Results, bundle: Bundle) -> None:
     whole = [item for item in trial.objects if item.pose and not (item.truncated or item.rough)]
-    whole = [item for item in whole if item.label in bundle.volumes]
+    compasses = {page.name: page.compass for page in bundle.atlas if page.compass is not None}
+    whole = [item for item in whole if item.label in {*bundle.volumes, *compasses}]
     if not whole or bundle.manifest.poses == "none":
         results.skipped["pose"] = "it needs viewpoints, both in the data and in training"
         return
     hits = []
     for item, reading in trial.readings(engine, whole, CLEAN, "Estimating viewpoints"):
         assert item.pose
+        if isinstance(reading, CloseUpReading):  # It estimates only the azimuth.
+            azimuth = azimuth_of(compasses[item.label] @ layout_of(reading.found).ravel())
+            hits.append(
+                pose_error(item.label, item.pose, replace(item.pose, azimuth=azimuth)) < NEAR
+            )
+            continue
         volume = bundle.volumes[item.label][:2]
         found, _ = estimate_pose(reading.features, reading.frame, item.box, *volume)
         hits.append(pose_error(item.label, item.pose, found) < NEAR)

@@ -1,5 +1,6 @@
 """Choose each class's mesh, which the atlas is painted on and whose parts guide training."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import numpy as np
 from scipy.spatial import ConvexHull
 
 from cave.arrays import Floats
+from cave.bundle.atlas import ClassAtlas
 from cave.geometry.mesh import Mesh
 from cave.geometry.volume import Volume
 from cave_training.data.dataset import Dataset
@@ -14,7 +16,7 @@ from cave_training.geometry.mesh_files import find_mesh, read_mesh
 from cave_training.geometry.shapes import OUTLYING, SHAPES, built_in_mesh
 from cave_training.geometry.volumes import Shapes
 
-FLAT = "2D layout"
+FLAT, OUTLINES = "2D layout", "made from the outlines"
 FLAT_SIDE = 16  # The flat mesh has this many squares along each side.
 Meshes = dict[str, tuple[Mesh, str]]  # by class, with a word on where each came from
 
@@ -35,6 +37,12 @@ def atlas_mesh(name: str, volume: Volume, dataset: Dataset, recipe: Shapes) -> t
         return volume_mesh(volume), "volume"
     cad = None if name in recipe.extents else find_mesh(dataset.cad, name)
     return fitted(mesh, read_mesh(cad).vertices if cad else volume.positions), source
+
+
+def own_meshes(pages: Iterable[ClassAtlas]) -> Meshes:
+    """Return the meshes of a model of close-ups that came from its owner's files."""
+    own = (p for p in pages if p.compass is not None and p.measured_on.mesh != OUTLINES)
+    return {page.name: (page.mesh, page.measured_on.mesh) for page in own}
 
 
 def fitted(mesh: Mesh, points: Floats) -> Mesh:

@@ -185,4 +185,9 @@ def _evenly(points: Floats, normals: Floats, count: int) -> Volume:
 def align(dataset: Dataset, bundle: Bundle) -> Dataset:
     """Spell the classes as the model does, and give posed objects their cameras."""
     shapes = {name: volume.shape for name, volume in bundle.volumes.items()}
-    return place_cameras(as_read_by(dataset, bundle.manifest), shapes)
+    dataset = as_read_by(dataset, bundle.manifest)
+    if bundle.manifest.payment == "close-ups":  # Its meshes are not in the units of any camera.
+        meshes = {page.name: page.mesh for page in bundle.atlas if page.compass is not None}
+        shapes = {name: Volume(mesh.centres, mesh.normals) for name, mesh in meshes.items()}
+        dataset = replace(dataset, objects=tuple(replace(o, camera=None) for o in dataset.objects))
+    return place_cameras(dataset, shapes)

@@ -1,7 +1,7 @@
 """The objects that a model remembers, and their answers from fits that left them out."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from hashlib import sha256
@@ -11,9 +11,10 @@ import numpy as np
 from sklearn.metrics import roc_auc_score
 
 from cave.arrays import Bools, Floats, Ints, Weights
+from cave.geometry.camera import Pose
 from cave.head.base import Head
 from cave.photos.box import Box
-from cave_training.data.dataset import HELD_OUT, Object
+from cave_training.data.dataset import HELD_OUT, Object, key_of
 from cave_training.learners.base import Validation
 from cave_training.learners.folds import FOLDS
 
@@ -32,10 +33,14 @@ class Entry(NamedTuple):
     taught: bool = False  # whether the model is made to get it right
     left_out: bool = False
     marks: tuple[tuple[float, float], ...] = ()  # of its defects, as shares of its box
+    angles: tuple[float, float, float] | None = None  # of its viewpoint, if that was given
 
     @classmethod
     def of(cls, item: Object, fold: int) -> "Entry":
         return cls(item.photo.sha256, item.box, item.label, group_of(item.photo.group_key), fold)
+
+    def facing(self, pose: Pose | None) -> "Entry":
+        return self._replace(angles=(pose.azimuth, pose.elevation, pose.theta) if pose else None)
 
     @property
     def key(self) -> str:
@@ -107,9 +112,8 @@ class Answered(ABC):
         )
 
 
-def key_of(photo_hash: str, box: Sequence[int]) -> str:
-    """Name an object by its photo's content, in a way that suits a file or an address."""
-    return "-".join([photo_hash[:24], *map(str, box)])
+def directions_in(entries: Iterable[Entry]) -> dict[str, Pose]:
+    return {each.key: Pose(*each.angles) for each in entries if each.angles and each.fitted}
 
 
 def group_of(name: str) -> int:

@@ -64,7 +64,10 @@ def choose(name: str | Path | None, changes: Values, posed: bool = True) -> Choi
     elif name is None and changes.get("poses") == "none":
         base, reason = "evidence", "--poses none selects the recipe evidence"
     elif name is None and not posed:
-        base, reason = "evidence", "the data has no viewpoints, which selects the recipe evidence"
+        base, reason = (
+            "evidence",
+            "most objects have no viewpoint, which selects the recipe evidence",
+        )
     elif name is None:
         base, reason = DEFAULT, f"{DEFAULT} is the default recipe"
     elif name in BUILT_IN or name in _LEARNERS:

@@ -3,9 +3,10 @@
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from cave.geometry.camera import Pose
 from cave.geometry.volume import Volume
 from cave.progress import say
-from cave_training.data.dataset import HELD_OUT, TRAIN, VAL, Dataset
+from cave_training.data.dataset import HELD_OUT, TRAIN, VAL, Dataset, key_of
 from cave_training.data.reader import read_dataset, short_name
 from cave_training.data.source import Source
 from cave_training.errors import DataError, RecipeError
@@ -18,11 +19,16 @@ class TrainingSet:
     facts: dict[str, Any]  # about the data, for the manifest
     meshes: Meshes
     shapes: dict[str, Volume] = field(default_factory=dict)  # of the classes that have a volume
+    directions: dict[str, Pose] = field(default_factory=dict)  # for close-ups, by objects' keys
+    own_meshes: Meshes = field(default_factory=dict)  # likewise, the owner's
 
     def census(self) -> str:
         dataset = self.dataset
         train, held_out, val = (len(dataset.objects_in(split)) for split in (TRAIN, HELD_OUT, VAL))
         posed = sum(item.pose is not None for item in dataset.objects_in(TRAIN))
+        posed += sum(
+            key_of(o.photo.sha256, o.box) in self.directions for o in dataset.objects_in(TRAIN)
+        )
         return (
             f"{len(dataset.classes)} classes: {train} objects to fit ({posed} with a viewpoint), "
             f"{held_out} to calibrate and {val} to measure; "

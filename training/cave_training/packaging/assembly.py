@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from cave.bundle.atlas import ClassAtlas
 from cave.bundle.manifest import BACKBONE, FORMAT, Manifest
 from cave.bundle.names import Renames
 from cave.bundle.reading import Bundle
@@ -20,7 +21,7 @@ from cave_training.learners.training_set import TrainingSet
 from cave_training.methods.cave import Cave
 from cave_training.packaging.atlas.building import Atlas, build_atlas
 from cave_training.packaging.calibration import calibrate, held_out_answers, with_least_area
-from cave_training.packaging.card import atlas_figures, val_figures, write_card
+from cave_training.packaging.card import atlas_figures, shape_figures, val_figures, write_card
 from cave_training.packaging.draft import ClassEntry, Draft, by_part
 from cave_training.packaging.quality import (
     UNCHECKED,
@@ -96,6 +97,7 @@ def write(
     manifest = _with_figures(
         manifest, answer_figures(head, folded, held) | measured, len(head.classes)
     )
+    manifest = _with_shapes(manifest, draft.pages)
     faults = [*(weaknesses(folded, head.classes) if folded else ()), *draft.faults]
     facts = {"objects": counts, "backgrounds": outliers, "measured_with": engine.extractor.provider}
     manifest = manifest.model_copy(
@@ -134,6 +136,7 @@ def repaint(
     facts["measured_with"] = engine.extractor.provider
     described = _described(data, learner.recipe, facts) | {"name": out.resolve().name}
     manifest = _with_figures(old, measured, len(old.classes)).model_copy(update=described)
+    manifest = _with_shapes(manifest, atlas.pages)
     files = {name: bundle.read(name) for name in old.files if not name.startswith("atlas/")}
     files |= known_files(engine)
     for label, entry in enumerate(entries_of(atlas, learner.recipe).values()):
@@ -154,6 +157,15 @@ def _with_figures(manifest: Manifest, measured: dict[str, Any], classes: int) ->
     figures = measured | {name: own for name, own in kept.items() if name not in measured}
     warnings = [*still_standing(manifest.warnings, measured), *poor_figures(figures, classes)]
     return manifest.model_copy(update={"figures": figures, "warnings": [*dict.fromkeys(warnings)]})
+
+
+def _with_shapes(manifest: Manifest, pages: list[ClassAtlas]) -> Manifest:
+    """Say whether a model of close-ups has 3D, which only its atlas knows."""
+    if manifest.payment != "close-ups":
+        return manifest
+    figures = shape_figures(pages)
+    poses = manifest.poses.replace("none", "labelled") if figures else "none"
+    return manifest.model_copy(update={"figures": manifest.figures | figures, "poses": poses})
 
 
 def _taught(bundle: Bundle) -> Taught:

@@ -1,11 +1,12 @@
 """The model card, and its figures. It is written from the manifest, so the two cannot disagree."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
 
+from cave.bundle.atlas import ClassAtlas
 from cave.bundle.manifest import FEATURES, LESSONS, Manifest
 from cave.families import family_of
 from cave.text import without_overrides
@@ -25,8 +26,7 @@ from cave_training.packaging.atlas.building import Atlas
 _POSES = {
     "labelled": "It was trained with labelled viewpoints.",
     "estimated": "Some or all of its training viewpoints were estimated by a model.",
-    "none": "It was trained without viewpoints (`--poses none`), so it gives\n"
-    " no 3D consistency and no pose.",
+    "none": "It has learnt no viewpoints, so it gives no 3D consistency and no pose.",
 }
 _LEAD = (
     "\nEach cell of the photo pays its class by how far it leads every other class and the\n"
@@ -168,15 +168,35 @@ def val_figures(cave: Cave, dataset: Dataset | None) -> dict[str, Any]:
 
 def atlas_figures(atlas: Atlas) -> dict[str, Any]:
     results = Results()
-    if scored := [page for page in atlas.pages if page.consistency is not None]:
-        mean = np.mean(np.array([page.consistency for page in scored]))
-        photos = sum(page.measured_on.photos for page in scored)
-        results.figures["consistency.atlas"] = Figure(value=mean, n=photos)
+    results.figures |= _consistency(atlas.pages)
     if atlas.claims:
         results.figures["names_true"] = proportion(atlas.claims)
     if errors := atlas.conservation_errors:
         results.figures["conservation_worst"] = Figure(value=max(errors), n=len(errors))
     return _listed(results)
+
+
+def shape_figures(pages: Sequence[ClassAtlas]) -> dict[str, Any]:
+    """Return the figures of those classes of a model of close-ups that have 3D."""
+    results = Results()
+    if solid := [(p, p.shape) for p in pages if p.shape and p.compass is not None]:
+        tests = [(s.directions, s.right, s.commonest) for _, s in solid if not s.pooled]
+        tests = [(s.directions, s.right, s.commonest) for _, s in solid if s.pooled][:1] or tests
+        count, right, commonest = np.sum(tests, axis=0)
+        results.figures["pose.folds"] = proportion(np.arange(count) < right)
+        results.figures["commonest.folds"] = proportion(np.arange(count) < commonest)
+        for name in "overlap", "ellipsoid_overlap":
+            mean = np.mean([getattr(shape, name) for _, shape in solid])
+            results.figures[f"{name}.atlas"] = Figure(value=mean, n=len(solid))
+        results.figures |= _consistency(pages)
+    return _listed(results)
+
+
+def _consistency(pages: Sequence[ClassAtlas]) -> dict[str, Figure]:
+    if not (scored := [page for page in pages if page.consistency is not None]):
+        return {}
+    mean = np.mean(np.array([page.consistency for page in scored]))
+    return {"consistency.atlas": Figure(value=mean, n=sum(p.measured_on.photos for p in scored))}
 
 
 def _listed(results: Results) -> dict[str, Any]:

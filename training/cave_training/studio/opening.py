@@ -6,7 +6,7 @@ from cave.bundle.manifest import FEATURES, LESSONS
 from cave.bundle.reading import Bundle
 from cave.errors import OptionError
 from cave.progress import say
-from cave_training.data.dataset import TRAIN, Dataset
+from cave_training.data.dataset import TRAIN, Dataset, key_of
 from cave_training.data.reader import read_dataset
 from cave_training.data.sampling import as_read_by
 from cave_training.data.source import Source
@@ -15,7 +15,6 @@ from cave_training.edits.journal import Journal
 from cave_training.edits.log import in_words
 from cave_training.edits.session import Session
 from cave_training.errors import DataError
-from cave_training.learners.entries import key_of
 from cave_training.learners.stored import learner_of
 from cave_training.packaging.draft import Draft
 

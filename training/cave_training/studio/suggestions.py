@@ -11,10 +11,9 @@ from cave.close_ups.finder import WHOLE
 from cave_training.auditing.photo_faults import likely_wrong_labels
 from cave_training.auditing.report import MOST_SUSPECTS, rated_concepts
 from cave_training.auditing.suspects import Observations, observe
-from cave_training.data.dataset import Dataset, Object, evenly
+from cave_training.data.dataset import Dataset, Object, evenly, key_of
 from cave_training.data.duplicates import COPY
 from cave_training.edits.session import Session
-from cave_training.learners.entries import key_of
 from cave_training.learners.evidence.fits import Fit
 
 STUDIED, LEAST_EACH = 300, 12  # objects in all, and of each class

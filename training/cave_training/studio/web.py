@@ -25,6 +25,7 @@ from cave_training.edits.log import Edit, Place
 from cave_training.edits.saving import save
 from cave_training.studio import viewing
 from cave_training.studio.review import Review
+from cave_training.studio.turning import Turning
 
 HOST, PAGE = "127.0.0.1", Path(__file__).parent / "page"
 HEADERS = {
@@ -76,7 +77,7 @@ def new_app(review: Review, suggest: Callable[[], Path], port: int) -> tuple[Fas
 
 def _routes(review: Review, suggest: Callable[[], Path]) -> FastAPI:
     app, session, lock = FastAPI(openapi_url=None), review.session, threading.Lock()
-    shelf, latest = session.shelf, list[Progress]()
+    shelf, latest, turning = session.shelf, list[Progress](), Turning(review.model, session)
     app.exception_handler(CaveError)(lambda _, error: _problem(422, str(error)))
     app.exception_handler(OSError)(lambda _, error: _problem(422, str(error)))
     app.exception_handler(ValidationError)(lambda _, error: _problem(422, describe(error)))
@@ -103,6 +104,11 @@ def _routes(review: Review, suggest: Callable[[], Path]) -> FastAPI:
     def state() -> dict[str, Any]:
         with turn():
             return review.state() | {"out": str(suggest())}
+
+    @app.get("/directions")
+    def directions(name: str | None = None) -> dict[str, Any]:
+        with turn():
+            return turning.state(name)
 
     @app.post("/decisions")
     def decide(entry: Json) -> dict[str, Any]:

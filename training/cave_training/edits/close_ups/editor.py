@@ -8,16 +8,18 @@ import numpy as np
 from cave.arrays import Floats
 from cave.bundle.manifest import FEATURES
 from cave.close_ups.head import CloseUpHead
+from cave.errors import OptionError, quoted
+from cave.geometry.camera import Pose
 from cave.head.base import Head
 from cave.photos.framing import Frame
-from cave_training.data.dataset import Object
+from cave_training.data.dataset import ELEVATION, Object
 from cave_training.edits.close_ups.operations import after
 from cave_training.edits.close_ups.plan import CloseUpPlan
 from cave_training.edits.close_ups.pointing import Pointer
 from cave_training.edits.close_ups.refitting import Refitter
 from cave_training.edits.close_ups.translating import Translator
 from cave_training.edits.editor import Editor, Refit, Translate
-from cave_training.edits.log import Edit, Place
+from cave_training.edits.log import Edit, Place, Turn
 from cave_training.edits.shelf import Shelf
 from cave_training.learners.evidence.fits import Fit
 from cave_training.learners.evidence.learner import Evidence
@@ -45,6 +47,10 @@ class CloseUpEditor(Editor):
         self.origin = memory.origin
 
     def after(self, plan: CloseUpPlan, edit: Edit) -> CloseUpPlan:
+        if isinstance(edit, Turn):
+            if not (entry := plan.entries.get(self._shelf.know(edit.photo))):
+                raise OptionError(f"the model has not learnt from {quoted(edit.photo.name, 300)}")
+            return plan.with_entries([entry.facing(Pose(edit.azimuth, ELEVATION))])
         return after(plan, edit, self._pointer)
 
     def refitted(self, plan: CloseUpPlan) -> Refit:

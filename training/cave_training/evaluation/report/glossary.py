@@ -21,7 +21,12 @@ _MEASURES = {
         "on_mask": "First findings that lie on the defect's mask",
     },
     "Confidence": {"calibration_error": "Expected calibration error, in 10 bins"},
-    "Viewpoints": {"pose": "Viewpoints within 30°, on whole objects, given the box and the class"},
+    "Viewpoints": {
+        "pose": "Viewpoints within 30°, on whole objects, given the box and the class",
+        "commonest": "Viewpoints within 30° of the commonest one",
+        "overlap": "Overlap of the mesh with held-out outlines",
+        "ellipsoid_overlap": "Overlap of an ellipsoid with them",
+    },
     "Several objects": {
         "objects_precision": "Objects found in whole photos that are labelled, at IoU 0.5",
         "objects_recall": "Labelled objects that are found in whole photos, at IoU 0.5",

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from cave.bundle.atlas import ClassAtlas, ConceptFacts, MeasuredOn
+from cave.close_ups.engine import CloseUpEngine
 from cave.engine import Engine, Recall
 from cave.graph.threads import one_blas_thread
 from cave.head.base import Head
@@ -23,6 +24,7 @@ from cave_training.packaging.atlas.examples import Examples
 from cave_training.packaging.atlas.naming import Name, name_concepts, name_taught
 from cave_training.packaging.atlas.painting import Tracing, on_named_faces
 from cave_training.packaging.atlas.sightings import Sightings
+from cave_training.packaging.atlas.solids import with_shapes
 from cave_training.packaging.atlas.survey import ConceptSurvey, survey
 
 LEAST_OBJECTS = 10  # Each class gets this many, however many classes there are.
@@ -85,6 +87,9 @@ def build_atlas(
         own = names.get(label) or _part_names(atlas.head, label, surveys, learner.names_colours)
         anatomy = None if learner.names_parts else anatomies[label]
         _add_page(atlas, engine, data, label, surveys[label], own, anatomy)
+    if isinstance(engine, CloseUpEngine) and engine.head.finder.outlines:
+        coloured = bool(learner.recipe.examples)  # The colours come from the training photos.
+        atlas.pages = with_shapes(atlas.pages, engine, data, recall, coloured)
     return atlas
 
 

@@ -3,6 +3,7 @@ import { showFindings, showParts } from "./cards.js";
 import { showInbox } from "./inbox.js";
 import { showChange, showQuality } from "./quality.js";
 import { button, onSubmit, send, store, undo } from "./store.js";
+import { showDirections } from "./turning.js";
 
 function showTab() {
   const tab = location.hash.slice(1) || "quality";
@@ -16,9 +17,10 @@ function stepRow(step) {
   return element("li", {}, step.text, fault, " ", remove);
 }
 
-function showSaving({ normal, model, steps, earlier, out, saved, warnings = [] }) {
+function showSaving({ outlines, normal, model, steps, earlier, out, saved, warnings = [] }) {
   $("#model").textContent = model;
   for (const tab of ["parts", "findings"]) $(`nav [href="#${tab}"]`).hidden = Boolean(normal);
+  $('nav [href="#directions"]').hidden = !outlines;
   $("#out").defaultValue = out;
   $("#steps").replaceChildren(...steps.map(stepRow));
   $("#earlier").hidden = !earlier.length;
@@ -28,7 +30,7 @@ function showSaving({ normal, model, steps, earlier, out, saved, warnings = [] }
   $("#saved").replaceChildren(...lines.map((line) => element("p", {}, line)));
 }
 
-store.listeners.push(showQuality, showChange, showParts, showFindings, showInbox, showSaving);
+store.listeners.push(showQuality, showChange, showParts, showFindings, showInbox, showDirections, showSaving);
 addEventListener("hashchange", showTab);
 onSubmit("#saving-form", () => store.waiting || send("save", { out: $("#out").value }));
 showTab();

@@ -1,0 +1,69 @@
+// Directions: the photo that would teach most, a key for each way that it may face, and the mesh so far.
+
+import { $, element, loadImage } from "./dom.js";
+import { ask, button, complain, decide, store } from "./store.js";
+
+// As they lie on a keyboard, seen from above, with you at the bottom.
+const WAYS = [
+  ["q", 135, "↖ Away, left"],
+  ["w", 180, "↑ Away"],
+  ["e", 225, "↗ Away, right"],
+  ["a", 90, "← Left"],
+  ["s", null, "Skip"],
+  ["d", 270, "→ Right"],
+  ["z", 45, "↙ To you, left"],
+  ["x", 0, "↓ To you"],
+  ["c", 315, "↘ To you, right"],
+];
+const skipped = new Set();
+let [current, shown, turn] = [null, "", 0];
+
+function answer(azimuth) {
+  if (!current || store.waiting) return;
+  const { photo, label } = current;
+  [current, shown] = [null, label];
+  if (azimuth !== null) return decide({ do: "turn", photo, azimuth: Number(azimuth) });
+  skipped.add(photo);
+  return showDirections();
+}
+
+function standing([name, { given, right, commonest, fault }]) {
+  const words = fault
+    ? `No 3D yet: ${fault}.`
+    : `${right} of ${given} directions are told rightly, where the commonest gives ${commonest}.`;
+  const show = () => {
+    shown = name;
+    showDirections();
+  };
+  return element("li", {}, button(name, show), " ", words);
+}
+
+export async function showDirections() {
+  if (location.hash !== "#directions") return;
+  const own = ++turn;
+  current = null;
+  try {
+    const { given, offered, classes, pictures } = await ask(`directions?${new URLSearchParams({ name: shown })}`);
+    const next = offered.find(({ photo }) => !skipped.has(photo));
+    const image = next && Object.assign(await loadImage(`photos/${next.photo}?side=480`), { alt: `A photo of ${next.label}` });
+    if (own !== turn) return;
+    current = next;
+    $("#asked").replaceChildren(image ?? "No photo is left to ask about.");
+    $("#given").textContent = `Directions given: ${given}.`;
+    $("#forming").replaceChildren(
+      ...pictures.map((src) => element("img", { src, alt: `The mesh of ${shown}` })),
+      pictures.length ? shown : "",
+    );
+    $("#standing").replaceChildren(...Object.entries(classes).map(standing));
+  } catch (error) {
+    complain(error);
+  }
+}
+
+$("#ways").append(...WAYS.map(([key, azimuth, text]) => button(element("span", {}, element("kbd", {}, key), text), () => answer(azimuth))));
+addEventListener("hashchange", showDirections);
+addEventListener("keydown", (event) => {
+  const elsewhere = location.hash !== "#directions" || $("input:focus, select:focus, dialog[open]");
+  const way = WAYS.find(([key]) => key === event.key);
+  if (way && !(elsewhere || event.repeat || event.ctrlKey || event.metaKey || event.altKey)) answer(way[1]);
+});
