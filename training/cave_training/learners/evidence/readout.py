@@ -7,7 +7,7 @@ from cave.arrays import Bools, Floats, Ints, Weights, unit
 from cave.close_ups.finder import WHOLE, Finder
 from cave.close_ups.head import described
 from cave_training.learners.evidence.reader import Table
-from cave_training.learners.evidence.stages import TIE, Stage, Task, choose_settings
+from cave_training.learners.evidence.stages import Stage, Task, choose_settings
 from cave_training.learners.evidence.views import Change
 
 SCALE = 0.25  # A slot may then pay several times its usual share before it is capped.
@@ -126,7 +126,9 @@ class Regression:
         first, last = live & ~self.finder.residual, live & self.finder.residual
         readout = np.zeros((task.targets.shape[1], *self._x.shape[1:]), np.float32)
         if first.any():
-            readout, left = self.stage(first, TIE).explained(task, self._settings.parts)
+            readout, left = self.stage(first, self._settings.tie).explained(
+                task, self._settings.parts
+            )
             task = task._replace(targets=left)
         if last.any():
             readout += self.stage(last).readout(task, self._settings.whole)

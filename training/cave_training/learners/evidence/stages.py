@@ -21,9 +21,11 @@ class Settings(NamedTuple):
     stress: float  # on the early tokens
     parts: float  # the penalty of the first stage
     whole: float  # and of the second
+    tie: float = TIE
 
 
 WITH_PARTS, WITHOUT_PARTS = (PLAIN_RIDGE, 6.0), (5.0, 0.6)  # penalties
+TILES = 0.6, 6.0, 4.0  # A thing may lie in any tile, so they nearly share one readout.
 
 
 class Task(NamedTuple):
@@ -92,7 +94,9 @@ def choose_settings(x: Floats, task: Task, last: Bools, outlined: bool) -> Setti
     step, first = 1 + len(x) // MOST_TRIED, last if last.all() else ~last
     x, task = x[::step], task.every(step)
     error, stress = min((Stage(x, first, s, TIE).error(task), s) for s in (SHAPES, TEXTURES))
-    if last.all() or not outlined or stress == TEXTURES:
+    if not (outlined or last.all()):
+        return Settings(stress, *TILES)
+    if last.all() or stress == TEXTURES:
         return Settings(stress, *WITHOUT_PARTS)
     shared = error < BEHIND * Stage(x, last, stress).error(task)
     return Settings(stress, *(WITH_PARTS if shared else WITHOUT_PARTS))
