@@ -19,9 +19,9 @@ from cave.geometry.mesh import Mesh
 LENGTH = 42  # voxels along the side view's longer side
 COMPARED = 28  # pixels along the diagonal of an outline, when it is compared
 SIDEWAYS, FEWEST_SIDES, COLOURED = 25, 4, 5  # degrees from a true side view; and photos
-WIDTHS = np.geomspace(0.09, 0.4, 6)  # on each side, as a share of the length
-POWERS = 0.4, 1.0  # of the thickness; the first gives flat sides, as a car has
-ROUND = 0.03  # A shape that is less round must gain this much overlap, as few photos show a front.
+WIDTHS = np.geomspace(0.09, 0.3, 6)  # on each side, as a share of the length
+FLATS = 1.0, 0.5  # of the greatest thickness, beyond which a side is flat, as a car's is
+ROUND = 0.01  # A shape that is less round must gain this much overlap, as few photos show a front.
 
 
 class Cutout(NamedTuple):
@@ -48,16 +48,16 @@ def inflated(cutouts: Sequence[Cutout], poses: Sequence[Pose]) -> Solid:
     balls[side] = np.sqrt((radii**2 - cdist(spots, spots, "sqeuclidean")).max(axis=1))
     balls /= balls.max()
 
-    def field(width: float, power: float) -> Floats:
+    def field(width: float, flat: float) -> Floats:
         """Return values (x, rows, columns) that are positive inside."""
-        return np.where(side, width * LENGTH * balls**power, -outside) - across
+        return np.where(side, width * LENGTH * (balls / flat).clip(max=1), -outside) - across
 
     def merit(choice: tuple[float, float]) -> float:
         points = _placed(np.argwhere(field(*choice) > 0), side.shape)
-        oddness = abs(np.log2(choice[0] * LENGTH / depth.max())) + 1 - choice[1]
+        oddness = max(np.log2(choice[0] * LENGTH / depth.max()), 0) + 2 * (1 - choice[1])
         return float(overlap(points, cutouts, poses) - ROUND * oddness)
 
-    values = field(*max(product(WIDTHS, POWERS), key=merit))
+    values = field(*max(product(WIDTHS, FLATS), key=merit))
     corners, faces = marching_cubes(gaussian_filter(values.clip(min=-1.5), 0.7), 0)[:2]  # type: ignore[no-untyped-call]
     middles = corners[faces].mean(axis=1)[:, 1:].T
     painted = np.transpose([map_coordinates(plane, middles, order=1) for plane in colours])
