@@ -20,7 +20,7 @@ _MAJOR, _MINOR = 75, 76  # the driver's numbers for the two halves of a compute 
 OUT_OF_MEMORY = re.compile(
     "Failed to allocate|smaller than requested bytes|out of memory|bad.alloc|ALLOC(ATION)?_FAILED"
 )
-FAILURE = re.compile("CU(DA|DNN|BLAS)[ _](failure|error|STATUS)", re.IGNORECASE)
+FAILURE = re.compile("CU(DA|DNN|DNN_FE|BLAS)[ _](failure|error|STATUS)", re.IGNORECASE)
 _NO_LIBRARY = re.compile(r"could not load its|Failed to load|libcu|\.dll|SUBLIBRARY")
 
 

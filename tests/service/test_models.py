@@ -165,15 +165,22 @@ def test_doctor_passes_a_right_answer_and_the_service_stops_at_a_wrong_one(prove
     assert "Ready" not in result.stdout
 
 
-@pytest.mark.parametrize("lasting", [False, True])
-def test_after_a_cuda_error_the_device_is_checked_again(proved, png, monkeypatch, lasting):
+@pytest.mark.parametrize(
+    ("lasting", "error"),
+    [
+        (False, "CUDA failure 700: an illegal memory access was encountered"),
+        (True, "CUDA failure 700: an illegal memory access was encountered"),
+        (True, "CUDNN_FE failure 8: HEURISTIC_QUERY_FAILED"),
+    ],
+)
+def test_after_a_cuda_error_the_device_is_checked_again(proved, png, monkeypatch, lasting, error):
     model, failures = cave.load(proved), [1] * (9 if lasting else 1)
     session = model.engine.extractor.session.sessions[0]._session
     run = session.run_with_iobinding
 
     def failing(binding):
         if failures and failures.pop():
-            raise RuntimeError("CUDA failure 700: an illegal memory access was encountered")
+            raise RuntimeError(error)
         run(binding)
 
     monkeypatch.setattr(session, "run_with_iobinding", failing)
