@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from cave.arrays import Bools, Floats, Ints
+from cave.bundle.backbone import REVISIONS, remedy_for
 from cave.engine import Reading
 from cave.errors import OptionError, quoted
 from cave.extractor.network import network_input
@@ -78,11 +79,13 @@ class Segmenter:
 
         logging.disable_progress_bar()
         try:
-            model: Any = SamModel.from_pretrained(self.options.sam)
+            model: Any = SamModel.from_pretrained(
+                self.options.sam, revision=REVISIONS.get(self.options.sam, "main")
+            )
         except Exception as error:  # the hub's client lets its transport's errors through
             raise OptionError(
                 f"cannot load the SAM model {quoted(self.options.sam, 200)} "
-                f"({type(error).__name__}): check the name and the network, or give --sam a folder"
+                f"({type(error).__name__}): {remedy_for(error)}, or give --sam a folder"
             ) from error
         if self.options.sam_size != model.config.vision_config.image_size:
             _resize(model, self.options.sam_size)

@@ -9,6 +9,7 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
+from cave.bundle.backbone import remedy_for
 from cave.errors import quoted
 from cave.extractor.network import network_input
 from cave.geometry.camera import Pose
@@ -19,6 +20,7 @@ from cave_training.features.backbones.base import under
 from cave_training.features.devices import best_device
 
 REPOSITORY, FILE = "Viglong/Orient-Anything", "croplargeEX2/dino_weight.pt"
+REVISIONS = {FILE: "5249ecae5cf2b8371874a88e9ab766ce81760242"}  # Other files may be newer.
 SIDE = 224
 FILL = 0.85 * 256 / SIDE  # Its authors pad to 85%, resize to 256 px, and then crop.
 _THETA_BINS = {722: 180, 902: 360}  # by the number of outputs
@@ -28,10 +30,11 @@ def download(file: str) -> Path:
     from huggingface_hub import hf_hub_download
 
     try:
-        return Path(hf_hub_download(REPOSITORY, file))
+        return Path(hf_hub_download(REPOSITORY, file, revision=REVISIONS.get(file)))
     except Exception as error:  # the hub's client lets its transport's errors through
         raise EstimatorError(
-            f"cannot download {file} of {REPOSITORY} from huggingface.co ({type(error).__name__})"
+            f"cannot download {file} of {REPOSITORY} from huggingface.co "
+            f"({type(error).__name__}): {remedy_for(error)}, or give --estimator a file"
         ) from error
 
 
