@@ -180,7 +180,7 @@ def test_one_photo_is_enough_and_a_region_can_be_ignored(work, tmp_path):
     assert model.classify(inside).logits == model.classify(photos[0]).logits
     assert_agrees(model, tmp_path / "one.onnx", photos)
     with pytest.raises(cave.CaveError, match="lies outside every photo"):
-        trained_on(work / "one", work, ignore="500,500,600,600")
+        trained_on(lay_out(work / "other", {"good": 1}), work, ignore="500,500,600,600")
 
 
 @pytest.mark.slow

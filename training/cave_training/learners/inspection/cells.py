@@ -63,6 +63,12 @@ class CellReader:
         whole = self.framing.stitched(parts, np.multiply(numbers.shape, stride).tolist(), stride)
         return whole.reshape(len(whole), -1).T[np.argsort(numbers.ravel())[counted.ravel()]]
 
+    def inland(self, item: Object) -> Bools:
+        """Mark the counted cells that lie clear of the padding and the ignored regions, or all."""
+        counted = self._grid(item).counted
+        clear = ~binary_dilation(~counted, iterations=CLEAR)[counted]
+        return clear if clear.any() else ~clear
+
     def marks(self, item: Object) -> Marks | None:
         """Return which cells are on and off the defect, or None if the photo has no mask."""
         if not (item.outlined and (masks := read_masks(item)).source != "box"):

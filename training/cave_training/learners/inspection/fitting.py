@@ -58,7 +58,7 @@ class Fitting:
         decoder, normal_cells, summaries = self._survey(references, seed)
         folds = np.unique(folds_of(self.labels, self.groups, seed), return_inverse=True)[1]
         own = folds[references[:, 0]]
-        if (own == own[0]).all():  # One subject has only its other photos and turns to go by.
+        if alone := (own == own[0]).all():  # One subject has only its turns and other photos.
             own = (own + np.arange(len(own))) % FOLDS
 
         def usual(fold: int) -> Floats:
@@ -80,10 +80,15 @@ class Fitting:
         by_fold = [
             m | {"usual": b, "novelty": novelty} for m, b in zip(members, banks, strict=True)
         ]
-        pairs = zip(track(self.objects, "Calibrating"), folds, strict=True)
-        kept = Kept.joined(
-            [Kept.of(by_fold[fold], self.reader.cells(item)) for item, fold in pairs]
-        )
+        rows = []
+        for item, fold, bad in zip(
+            track(self.objects, "Calibrating"), folds, self.bad, strict=True
+        ):
+            cells = self.reader.cells(item)
+            if alone and not bad:  # A turned copy has the paint elsewhere, and a new photo has not.
+                cells = cells[self.reader.inland(item)]
+            rows.append(Kept.of(by_fold[fold], cells))
+        kept = Kept.joined(rows)
 
         weights = perceptron.averaged(members) | {"usual": bank} | self._calibration(kept, novelty)
         memory = Memory(
