@@ -43,7 +43,9 @@ class GraphFraming:
         pixels = self._resized(self._photo, add("Where", several, placed, view))
         pixels, padding = self._resized(pixels, placed), np.array(framing.padding, float)
         margins = self._whole(add("Concat", start, add("Sub", canvas, stop), axis=0))
-        pixels = add("Pad", add("Sub", pixels, padding), margins, "", np.array([1, 2]))
+        # Every axis gets its pads, since ONNX Runtime's optimiser may overlook Pad's `axes`.
+        margins = add("Pad", add.reshape(margins, 2, 2), np.array([0, 1, 0, 1]))
+        pixels = add("Pad", add("Sub", pixels, padding), add.reshape(margins, 8))
         for x0, y0, x1, y1 in framing.unread:
             corners = (add("Min", self._exact(each), size) for each in ([y0, x0], [y1, x1]))
             low, high = (
