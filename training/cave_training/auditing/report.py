@@ -1,6 +1,7 @@
 """Find the concepts that look like shortcuts, and the mislabelled or duplicated photos."""
 
 import shlex
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
@@ -76,7 +77,7 @@ class Audit(Result):
 
 def audit(bundle: Bundle, data: Source, out: Path | None, command: list[str]) -> Audit:
     """Audit a model and its data. `command` is the edit that the page offers, less its concepts."""
-    dataset = read_dataset(data)
+    dataset = read_dataset(replace(data, with_copies=True))  # The audit lists those.
     if out:
         page_folder(out, "audit").check(True, dataset.files)
     seen_by_model, classes = TrainingPhotos.by(bundle, dataset), bundle.manifest.classes

@@ -109,7 +109,7 @@ def inspect_dataset(
         elif item.key not in listed:
             objects.append(item)
     found = Dataset(listing.root, tuple(objects), tuple(backgrounds), dict(ignored), listing.layout)
-    copies = dict(saved_again(found, signatures))
+    copies = {} if source.with_copies else dict(saved_again(found, signatures))
     listing.problems += copies.values()
     found = replace(
         found,

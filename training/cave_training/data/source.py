@@ -68,6 +68,7 @@ class Source:
         ),
     ] = ()
     scoring: bool = False  # whether background photos with no split are scored, and not learnt
+    with_copies: bool = False  # whether a photo that was saved again elsewhere is let through
     read: Dataset | None = field(default=None, compare=False)  # if it has been read already
 
     def flags(self) -> list[str]:
