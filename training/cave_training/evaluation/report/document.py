@@ -68,11 +68,19 @@ def report_files(
         sections=sections(report.figures),
         meaning=meaning,
         figure=Figure.model_validate,
-        options={k: v for k, v in report.options.items() if v != getattr(Options(), k, None)},
+        options=_telling_options(report),
         plots=draw_plots(report.figures, report.details, plots),
         gallery=gallery,
     )
     return {"report.html": page} | files
+
+
+def _telling_options(report: Report) -> dict[str, Any]:
+    """Pick the options that were changed, and the rasteriser if a figure depends on it."""
+    usual = dict(Options())
+    if "consistency" in report.details:
+        del usual["rasteriser"]
+    return {name: value for name, value in report.options.items() if value != usual.get(name)}
 
 
 def conclusions(figures: Figures, details: Mapping[str, Any]) -> Iterator[str]:
