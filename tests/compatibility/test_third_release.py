@@ -35,6 +35,8 @@ def test_a_bundle_gives_its_answers(name):
         del whole["decision"], whole["summary"], whole["conservation"], hidden["summary"]
         del whole["concepts"][0]["relevance"], whole["concepts"][0]["padding"]
         assert_conserved(answer)
+    if name == "decided":  # The sentence now also says what `verify` found.
+        whole["summary"] += " Hiding the Mitte ö raises the score, so do not rely on that reason."
     assert_holds(answer.to_dict("none"), whole, tolerance=1e-3)
     assert answer.logits == pytest.approx(whole["logits"], abs=1e-5)
     answer = model.classify(DATA / "30.png", hide=(0, 0, 16, 16), objects=True)

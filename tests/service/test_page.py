@@ -80,8 +80,9 @@ def test_from_a_photo_to_its_concepts_another_class_a_box_and_saved_files(visit,
         "missing"
     ]
     listed = page.get_by_role("group", name="that are missing").locator("button .name")
-    assert len(missing) > 3  # more than the photo shows at first
-    expect(listed).to_have_text([each["name"] for each in missing])
+    names = list(dict.fromkeys(each["name"] for each in missing))
+    assert len(missing) > len(names)  # Two concepts share a part, which is listed once.
+    expect(listed).to_have_text(names)
     assert tinted(pixels(page, PHOTO), 4) > 2000
     assert page.locator(MESH).get_attribute("aria-label").startswith("tvmonitor in 3D")
     area = page.locator(PHOTO).bounding_box()
@@ -125,7 +126,7 @@ def test_a_phone_in_the_dark_gets_plain_messages_and_the_atlas(visit, service):
     upload(page, encode(Image.new("RGB", (300, 200), "blue"), "TIFF"))  # Chromium cannot show one
     settle(page)
     expect(page.locator(".verdict h2")).to_contain_text("No label")
-    expect(page.locator(".summary")).to_contain_text("The model knows aeroplane, bicycle")
+    expect(page.locator(".summary")).to_contain_text("This model knows: aeroplane, bicycle")
     for selector in ("#message", ".bar", MESH):
         expect(page.locator(selector)).to_be_hidden()
     assert pixels(page, PHOTO).shape == (683, 1024, 3)

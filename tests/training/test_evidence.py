@@ -322,7 +322,7 @@ def test_a_few_photos_train_with_a_warning(work, tmp_path, classes, photos):
     changes = "--set", f"backbone={work / 'backbone'}", "--set", "framing.size=112"
     where = "--out", tmp_path / "few", "--work", work, "--set", "epochs=1"
     done = command("cave-train", "run", tmp_path / "data", *changes, *where)
-    assert done.returncode == 0 and "the data has no viewpoints" in done.stderr, done.stderr
+    assert done.returncode == 0 and "most objects have no viewpoint" in done.stderr, done.stderr
     assert "too small to measure" in done.stdout and "Serve it with" not in done.stdout
     assert cave.load(tmp_path / "few").classify(drawn("red", 0)).target == "red"
 

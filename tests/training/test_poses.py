@@ -115,7 +115,7 @@ def test_a_model_fills_in_viewpoints_that_a_person_can_then_correct(trained, ren
 def test_an_estimator_that_cannot_run_stops_the_run_and_offers_none(folders, tmp_path):
     where = ["--out", tmp_path / "m", "--work", tmp_path / "work"]
     offline = {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path / "hub")}
-    result = command("cave-train", "run", folders, *where, **offline)
+    result = command("cave-train", "run", folders, "--poses", "estimated", *where, **offline)
     assert_one_line_error(result, "Orient-Anything", "--poses none")
     with pytest.raises(EstimatorError, match=r"no class 'bottle'.*--poses none"):
         cave_training.train(folders, tmp_path / "m", work=tmp_path, estimator=TINY)
@@ -140,7 +140,7 @@ def test_the_flat_layouts_left_is_the_pictures():
 def test_class_folders_alone_give_a_model_that_says_it_has_no_poses(flat_bundle, rendered):
     assert cave.load(flat_bundle).bundle.manifest.figures["accuracy.boxed"]["value"] > 0.9
     card = (flat_bundle / "MODEL_CARD.md").read_text("utf-8")
-    assert "without viewpoints" in card and "no background photos" in card
+    assert "no viewpoints" in card and "no background photos" in card
     with serving(cave.load(flat_bundle)) as client:
         photo = (rendered / "photos/chair35.png").read_bytes()
         answer = client.post("/explain?pose=true", content=photo).json()
