@@ -16,6 +16,7 @@ from cave_training.data.source import Source
 from cave_training.data.training_photos import TrainingPhotos
 from cave_training.features import ranks
 from cave_training.features.backbones.registry import servable
+from cave_training.features.devices import gpu_memory
 from cave_training.folders import work_folder
 from cave_training.geometry.poses import DEFAULT_ESTIMATOR
 from cave_training.learners.base import Fitted, Learner
@@ -48,7 +49,7 @@ def fit(
             f"--decisions cannot go with the {choice.recipe.fit} learner: add --poses none"
         )
     learner = learner_class(choice.recipe.fit)(choice.recipe, work, estimator)
-    with ranks.together():
+    with ranks.together(), gpu_memory():
         if not (learner.distributed or ranks.is_first()):
             return None
         # These checks come first, so that a mistake shows before the long work.
