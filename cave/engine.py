@@ -183,9 +183,7 @@ class CellEngine(Engine):
         if not (tiles := self._tiles(reading.image)):
             assert reading.trail, "the reading must be traceable"
             directions = self.head.directions(nearest, reading.features)
-            return self.tracer.trace(
-                reading.trail, directions, whole, parts, self.head.parts_shown(nearest)
-            )
+            return self.tracer.trace(reading.trail, directions, whole, parts)
         # A trail is large, so a tile that was paid is read again.
         maps = np.zeros((len(parts), *reading.image.shape[1:]), np.float32)
         for pixels, cells, own in tiles if len(parts) else ():
@@ -196,9 +194,7 @@ class CellEngine(Engine):
                 near = Nearest._make(values[cells] for values in nearest)
                 paid = whole[cells] * kept, parts[:, *cells] * kept
                 directions = self.head.directions(near, trail.features)
-                maps[:, *pixels] += self.tracer.trace(
-                    trail, directions, *paid, self.head.parts_shown(near)
-                )
+                maps[:, *pixels] += self.tracer.trace(trail, directions, *paid)
         return maps
 
     def _tiles(self, image: Floats) -> list[Tile]:

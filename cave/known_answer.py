@@ -11,6 +11,7 @@ from cave.errors import DeviceError
 from cave.extractor.network import network_input
 
 CELLS, BIN = 4, 8  # Features are kept for one cell in four each way, and maps by bins of pixels.
+RULES = 2  # This rises whenever relevance is traced in a new way, which outdates stored maps.
 
 
 class Errors(NamedTuple):
@@ -34,7 +35,18 @@ def record(engine: Engine) -> Weights:
     canvas = np.array(Image.fromarray(colours).resize((width, height), Image.Resampling.NEAREST))
     canvas[np.add(*np.indices((height, width))) % 24 < 6] //= 2
     answer = _answer(engine, canvas)
-    return {"canvas": canvas, **answer, "features": answer["features"].astype(np.float16)}
+    answer["features"] = answer["features"].astype(np.float16)
+    return {"canvas": canvas, "rules": np.array([RULES], np.int32), **answer}
+
+
+def is_current(known: Weights | None) -> bool:
+    return known is not None and "rules" in known and known["rules"].item() == RULES
+
+
+def completed(known: Weights | None, reference: Engine) -> Weights:
+    """Let the reference's answer stand in for all that a bundle lacks, or for its outdated maps."""
+    fresh = record(reference)
+    return fresh | (known or {}) | {name: fresh[name] for name in ("maps", "rules")}
 
 
 def check(engine: Engine, known: Weights) -> Errors:

@@ -152,12 +152,13 @@ class Model(Classifier):
     def self_check(self) -> known_answer.Errors:
         """Raise a DeviceError unless this device answers the model's known input rightly.
 
-        A bundle from the first release has none, so the CPU's answer stands in for it.
+        The CPU's answer stands in for what an earlier release did not store, or traced otherwise.
         """
-        if self.bundle.known is None:
+        if not known_answer.is_current(self.bundle.known):
             on_cpu = self.engine.extractor.device == "cpu"
             reference = self.engine if on_cpu else self.bundle.start(device="cpu")
-            self.bundle.known = known_answer.record(reference)
+            self.bundle.known = known_answer.completed(self.bundle.known, reference)
+        assert self.bundle.known
         return known_answer.check(self.engine, self.bundle.known)
 
     def atlas(self, name: str) -> ClassAtlas:

@@ -183,10 +183,6 @@ class CellHead(Head):
         `cosines` has each cell's best cosine to each of the two.
         """
 
-    def parts_shown(self, nearest: Nearest) -> Ints | None:
-        """Number each cell (h, w) by its part, if heatmaps should keep to one."""
-        return None
-
 
 class EditableHead(Head):
     """A head whose concepts and classes can be changed without training."""

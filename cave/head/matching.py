@@ -95,10 +95,19 @@ class MatchingHead(CellHead, EditableHead):
         return np.array([cosines[:, rows].max(axis=1).mean() for rows in self.rows], float)
 
     def directions(self, nearest: Nearest, features: Floats | None = None) -> Floats:
-        best = self.vectors[nearest.best]
+        best = slope = self.vectors[nearest.best]
         if self.payment == "lead":
-            return best - self.vectors[nearest.rival] * (nearest.rival_cosines > -1)[..., None]
-        return best
+            slope = best - self.vectors[nearest.rival] * (nearest.rival_cosines > -1)[..., None]
+        if self.parts is None or features is None:
+            return slope
+        # A cell pays its price times its purity, so the gradient has a term for each.
+        cosines = self.cosines(features)
+        cosines[self.part_of[nearest.best].reshape(-1, 1) == self.part_of] = -1
+        other = self.vectors[cosines.argmax(axis=1)].reshape(best.shape)
+        rising = (
+            (nearest.purity < 1) * 2 * self.price(nearest.cosines, nearest.rival_cosines) / PURE
+        )
+        return slope * nearest.purity[..., None] + (best - other) * rising[..., None]
 
     def contrast(
         self, match: Match, labels: tuple[int, int], cosines: Sequence[Floats]
@@ -117,9 +126,6 @@ class MatchingHead(CellHead, EditableHead):
             prices = prices * np.minimum(match.nearest.purity[won, None], purity)
         kept = match.concepts[won, None] != np.arange(cosines.shape[1])
         return (prices * kept).sum(axis=0) / match.counted.sum()
-
-    def parts_shown(self, nearest: Nearest) -> Ints | None:
-        return None if self.parts is None else self.part_of[nearest.best]
 
     def tensors(self) -> Weights:
         parts = {} if self.parts is None else {"parts": self.part_of.astype(np.int32)}

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from cave.arrays import Floats, Ints
+from cave.arrays import Floats
 from cave.extractor.network import Network
 from cave.extractor.runtime import Extractor
 from cave.graph.sessions import release_memory
@@ -28,20 +28,11 @@ class Trail:
 class Rules(Protocol):
     def forward(self, image: Floats) -> Trail: ...
 
-    def trace(
-        self,
-        trail: Trail,
-        directions: Floats,
-        whole: Floats,
-        parts: Floats,
-        shown: Ints | None = None,
-    ) -> Floats:
+    def trace(self, trail: Trail, directions: Floats, whole: Floats, parts: Floats) -> Floats:
         """Return maps (n, H, W) for payments `parts` (n, h, w), given `directions` (h, w, C).
 
         `whole` (h, w) is traced through every channel, and sets the routes that the parts follow.
         So they should be parts of it, and `whole`'s own map is exact.
-        With `shown` (h, w), a number for the object's part in each cell, routes through attention
-        favour the places that pay for the same one.
         """
 
 
@@ -61,18 +52,11 @@ class Tracer:
     def forward(self, image: Floats) -> Trail:
         return self._built().forward(image)
 
-    def trace(
-        self,
-        trail: Trail,
-        directions: Floats,
-        whole: Floats,
-        parts: Floats,
-        shown: Ints | None = None,
-    ) -> Floats:
+    def trace(self, trail: Trail, directions: Floats, whole: Floats, parts: Floats) -> Floats:
         """Return the maps of `parts`, as `Rules.trace` does."""
         if not len(parts):
             return np.empty((0, *trail.image.shape[1:]), np.float32)
-        return self._built().trace(trail, directions, whole, parts, shown)
+        return self._built().trace(trail, directions, whole, parts)
 
     def _built(self) -> Rules:
         with self._building:

@@ -1,8 +1,7 @@
-"""Whether a score rests on the object's surroundings, and what gating the routes costs."""
+"""Whether a score rests on the object's surroundings, and how much of its heatmap lies there."""
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Annotated
 
 import numpy as np
@@ -10,16 +9,29 @@ from typer import Argument
 
 import cave
 from benchmarks.command import Data, Subset, run
+from cave.arrays import Floats
 from cave.engine import CellEngine, Engine
-from cave.head.matching import MatchingHead
+from cave.head.match import Match
 from cave.photos.box import Box
 from cave.photos.decoding import Photo
+from cave.photos.grid import Grid
 from cave.photos.hiding import Greyed
 from cave_training.data.dataset import VAL, Object
 from cave_training.data.reader import read_dataset
 from cave_training.data.source import Source
 
 HOTTEST = 0.3  # of the cells in the object's box
+
+
+def by_cell(values: Floats, grid: Grid) -> Floats:
+    rows = len(values) // grid.stride
+    return np.asarray(values.reshape(rows, grid.stride, -1, grid.stride).sum(axis=(1, 3)))
+
+
+def read_greyed(engine: Engine, photo: Photo, box: Box, grey: Sequence[Box]) -> Match:
+    """Read it as a new photo, so that the model is not told which cells are grey."""
+    greyed = Photo(Greyed(photo, grey).crop(Box(0, 0, *photo.size), photo.size))
+    return engine.read(greyed, box, traceable=False).match
 
 
 def measure(engine: Engine, item: Object) -> dict[str, float]:
@@ -31,21 +43,15 @@ def measure(engine: Engine, item: Object) -> dict[str, float]:
         return {}
 
     def left(boxes: Sequence[Box]) -> float:
-        # As a new photo, so that the model is not told which cells are grey.
-        greyed = Photo(Greyed(photo, boxes).crop(whole, whole.size))
-        return float(engine.read(greyed, whole, traceable=False).match.logits[label] / paid.sum())
+        return float(read_greyed(engine, photo, whole, boxes).logits[label] / paid.sum())
 
-    inside = grid.cells_in(item.box)
-    found = {"score left with the surroundings grey": left(grid.runs(~inside))}
-    assert isinstance(engine.head, MatchingHead)
-    ungated = replace(engine, head=replace(engine.head, parts=None))
-    for name, tracing in ("gated", engine), ("ungated", ungated):
-        heat = tracing.trace(reading, paid).reshape(len(paid), grid.stride, -1, grid.stride)
-        heat = heat.sum(axis=(1, 3))
-        hottest = heat > np.quantile(heat, 1 - HOTTEST * inside.mean())
-        found[f"{name} routes: relevance outside the box"] = heat[~inside].sum() / heat.sum()
-        found[f"{name} routes: score left with the hottest cells grey"] = left(grid.runs(hottest))
-    return found
+    inside, heat = grid.cells_in(item.box), by_cell(engine.trace(reading, paid), grid)
+    hottest = heat > np.quantile(heat, 1 - HOTTEST * inside.mean())
+    return {
+        "score left with the surroundings grey": left(grid.runs(~inside)),
+        "score left with the hottest cells grey": left(grid.runs(hottest)),
+        "relevance outside the box": heat[~inside].sum() / heat.sum(),
+    }
 
 
 def main(

@@ -20,7 +20,7 @@ from cave.graph.sessions import Chain, Session
 from cave.photos.box import Box
 from cave.photos.decoding import Photo
 from cave.tracer.attention.pixels import Pixels
-from cave.tracer.attention.rules import towards, without_haze
+from cave.tracer.attention.rules import without_haze
 from tests.support.answers import assert_conserved
 from tests.support.attention_oracle import patch_relevance, pixel_relevance
 from tests.support.engines import engine_on, stored_network, tiny_dinov2, write_tiny_dinov2
@@ -34,10 +34,10 @@ def distance(ours, theirs):
 def assert_as_the_oracle(engine, stored, reading):
     match, picture = reading.match, np.asarray(reading.frame.canvas(reading.view))
     label = int(match.logits.argmax())
-    concept, directions = match.strongest(label)[0], engine.head.directions(match.nearest)
+    concept = match.strongest(label)[0]
+    directions = engine.head.directions(match.nearest, reading.features)
     whole, part = match.paid_to(label), match.payments * match.cells(label, concept)
-    shown = None if engine.head.parts is None else engine.head.parts[match.nearest.best]
-    oracle = partial(patch_relevance, stored, reading.image, directions, shown=shown)
+    oracle = partial(patch_relevance, stored, reading.image, directions)
     (everything, shared), (own,) = oracle(whole, whole, part), oracle(part, part)
     fast, exact = (engine.maps(reading, label, [concept], e)[0] for e in (False, True))
     assert distance(fast, pixel_relevance(picture, everything, shared)) < 1e-3
@@ -91,13 +91,6 @@ def test_haze_by_hand():
     routes = np.array([[0.4, 0.1, 0.5], [0.2, 0.3, 0.5], [0.1, 0.1, 0.8]])
     assert without_haze(routes) == pytest.approx(np.array([[3, 0, 0], [1, 2, 0], [0, 0, 3]]) / 3)
     assert without_haze(np.full((2, 2), 0.5)) == pytest.approx(np.eye(2))
-
-
-def test_routes_favour_the_patches_that_pay_for_the_same_part_and_still_reach_the_others():
-    """The median payment is 4, so one of 1 is half way from shut to open."""
-    routes = towards(np.array([[0, 1, 4, 0], [0, 0, 0, 9.0]]), np.full((4, 4), 0.25))
-    assert routes[2] == pytest.approx(np.array([1, 4.5, 8, 1]) / 14.5)
-    assert routes[3] == pytest.approx(np.array([1, 1, 1, 8]) / 11)
 
 
 def to_pixels(image, whole, parts):

@@ -3,6 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from cave.arrays import unit
 from cave.head.calibration import Calibration
 from cave.head.match import BACKGROUND
 from cave.head.matching import MatchingHead
@@ -91,3 +92,21 @@ def test_the_largest_lead_pays_1_even_with_no_rival():
         )
         match = replace(head, payment="lead").match(CELLS[..., :1], ALL[:, :1])
         assert match.logits[0] == pytest.approx(1)
+
+
+def test_with_a_part_gate_the_directions_are_the_gradient_of_what_a_cell_pays():
+    random = np.random.default_rng(0)
+    vectors, cells = unit(random.normal(size=(7, 6))), unit(random.normal(size=(6, 1, 40)), axis=0)
+    head = MatchingHead.of(["a", "b"], [vectors[:3], vectors[3:6]], vectors[6:])
+    head = replace(head, payment="lead").with_parts({"a": ["x", "x", "y"]})
+    turn = random.normal(size=cells.shape)
+    turn = 1e-3 * (turn - cells * (turn * cells).sum(axis=0))  # It keeps each cell's length.
+    before, match, after = (
+        head.match(cells + n * turn, np.ones((1, 40), bool)) for n in (-1, 0, 1)
+    )
+    slopes = (head.directions(match.nearest, cells) * turn.transpose(1, 2, 0)).sum(axis=2)
+    paying = match.payments > 0
+    assert 5 < (match.nearest.purity[paying] < 1).sum() < paying.sum()
+    assert 40 * (after.payments - before.payments)[paying] == pytest.approx(
+        slopes[paying], abs=1e-5
+    )

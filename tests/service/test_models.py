@@ -154,6 +154,14 @@ def test_a_wrong_answer_to_the_known_input_is_found(proved, part):
         cave.load(wrong).self_check()
 
 
+def test_maps_that_an_earlier_release_traced_are_not_held_against_a_device(proved):
+    changed(proved, KNOWN, lambda known: {"maps": known["maps"] + 1, "rules": known["rules"] - 1})
+    assert max(cave.load(proved).self_check()) < 1e-3
+    changed(proved, KNOWN, lambda known: {"logits": known["logits"] + 0.1})
+    with pytest.raises(cave.DeviceError, match="its logits are off"):
+        cave.load(proved).self_check()
+
+
 def test_doctor_passes_a_right_answer_and_the_service_stops_at_a_wrong_one(proved):
     said = command("cave", "doctor", "--model", proved).stdout
     assert all(

@@ -10,7 +10,7 @@ from PIL import Image
 from torch.nn import functional as F
 
 
-def patch_relevance(stored, image, directions, whole, *parts, shown=None):
+def patch_relevance(stored, image, directions, whole, *parts):
     """(rows, columns) for each of the payments `parts` (h, w), on the routes of `whole`."""
     w = {name: torch.tensor(value).double() for name, value in stored.weights().items()}
     heads, taps = stored.architecture["heads"], stored.architecture["taps"]
@@ -91,15 +91,9 @@ def patch_relevance(stored, image, directions, whole, *parts, shown=None):
 
     routes = routes[first:, first:].numpy()
     for column in routes.T:
-        column[:] = np.maximum(column - sorted(column)[int(0.02 * len(column))], 0)
+        column[:] = column - min(column)
     routes += 1e-20 * np.eye(len(routes))
     blends = raised(torch.eye(count - first).double()).numpy()  # token, h, w
-    if shown is not None:
-        paid = [np.bincount(shown.ravel(), (blend * whole).ravel()) for blend in blends]
-        half = np.median([p.sum() for p in paid if p.any()]) / 2
-        for i, j in np.ndindex(routes.shape):
-            same = paid[i] @ paid[j] / (paid[i].sum() * paid[j].sum() or 1)
-            routes[i, j] *= 1 / 8 + 7 / 8 * same * min(paid[j].sum() / half, 1)
     return [
         sum(p * row / row.sum() for p, row in zip(paid, routes, strict=True)).reshape(grid)
         for paid in ((blends * part).sum(axis=(1, 2)) for part in parts)
@@ -110,7 +104,7 @@ def pixel_relevance(picture, whole, part):
     """(H, W) from the patches' relevance `part`, for an RGB `picture` of bytes."""
     palette = Image.fromarray(picture[1::4, 1::4]).quantize(12).getpalette()
     gaps = ((picture - np.reshape(palette, (-1, 1, 1, 3))) / 255) ** 2
-    closeness = -gaps.sum(axis=3) / (2 * 0.09**2)
+    closeness = -gaps.sum(axis=3) / (2 * 0.2**2)
     members = np.exp(np.maximum(closeness - closeness.max(axis=0), -12))
     members /= members.sum(axis=0)
     rows, columns = whole.shape
@@ -131,7 +125,8 @@ def pixel_relevance(picture, whole, part):
     for row, column in np.ndindex(rows, columns):
         around = amounts * bell(row, column, 1, 1.5)
         usual = (around * whole).sum(axis=(1, 2)) / around.sum(axis=(1, 2))
-        shares = amounts[:, row, column] * usual**1.5
+        overall = np.average(whole, weights=bell(row, column, 1, 1.5))
+        shares = amounts[:, row, column] * np.minimum(usual / (0.8 * overall), 1) ** 3
         for share, member in zip(shares / shares.sum(), members, strict=True):
             near = member * bell(row, column, side, 0.6)
             result += part[row, column] * share * near / near.sum()

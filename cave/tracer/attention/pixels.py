@@ -15,10 +15,11 @@ from cave.graph.builder import Builder, Graph, Shape
 from cave.graph.sessions import Chain
 
 COLOURS = 12  # in the canvas's palette
-TOLERANCE = 0.09  # the distance in RGB, from 0 to 1, within which a pixel shares in a colour
+TOLERANCE = 0.2  # the distance in RGB, from 0 to 1, within which a pixel shares in a colour
 REACH = 0.6  # how far a patch's relevance spreads, as a deviation in patches
 SURROUNDINGS = 1.5  # over how many patches a colour's usual relevance is judged, likewise
-CONTRAST = 1.5  # the power of that usual relevance, by which a patch's colours share its own
+ENOUGH = 0.8  # A colour gets a full share if that is at least this much of all colours' there.
+CONTRAST = 3.0  # Below it, the share falls by this power.
 TINY = 1e-12
 AT_ONCE = 5  # This many maps are spread at once, since each takes a canvas for every colour.
 
@@ -26,7 +27,8 @@ AT_ONCE = 5  # This many maps are spread at once, since each takes a canvas for 
 class Pixels:
     """The step that divides a patch's relevance among its colours, and then their nearby pixels.
 
-    It favours colours that are relevant all around the patch: the object's, not the background's.
+    It passes over the background's colours, which are little relevant all around the patch. The
+    object's count alike, or a map would peak on a rare colour instead of where the patches put it.
     """
 
     def __init__(
@@ -68,6 +70,8 @@ def _divide(height: int, width: int, rows: int, columns: int) -> Graph:
     down, across = _bell(rows, rows, SURROUNDINGS), _bell(columns, columns, SURROUNDINGS)
     around = add("Add", _between(add, down, amounts, across), TINY)
     usual = add("Div", _between(add, down, add("Mul", "level", amounts), across), around)
+    overall = _between(add, ENOUGH * _averaging(down), "level", _averaging(across))
+    usual = add("Min", add("Div", usual, add("Add", overall, TINY)), 1.0)
     shares = add("Mul", amounts, add("Add", add("Pow", usual, CONTRAST), TINY))
     shares = add("Div", shares, add.total(shares, 0))
     # `room` counts the pixels that a share can go to.
@@ -91,6 +95,10 @@ def _spread(height: int, width: int, rows: int, columns: int) -> Graph:
 
 def _between(add: Builder, down: Floats, x: str, across: Floats) -> str:
     return add("MatMul", down, add("MatMul", x, across.T))
+
+
+def _averaging(weights: Floats) -> Floats:
+    return np.asarray(weights / weights.sum(axis=1, keepdims=True))
 
 
 def _pooling(patches: int, pixels: int) -> Floats:

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from cave.arrays import Floats, Ints
+from cave.arrays import Floats
 from cave.extractor.batching import Batcher
 from cave.extractor.network import FEATURES, IMAGE, POOLED
 from cave.extractor.runtime import Extractor
@@ -12,9 +12,6 @@ from cave.extractor.transformer import HIDDEN, TransformerNetwork, raising
 from cave.tracer.attention.pixels import Pixels
 from cave.tracer.attention.routing import GRADIENT, PLACES, ROUTES, TRACE, Routing
 from cave.tracer.runtime import Trail
-
-HAZE = 0.02  # the share of tokens that may send a patch less than what counts as its haze
-SHUT = 0.125  # what is left of a route to a patch that pays nothing, or only for other parts
 
 
 class AttentionRules:
@@ -31,22 +28,12 @@ class AttentionRules:
     def forward(self, image: Floats) -> Trail:
         return self._forwards(image)
 
-    def trace(
-        self,
-        trail: Trail,
-        directions: Floats,
-        whole: Floats,
-        parts: Floats,
-        shown: Ints | None = None,
-    ) -> Floats:
+    def trace(self, trail: Trail, directions: Floats, whole: Floats, parts: Floats) -> Floats:
         # This is the gradient of the paying cells' cosines, with each feature's length held fixed.
         lengths = np.maximum(np.linalg.norm(trail.features, axis=0), 1e-12)
         gradient = self._to_tokens(directions.transpose(2, 0, 1) * ((whole > 0) / lengths))
         routes = without_haze(self._backwards((trail, gradient.reshape(len(gradient), -1).T)))
         payments = self._to_tokens(np.concatenate([whole[None], parts]))
-        if shown is not None and whole.any():
-            paid = self._to_tokens(whole * (shown == np.unique(shown[whole > 0])[:, None, None]))
-            routes = towards(paid.reshape(len(paid), -1), routes)
         patches = (payments.reshape(len(payments), -1) @ routes).reshape(payments.shape)
         return self._pixels(trail.image, patches[0], patches[1:])
 
@@ -76,26 +63,11 @@ class AttentionRules:
         return self._down.T @ cells.astype(np.float32) @ self._across
 
 
-def towards(payments: Floats, routes: Floats) -> Floats:
-    """Weaken a token's routes to patches that pay little, or for other parts than it does.
-
-    `payments` are (parts, patches).
-    Negative flows were dropped, so the surroundings' noise would pass for evidence. It is not
-    cut off, since a model that does lean on its surroundings must still show that.
-    """
-    totals = payments.sum(axis=0)
-    shares = payments / np.maximum(totals, TRACE)
-    enough = (2 * totals / np.median(totals[totals > 0])).clip(max=1)
-    weighted = routes * (SHUT + (1 - SHUT) * enough * (shares.T @ shares))
-    return np.asarray(weighted / weighted.sum(axis=1, keepdims=True))
-
-
 def without_haze(routes: Floats) -> Floats:
-    """Take off the share of each patch that nearly every token sends it, whatever that shows.
+    """Take off the share of each patch that every token sends it, whatever that shows.
 
     It comes from attention that is spread evenly, or parked on a few patches.
     """
-    rank = int(HAZE * len(routes))
-    own = (routes - np.partition(routes, rank, axis=0)[rank]).clip(min=0)
+    own = routes - routes.min(axis=0)
     own[np.diag_indices_from(own)] += TRACE
     return own / own.sum(axis=1, keepdims=True)

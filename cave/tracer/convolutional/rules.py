@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cave.arrays import Floats, Ints
+from cave.arrays import Floats
 from cave.extractor.convolutional import ConvolutionalNetwork, tapped
 from cave.extractor.network import FEATURES, IMAGE, POOLED
 from cave.extractor.runtime import Extractor
@@ -31,14 +31,7 @@ class ConvolutionalRules:
         features, pooled = outputs.pop(FEATURES)[0], outputs.pop(POOLED)[0]
         return Trail(image, features, pooled, outputs[self._hidden], outputs)
 
-    def trace(
-        self,
-        trail: Trail,
-        directions: Floats,
-        whole: Floats,
-        parts: Floats,
-        shown: Ints | None = None,
-    ) -> Floats:
+    def trace(self, trail: Trail, directions: Floats, whole: Floats, parts: Floats) -> Floats:
         starts = {WHOLE: whole.reshape(-1, 1), DIRECTIONS: directions.reshape(whole.size, -1)}
         routes = self._relevance.run(trail.activations | starts)
         maps = np.empty((len(parts), *trail.image.shape[1:]), np.float32)

@@ -32,10 +32,7 @@ _LEAD = (
     "\nEach cell of the photo pays its class by how far it leads every other class and the\n"
     "background, so a concept's contribution is its evidence, and not only its area."
 )
-_PURITY = (
-    "\nA cell counts only as far as it shows one part and no other, and heatmaps give less weight\n"
-    "to places that do not pay for the same part."
-)
+_PURITY = "\nA cell counts only as far as it shows one part and no other."
 _HELD_OUT = """\
 The `train` objects fitted the model. The `held-out` ones set its probabilities and its recognition
 threshold. The `val` ones were used only for the figures and the atlas."""

@@ -70,8 +70,7 @@ class VolumesRecipe(Shapes, Recipe):
     payment: Payment = "match"
     """What a cell pays. It needs no training, so `cave-train concepts` can change it."""
     part_gate: bool = False
-    """Weigh by purity: a cell pays only as far as it shows one part and no other, and a heatmap
-    favours the cells that pay for its part. It needs no training."""
+    """A cell pays only as far as it shows one part and no other. It needs no training."""
     recognition: Literal["lead", "background"] = "lead"
     """A label needs cells that `lead` all other classes and the background, or only the
     `background`, so that a near tie of two classes is no cause to refuse. It needs no training."""
