@@ -196,9 +196,10 @@ def _by_part(
 def around_best(reading: Reading, values: Floats, cells: Bools) -> Box:
     """Return the box around the one of `cells` with the highest value, and its neighbours."""
     row, column = divmod(int(np.where(cells, values, -np.inf).argmax()), cells.shape[1])
-    near = np.zeros_like(cells)
-    near[max(row - 1, 0) : row + 2, max(column - 1, 0) : column + 2] = True
-    return reading.grid.bounds(near)
+    rows, columns = cells.shape
+    return reading.grid.box_of(
+        max(column - 1, 0), max(row - 1, 0), min(column + 2, columns), min(row + 2, rows)
+    )
 
 
 def _identity(page: ClassAtlas, index: int) -> tuple[str, int, str, str | None, str]:

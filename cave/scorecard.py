@@ -3,7 +3,7 @@
 import io
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -108,9 +108,14 @@ class Scorecard:
         number = nearest_example(self._reading, self._atlas[label], label, slot)
         if number is None or not (stored := self._atlas.examples.get((label, slot))):
             return None
-        strip = Image.open(io.BytesIO(stored))
-        side = strip.height
-        return data_uri(strip.crop((number * side, 0, (number + 1) * side, side)), "JPEG")
+        return _cut_from(stored, number)
+
+
+@lru_cache(maxsize=1024)
+def _cut_from(stored: bytes, number: int) -> str:
+    strip = Image.open(io.BytesIO(stored))
+    side = strip.height
+    return data_uri(strip.crop((number * side, 0, (number + 1) * side, side)), "JPEG")
 
 
 def _tells(word: str, having: dict[str, float], lacking: dict[str, float]) -> bool:

@@ -11,6 +11,7 @@ from cave.colours import shares_of
 from cave.extractor.network import IMAGENET_DEVIATION, IMAGENET_MEAN
 
 SIDE, CHECK = 128, 8  # pixels along a picture, and along a square of what was left out
+BOARD = np.float32(0.8 + 0.08 * ((np.indices((SIDE, SIDE)) // CHECK).sum(axis=0) % 2))
 SAMPLES = 80  # Colours are read at about this many pixels along the object.
 RIM, ALIKE = 12, 0.08  # how many of those the background may reach in, and how near in RGB
 MOST_RIM = 0.75  # of a close-up
@@ -21,11 +22,10 @@ MIDDLE = 0.36, 0.64  # of the object's extent
 def picture_of(reading: CloseUpReading, slot: int) -> Image.Image:
     """Draw the close-up, with a chequerboard for all that it leaves out."""
     mask, window = reading.masks[slot], reading.found.windows[slot]
-    shown = crop(np.concatenate([reading.image * mask, mask[None]]), window, (SIDE, SIDE))
-    cover = shown[3, ..., None]
-    colours = shown[:3].transpose(1, 2, 0) * IMAGENET_DEVIATION + IMAGENET_MEAN * cover
-    board = 0.8 + 0.08 * ((np.indices((SIDE, SIDE)) // CHECK).sum(axis=0) % 2)[..., None]
-    return Image.fromarray((255 * (colours + board * (1 - cover)).clip(0, 1)).astype(np.uint8))
+    cover = crop(mask, window, (SIDE, SIDE))
+    planes = crop(reading.image * mask, window, (SIDE, SIDE)) * IMAGENET_DEVIATION[:, None, None]
+    planes += IMAGENET_MEAN[:, None, None] * cover + BOARD * (1 - cover)
+    return Image.fromarray((255 * planes.clip(0, 1)).astype(np.uint8).transpose(1, 2, 0))
 
 
 def colours_of(reading: CloseUpReading) -> list[dict[str, float]]:
@@ -51,16 +51,15 @@ def colours_of(reading: CloseUpReading) -> list[dict[str, float]]:
 
 def background(pixels: Floats, outside: Bools) -> Bools:
     """Flood in from `outside` through its own colours, since an outline has a rim of background."""
-    flooded, colours = np.pad(outside, 1), np.pad(pixels, ((1, 1), (1, 1), (0, 0)))
-    left = np.argwhere(~outside) + 1
-    for _ in range(RIM):
-        for step in (0, 1), (0, -1), (1, 0), (-1, 0):
-            beside = left[flooded[*(left + step).T]]
-            alike = np.abs(colours[*beside.T] - colours[*(beside + step).T]).max(axis=1) < ALIKE
-            reached = beside[alike]
-            flooded[*reached.T], colours[*reached.T] = True, colours[*(reached + step).T]
-            left = left[~flooded[*left.T]]
-    return flooded[1:-1, 1:-1]
+    padded, width = np.pad(outside, 1), outside.shape[1] + 2
+    flooded, colours = padded.ravel(), np.pad(pixels, ((1, 1), (1, 1), (0, 0))).reshape(-1, 3)
+    left = np.flatnonzero(np.pad(~outside, 1))
+    for step in (1, -1, width, -width) * RIM:
+        beside = left[flooded[left + step]]
+        reached = beside[(np.abs(colours[beside] - colours[beside + step]) < ALIKE).all(axis=1)]
+        flooded[reached], colours[reached] = True, colours[reached + step]
+        left = left[~flooded[left]]
+    return padded[1:-1, 1:-1]
 
 
 def place_of(reading: CloseUpReading, slot: int) -> str:

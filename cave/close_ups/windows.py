@@ -7,6 +7,7 @@ import numpy as np
 from cave.arrays import Floats
 
 TINY = 1e-6
+BAND = 32  # rows
 
 
 def ramp(values: Floats, low: Floats | float, high: Floats | float) -> Floats:
@@ -43,12 +44,11 @@ def sampling(low: Floats, high: Floats, count: int, length: int) -> Floats:
 
 def crop(planes: Floats, window: Floats, shape: tuple[int, int]) -> Floats:
     """Resize a window of `planes` (..., H, W) to `shape`. What lies beyond their edge is 0."""
+    if isinstance(window, np.ndarray) and isinstance(planes, np.ndarray):  # This only saves time.
+        rows = _resampled(planes, window[1], window[3], shape[0]).swapaxes(-1, -2)
+        return _resampled(rows, window[0], window[2], shape[1]).swapaxes(-1, -2)
     down = sampling(window[1], window[3], shape[0], planes.shape[-2])
     across = sampling(window[0], window[2], shape[1], planes.shape[-1])
-    arrays = isinstance(down, np.ndarray) and isinstance(planes, np.ndarray)  # and not symbols
-    if arrays and down.any() and across.any():  # This only saves time.
-        rows, columns = (slice(at[0], at[-1] + 1) for at in (_used(down), _used(across)))
-        down, across, planes = down[:, rows], across[:, columns], planes[..., rows, columns]
     return down @ planes @ across.T
 
 
@@ -89,5 +89,18 @@ def bounds(mask: Floats) -> Floats:
     return np.stack([*lows, *highs])
 
 
-def _used(weights: Floats) -> list[int]:
-    return np.flatnonzero(weights.any(axis=0)).tolist()
+def _resampled(planes: Floats, low: Floats, high: Floats, count: int) -> Floats:
+    """Multiply by `sampling`'s weights, band by band, since all but their diagonal is zero."""
+    first, last = np.clip([np.floor(low), np.ceil(high)], 0, planes.shape[-2]).astype(int).tolist()
+    weights = sampling(low - first, high - first, count, last - first)
+    result = np.zeros(
+        (*planes.shape[:-2], count, planes.shape[-1]), np.result_type(weights, planes)
+    )
+    for start in range(0, count, BAND):
+        band = weights[start : start + BAND]
+        if used := np.flatnonzero(band.any(axis=0)).tolist():
+            rows = planes[..., first + used[0] : first + used[-1] + 1, :]
+            np.matmul(
+                band[:, used[0] : used[-1] + 1], rows, out=result[..., start : start + BAND, :]
+            )
+    return result

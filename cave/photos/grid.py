@@ -61,10 +61,13 @@ class Grid:
 
     def bounds(self, cells: Bools) -> Box:
         """Return the box in the photo that holds the marked cells."""
+        rows, columns = (indices.tolist() for indices in cells.nonzero())
+        return self.box_of(min(columns), rows[0], max(columns) + 1, rows[-1] + 1)
+
+    def box_of(self, left: int, top: int, right: int, bottom: int) -> Box:
+        """Return the box in the photo between those edges of the columns and rows."""
         xs, ys = self._edges
-        rows, columns = (np.flatnonzero(cells.any(axis=axis)) for axis in (1, 0))
-        low, high = (xs[columns[0]], ys[rows[0]]), (xs[columns[-1] + 1], ys[rows[-1] + 1])
-        return Box(*map(math.floor, low), *map(math.ceil, high))
+        return Box(*map(math.floor, (xs[left], ys[top])), *map(math.ceil, (xs[right], ys[bottom])))
 
     @cached_property
     def _edges(self) -> list[list[float]]:

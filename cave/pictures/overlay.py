@@ -93,8 +93,8 @@ def _top(values: Floats) -> float:
     """Return a high percentile to scale a map by, so that one hot pixel cannot dim the rest."""
     step = max(1, max(values.shape) // 128)
     some = values[::step, ::step].ravel()
-    rank = int(0.995 * (len(some) - 1))
-    return float(np.partition(some, rank)[rank]) or float(values.max()) or 1.0
+    # A sort is quicker than a partition here, since most of a map may be zeros.
+    return float(np.sort(some)[int(0.995 * (len(some) - 1))]) or float(values.max()) or 1.0
 
 
 def _peak(
