@@ -12,6 +12,7 @@ Levels = tuple[float, float]  # the values that become black and white
 FULL = 0.0, 65535.0
 FLAT = 1 / 6  # A photo that spans less of its usual range than this is stretched.
 OUTLYING = 0.001  # This share of the values at each end may be dead or hot pixels.
+SHADES = 16  # A picture with fewer different values may be a drawing or a mask.
 _BAND = 250_000  # pixels
 _CAMERA_WHITES = (255, 1023, 4095, 16383, 65535)  # of 8, 10, 12, 14 and 16 bits
 # For each way of reading a sample's high byte, the one that reads its low byte.
@@ -32,6 +33,7 @@ def span_of(bands: Iterable[NDArray[Any]], pixels: int) -> Span:
     values = np.concatenate([band.ravel()[::step].copy() for band in bands])
     if not len(values := values[np.isfinite(values)]):
         return Span(0, 0, FULL)
+    values = _measured(values)
     low, high = map(float, np.quantile(values, (OUTLYING, 1 - OUTLYING), method="nearest"))
     if low == high:
         low, high = float(values.min()), float(values.max())
@@ -47,6 +49,17 @@ def span_of(bands: Iterable[NDArray[Any]], pixels: int) -> Span:
     return Span(low, high, (low, high) if stretched and high > low else (0, white))
 
 
+def _measured(values: NDArray[Any]) -> NDArray[Any]:
+    """Drop a value at either end that lies far from all others, as 0 or -9999 for no data does."""
+    ends = float(values.min()), float(values.max())
+    inner = values[(values > ends[0]) & (values < ends[1])]
+    if len(np.unique(inner[:: 1 + len(inner) // 1000])) < SHADES:
+        return values
+    low, high = map(float, np.quantile(inner, (OUTLYING, 1 - OUTLYING), method="nearest"))
+    far = [end for end in ends if FLAT * max(low - end, end - high) > high - low]
+    return values[~np.isin(values, far)]
+
+
 def fitted_levels(spans: Sequence[Span]) -> Levels | None:
     """Return one range for all these photos, or None if that would leave most of them flat."""
     lows, highs = np.array([span[:2] for span in spans]).T
@@ -60,10 +73,8 @@ def fitted_levels(spans: Sequence[Span]) -> Levels | None:
 
 def scaled(values: NDArray[Any], levels: Levels) -> NDArray[np.uint8]:
     black, white = levels
-    shares = np.nan_to_num(
-        (values.astype("f") - black) / (white - black), copy=False, posinf=0, neginf=0
-    )
-    return (255 * shares).round().clip(0, 255).astype(np.uint8)
+    finite = np.nan_to_num(values.astype("f"), copy=False, nan=black, posinf=black, neginf=black)
+    return (255 * ((finite.clip(black, white) - black) / (white - black))).round().astype(np.uint8)
 
 
 def is_deep_grey(image: Image.Image) -> bool:
@@ -97,6 +108,7 @@ def load_deep_colour(
         return None
     coarse = span_of((band[..., :3] * np.uint16(257) for _, band in _bands(image)), pixels)
     ample = coarse.high > _CAMERA_WHITES[-2] and coarse.high - coarse.low >= FLAT * FULL[1]
+    ample &= np.count_nonzero(image.histogram()[:256]) >= SHADES  # Else no data may widen it.
     if levels == FULL or (ample and not levels):
         return coarse
     again: Any = reopen()

@@ -8,6 +8,7 @@ from cave.photos.box import Box
 from cave.photos.decoding import Photo
 from cave.photos.depth import Span, fitted_levels
 from cave_training import train
+from cave_training.data.reader import read_dataset
 from tests.support.photos import blobs, encode
 
 
@@ -32,6 +33,32 @@ def test_one_hot_pixel_changes_nothing_else():
     hot = (plain := deep(0, 200, 900)).copy()
     hot[5, 5] = 4095
     assert (seen(hot) != seen(plain)).sum() == 1
+
+
+@pytest.mark.parametrize(
+    ("case", "nothing"),
+    [
+        ((29000, 29400, "uint16"), 0),
+        ((29000, 29400, "uint16"), 65535),
+        ((1200, 1500, "int32"), -9999),
+        ((293, 308, "f"), np.finfo("f").min),
+        ((293, 308, "f"), np.nan),
+    ],
+)
+def test_pixels_with_no_data_do_not_flatten_the_others(case, nothing):
+    padded = (plain := deep(0, *case)).copy()
+    padded[:10] = nothing
+    rest = plain[10:].astype(float)
+    assert np.abs(seen(padded)[10:] - 255 * (rest - rest.min()) / np.ptp(rest)).mean() < 8
+
+
+def test_photos_with_rows_of_nan_and_the_same_names_are_read(tmp_path):
+    for seed in range(4):
+        (folder := tmp_path / "ab"[seed % 2]).mkdir(exist_ok=True)
+        values = deep(seed, 290, 300, "f")
+        values[:20] = np.nan
+        Image.fromarray(values).save(folder / f"{seed // 2}.tif")
+    assert [item.label for item in read_dataset(tmp_path).objects] == ["a", "a", "b", "b"]
 
 
 def test_a_cameras_range_is_kept_and_ranges_far_apart_are_not_joined():

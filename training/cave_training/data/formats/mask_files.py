@@ -152,6 +152,7 @@ def _look(path: Path) -> _Look:
             colours = np.asarray(small.convert("RGB"))
     except Exception:  # It is then read as a photo, and its fault is reported there.
         return _Look((0, 0), False, False, 0)
+    levels = np.nan_to_num(levels)  # An instrument's NaN would equal no value, not even itself.
     values, counts = np.unique(levels, return_counts=True)
     flat = np.sort(counts)[-6:].sum() >= FLAT * counts.sum()
     grey = small.mode == "P" or np.ptp(colours, axis=2).max() < 8
