@@ -110,6 +110,50 @@ def test_advice_for_one_classs_test_folder(tmp_path):
     assert following(tmp_path, "splits", "relabel") == EVEN | {("cap", "test"): 1}
 
 
+@pytest.mark.parametrize("name", ["holdout", "unseen"])
+def test_advice_for_a_split_of_an_unknown_name(tmp_path, name):
+    photos(photos(tmp_path, "train/{kind}/{n}.jpg"), name + "/{kind}/{n}.jpg", 10)
+    assert following(tmp_path, "splits") == EVEN | {(kind, "test"): 4 for kind in KINDS}
+
+
+def test_advice_for_a_folder_of_photos_whose_name_the_classes_use_too(tmp_path):
+    photos(photos(tmp_path, "train/{kind}/images/{n}.jpg"), "val/images/{n}.jpg", 10)
+    assert following(tmp_path, "ignore") == EVEN
+
+
+def test_advice_for_classes_in_the_names_beside_a_list_of_no_known_format(tmp_path):
+    table(photos(tmp_path, "images/{kind}_{n}.jpg") / "annotations/list.xml", "<a/>", "")
+    assert following(tmp_path, "class-from", "ignore") == EVEN
+
+
+def test_advice_for_a_table_keeps_the_masks(tmp_path):
+    masks(photos(tmp_path, "part{half}/p{n}.jpg"), "seg/p{n}_segmentation.png")
+    table(tmp_path / "metadata.csv", "lesion,scan,dx", "L{n},p{n},{kind}")
+    assert following(tmp_path, "column") == EVEN
+    found = read_dataset(Source(tmp_path, column=["image=scan", "class=dx"]))
+    assert all(np.array_equal(read_masks(item).whole, PATCH) for item in found.objects)
+
+
+@pytest.mark.parametrize("listed", [False, True])
+def test_advice_for_masks_of_another_size(tmp_path, listed):
+    data = masks(photos(tmp_path, "{kind}/{n}.jpg"), "masks/{kind}/{n}.png")
+    saved(Image.fromarray(PATCH[::2, ::2]), data / "masks/cap/0.png")
+    if listed:
+        row = "{kind}/{n}.jpg,{kind},masks/{kind}/{n}.png"
+        data = table(data / "a.csv", "image,class,mask", row)
+    with pytest.raises(DataError, match=r"--ignore masks$"):
+        read_masks(read_dataset(data).objects[0])
+    found = read_dataset(Source(data, ignore=["masks"]))
+    assert [read_masks(item).source for item in found.objects] == ["box"] * 8
+
+
+@pytest.mark.parametrize("name", ["test.txt", "trainval.txt", "fold1.txt"])
+def test_a_list_of_a_few_numbered_photos_stops_the_run(tmp_path, name):
+    photos(photos(tmp_path, "{kind}/1{n}.jpg"), "{kind}/2{n}.jpg", 10)
+    (tmp_path / name).write_text("\n".join(f"{KINDS[n]}/1{n}" for n in range(5)))
+    assert following(tmp_path, "ignore") == {(kind, "train"): 8 for kind in KINDS}
+
+
 def test_advice_where_only_the_masks_tell_good_from_bad(tmp_path):
     masks(photos(tmp_path, "item{half}/{n}.jpg"), "item{half}/{n}_label.bmp", on=0)
     masks(tmp_path, "item{half}/{n}_label.bmp", which=(1, 6))

@@ -11,6 +11,7 @@ from cave.errors import quoted
 from cave.photos.box import Box
 from cave_training.data.dataset import Object, Part
 from cave_training.data.formats.mask_files import FORMATS
+from cave_training.data.table import flag
 from cave_training.errors import DataError
 from cave_training.extensions import read_pascal_part
 
@@ -123,4 +124,8 @@ def _labels(path: Path, item: Object) -> Ints:
 def check_size(path: Path, mask: Ints, item: Object) -> None:
     if mask.shape[::-1] != item.photo.size:
         sizes = ("×".join(map(str, size)) for size in (mask.shape[::-1], item.photo.size))
-        raise DataError(f"the mask {path} is {next(sizes)} px, and its photo is {next(sizes)}")
+        own = next((part for part in path.parts if part not in item.photo.path.parts), path.name)
+        raise DataError(
+            f"the mask {path} is {next(sizes)} px, and its photo is {next(sizes)}: resize it, or "
+            f"leave it out with {flag('ignore', own)}"
+        )

@@ -1,5 +1,6 @@
 """Recognise a data set by its layout, and list its rows."""
 
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -23,7 +24,7 @@ from cave_training.data.formats.locating import home_of, locate_photos
 from cave_training.data.formats.tree import Tree, inward
 from cave_training.data.formats.yolo_config import NAME_LISTS, YAML
 from cave_training.data.source import Source
-from cave_training.data.table import Ambiguity, Problem, flag
+from cave_training.data.table import MASK_COLUMNS, Ambiguity, Problem, Row, flag
 from cave_training.errors import DataError
 from cave_training.extensions import published_readers
 
@@ -44,10 +45,17 @@ def list_rows(source: Source) -> Listing:
     for rows in (listing.objects, listing.extra, listing.backgrounds) if source.ignore else ():
         photos = [each.file.absolute().parent / each.text("image") for each in rows]
         ignored.update(filter(tree.ignores, photos))
-        rows[:] = [each for each, photo in zip(rows, photos, strict=True) if photo not in ignored]
+        kept = (each for each, photo in zip(rows, photos, strict=True) if photo not in ignored)
+        rows[:] = [_without_ignored_masks(each, tree) for each in kept]
     for file in sorted(ignored):
         listing.note("files were left out by --ignore", file.name)
     return listing
+
+
+def _without_ignored_masks(row: Row, tree: Tree) -> Row:
+    columns = filter(row.text, MASK_COLUMNS)
+    gone = {c: "" for c in columns if tree.ignores(row.file.absolute().parent / row.text(c))}
+    return replace(row, cells=row.cells | gone)
 
 
 def _from_file(path: Path, source: Source) -> Listing:
@@ -150,25 +158,7 @@ def _from_folders(tree: Tree, source: Source) -> Listing | None:
             listing.note("tables hold a model's own answers, and were not read", path.name)
         left = unread.names(tree, [path for path in files if path not in results])
         if folders.unlikely_classes(listing) or (left and not _has_plain_classes(listing)):
-            names = folders.unlikely_classes(listing) or [listing.objects[0].text("class")]
-            others = sorted({each.text("class") for each in listing.objects} - set(names))
-            told = " ".join(flag("splits", f"{name}=test") for name in others[:2])
-            nested = any(
-                len(Path(each.text("image")).relative_to(listing.root).parts) > 2
-                for each in listing.objects
-            )
-            splits = (
-                f". If they are splits, add {told}"
-                if split_of_folder(names[0]) and told and nested
-                else ""
-            )
-            dropped = f", or leave one out with {flag('ignore', names[0])}" * (len(others) > 1)
-            raise DataError(
-                f"{source.path} has no labels in a known format, and its folders "
-                f"({', '.join(map(quoted, names[:4]))}) do not look like classes: give the label "
-                f"file as DATA, or add --layout folders if they are{dropped}"
-                f"{splits or unread.why_not(tree)}"
-            )
+            raise DataError(f"{source.path} {_not_classes(tree, listing)}")
         if len({each.text("class") for each in listing.objects}) == 1 and (
             hint := unread.class_from(tree)
         ):
@@ -177,6 +167,25 @@ def _from_folders(tree: Tree, source: Source) -> Listing | None:
             text = "The classes come from the folders' names. These files may hold labels"
             listing.remark(f"{text}, but in no known format, so they were not read", left)
     return listing
+
+
+def _not_classes(tree: Tree, listing: Listing) -> str:
+    """Say why the folders were not read as classes, and give the remedies that fit them."""
+    names = folders.unlikely_classes(listing) or [listing.objects[0].text("class")]
+    others = sorted({each.text("class") for each in listing.objects} - set(names))
+    places = sorted(place.relative_to(tree.root) for place in folders.places_of(listing, names[0]))
+    text = (
+        f"has no labels in a known format, and its folders ({', '.join(map(quoted, names[:4]))}) "
+        "do not look like classes: give the label file as DATA, "
+    )
+    if len(others) > 1:  # Other classes may hold folders of that name, so it goes by its path.
+        folder = places[0].parts[: places[0].parts.index(names[0]) + 1]
+        text += f"leave one out with {flag('ignore', '/'.join(folder))}, "
+    text += "or add --layout folders if they are"
+    if split_of_folder(names[0]) and others and any(place.name != names[0] for place in places):
+        told = " ".join(flag("splits", f"{name}=test") for name in others[:2])
+        return f"{text}. If they are splits, add {told}"
+    return text + unread.why_not(tree)
 
 
 def _against_folders(listing: Listing, tree: Tree, kind: str) -> list[Ambiguity]:

@@ -1,5 +1,6 @@
 """A table of objects, or one for each split, and the optional files beside them."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
@@ -42,17 +43,18 @@ def is_result(path: Path) -> bool:
     return any(header >= marks for marks in _RESULTS)
 
 
-def needs(path: Path) -> str:
+def needs(path: Path, stems: Collection[str] = ()) -> str:
     """Say what a table that was not understood lacks, as the end of an error message."""
     if not (own := own_columns(path)):
         return f"needs {HEADER}, and rows below it"
     # The photos' column has the most different values, and the classes' the fewest but one.
     sheet = read_sheet(path, lambda header: header == own)
     kinds = {name: len(set(sheet.column(n))) if sheet else 2 for n, name in enumerate(own) if name}
+    firsts = {name: "".join(sheet.column(own.index(name))[:1]) if sheet else "" for name in kinds}
     named = [
-        n
-        for n in kinds
-        if sheet and Path("".join(sheet.column(own.index(n))[:1])).suffix.lower() in PHOTO_SUFFIXES
+        name
+        for name, first in firsts.items()
+        if first in stems or Path(first).suffix.lower() in PHOTO_SUFFIXES
     ]
     image = max(named or kinds, key=kinds.__getitem__)
     label = min((n for n in kinds if n != image), key=lambda n: (kinds[n] < 2, kinds[n]))

@@ -83,11 +83,16 @@ def unlikely_classes(listing: Listing) -> list[str]:
     """Return the classes whose names suggest that they are not. A lone "train" may be a vehicle."""
     classes = sorted({each.text("class") for each in listing.objects})
     splits = [name for name in classes if split_of_folder(name)]
-    only_the_vehicle = len(classes) > 1 and [name.lower() for name in splits] == [TRAIN]
-    return [
-        *(() if only_the_vehicle else splits),
-        *(c for c in classes if c.lower() in _NOT_CLASSES),
-    ]
+    if len(classes) > 1 and [name.lower() for name in splits] == [TRAIN]:
+        holds_classes = len(places_of(listing, splits[0])) > 1 and "splits" not in listing.origins
+        splits = splits if holds_classes and listing.layout == "class folders" else []
+    return [*splits, *(c for c in classes if c.lower() in _NOT_CLASSES)]
+
+
+def places_of(listing: Listing, name: str) -> set[Path]:
+    """Return the folders in which a class's photos lie."""
+    own = (each for each in listing.objects if each.text("class") == name)
+    return {Path(each.text("image")).parent for each in own}
 
 
 def read_names(tree: Tree, source: Source) -> Listing:

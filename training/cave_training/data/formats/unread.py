@@ -31,6 +31,7 @@ _REMEDIES = {
 NAMES_IN_FILES = r"^(.+?)[._ -]*\d", r"^(.+?)[._ -]+\d", r"^([^._ -]+)", r".*[._ -]([^._ -]+)\."
 MOST_READ = 200  # files that are searched for photos' names
 _LABELLING = re.compile(r"label|annot|truth|(?<![a-z])gt(?![a-z])", re.IGNORECASE)
+_DIVIDING = re.compile(r"train|test|split|fold(?!er)|hold.?out", re.IGNORECASE)
 
 
 def remedy(path: Path) -> str:
@@ -45,7 +46,7 @@ def label_files(tree: Tree, read: Collection[Path]) -> list[Path]:
     texts = [
         p
         for p in tree.with_suffix(".txt")
-        if p.stem in stems or split_in(p.stem) or _LABELLING.search(p.stem)
+        if p.stem in stems or _divides(p) or _LABELLING.search(p.stem)
     ]
     found = [*tree.with_suffix(*_LABELS), *texts]
     return [p for p in found if p not in read and p.name not in csv_files.PART_FILES]
@@ -56,12 +57,13 @@ def names(tree: Tree, files: list[Path]) -> list[str]:
 
 
 def why_not(tree: Tree) -> str:
-    """Return a sentence on the likeliest reason that nothing was read."""
+    """Return sentences on the likeliest reasons that nothing was read."""
+    reasons = [class_from(tree)]
     if files := [path for path in label_files(tree, ()) if not _is_result(path)]:
-        return f". {names(tree, files)[0]} {_fault(files[0])}"
-    if others := [path for path in tree.walked[0] if remedy(path)]:
-        return f". It holds {names(tree, others)[0]}. {remedy(others[0])}"
-    return f". {hint}" if (hint := class_from(tree)) else ""
+        reasons.insert(0, f"{names(tree, files)[0]} {_fault(files[0], tree)}")
+    elif others := [path for path in tree.walked[0] if remedy(path)]:
+        reasons.insert(0, f"It holds {names(tree, others)[0]}. {remedy(others[0])}")
+    return "".join(f". {reason}" for reason in reasons if reason)
 
 
 def class_from(tree: Tree) -> str:
@@ -80,12 +82,11 @@ def ambiguities(tree: Tree, listing: Listing) -> Iterator[Ambiguity]:
     for path in _with_labels(tree, listing):
         by_kind[path.suffix].append(path)
     for suffix, (path, *more) in by_kind.items():
-        table = suffix.lower() in tables.SUFFIXES
-        use = (
-            "give it as DATA"
-            if table and not more
-            else "put the labels in one CSV, and give that as DATA"
-        )
+        use = "put the labels in one CSV, and give that as DATA"
+        if suffix.lower() in tables.SUFFIXES and not more:
+            # Masks that no table names are found only when DATA is a folder.
+            keeps_masks = "folders" in listing.layout and tree.masks.by_photo
+            use = f"it {_fault(path, tree)}" if keeps_masks else "give it as DATA"
         names = [each.relative_to(tree.root).as_posix() for each in (path, *more)]
         read = any(file.suffix == suffix for file in listing.files)
         names = [f"*{suffix}"] if more and not read else names[:MOST_READ]
@@ -123,10 +124,9 @@ def _with_labels(tree: Tree, listing: Listing) -> Iterator[Path]:
         elif next(budget, None) is not None and not _is_about_more(path):
             words, lines = _contents(path)
             count = under[path.parent] or len(tree.photos)
-            named = len(shown & words) >= (1 if split_in(path.stem) else min(3, len(tree.photos)))
-            numbered = len(numbers.intersection(map(number_of, words))) >= max(
-                3, min(count, len(numbers)) / 2
-            )
+            named = len(shown & words) >= (1 if _divides(path) else min(3, len(tree.photos)))
+            expected = min(count, len(numbers), lines if _divides(path) else count)
+            numbered = len(numbers.intersection(map(number_of, words))) >= max(3, expected / 2)
             listed = (
                 path.suffix.lower() in tables.SUFFIXES and count > 2 and 0 <= lines - count <= 1
             )
@@ -135,16 +135,21 @@ def _with_labels(tree: Tree, listing: Listing) -> Iterator[Path]:
                 yield path
 
 
+def _divides(path: Path) -> bool:
+    """Tell whether a file is named as one split's, so that it may list only a few photos."""
+    return bool(split_in(path.stem) or _DIVIDING.search(path.stem))
+
+
 def _lists_classes(classes: set[str], words: set[str], lines: int) -> bool:
     """Tell a list of the classes, or of their longer names, from the photos' labels."""
     return lines <= len(classes) + 2 and all(set(name.split()) <= words for name in classes)
 
 
-def _fault(path: Path) -> str:
+def _fault(path: Path, tree: Tree) -> str:
     if not path.stat().st_size:
         return "is empty"
     if path.suffix.lower() in tables.SUFFIXES:
-        return csv_files.needs(path)
+        return csv_files.needs(path, {photo.stem for photo in tree.photos})
     return "is in no known format (export the labels as COCO, YOLO or Pascal VOC)"
 
 
