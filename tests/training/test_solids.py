@@ -13,6 +13,7 @@ import cave
 from cave.close_ups.viewpoints import gaps
 from cave.geometry.camera import Pose
 from cave_training import edit, evaluate, train
+from cave_training.geometry.directions import Directions
 from cave_training.geometry.inflating import Cutout, ellipsoid_around, inflated, overlap
 from tests.support.browser import MESH, settle, upload
 from tests.support.engines import write_shallow_dinov2
@@ -46,6 +47,20 @@ def test_a_side_view_is_inflated_with_its_front_at_minus_y():
     assert mesh.centres[colours[:, 1] > 0.7, 1].mean() < -0.2  # The head is yellow.
     assert trimesh.Trimesh(mesh.vertices, mesh.faces).volume > 0
     assert overlap(points, cutouts, poses) > overlap(ellipsoid_around(points), cutouts, poses)
+
+
+def test_more_directions_never_take_a_species_3d_away_and_lend_none_to_a_ball():
+    """Each third of the layouts is a species. The last has the same parts, but no front."""
+    random, labels = np.random.default_rng(0), np.arange(90) // 30
+    azimuths = random.choice([45.0, 90, 135, 225, 270, 315], 90)
+    azimuths[:6] = 90  # No fit can beat the commonest of these.
+    seen = np.radians(np.where(labels == 2, random.uniform(0, 360, 90), azimuths))
+    columns = [[1 + np.sin(seen), np.cos(seen)], [1 - np.sin(seen), np.cos(seen)]]
+    layouts = np.transpose(columns, (2, 1, 0))[..., None] / 2
+    for count in 5, 6:
+        given = np.where(np.arange(90) % 30 < np.take([count, 20, 8], labels), azimuths, np.nan)
+        directions = Directions(layouts, labels, given, np.arange(90))
+        assert [bool(directions.verdict(n).fault) for n in range(3)] == [False, False, True]
 
 
 @pytest.fixture(scope="module")
@@ -103,6 +118,8 @@ def test_a_few_azimuths_give_3d_and_change_no_answer(solid, flat, work):
 @pytest.mark.slow
 def test_a_class_with_no_front_stays_flat_and_says_why(solid, visit):
     assert solid.classify(drawn("ball", 90, 100)[0], pose=True).pose is None
+    assert "ball has no 3D" in (solid.bundle.folder / "MODEL_CARD.md").read_text()
+    assert solid.bundle.manifest.figures["pose.folds"]["n"] == 16
     with serving(solid) as client:
         assert "no front" in client.get("/concepts/ball").json()["shape"]["why_flat"]
         assert not np.array(client.get("/concepts/ball/mesh?format=json").json()["vertices"])[

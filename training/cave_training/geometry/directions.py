@@ -12,7 +12,7 @@ from cave.close_ups.viewpoints import AZIMUTHS, azimuth_of, gaps
 NEAR = 30  # degrees, within which a viewpoint is right
 WIDTH, RIDGE = 24.0, 0.15  # of a direction's bell, in degrees; and the penalty
 SHARES = 0.0, 0.4, 1.0  # how far other classes' directions count
-FEWEST = 6  # A class with so many directions is judged by its own, and any other by everyone's.
+FEWEST = 6  # It takes so many directions to judge by.
 CHANCE = 0.05  # that guessing would pass the test
 AKIN = 0.75  # Another class's photos must be this like the directed ones, as their own are.
 
@@ -51,21 +51,16 @@ class Directions:
         return (duals.T * np.where(own, 1, share)) @ self._x
 
     def verdict(self, label: int) -> Verdict:
+        """Judge a class by its own directions, or else by everyone's if it is like the others."""
         own = self._labels[self.given] == label
-        judged = own if own.sum() >= FEWEST else np.ones_like(own)
-        azimuths, right = self._azimuths[judged], int(self.hits[judged].sum())
-        commonest = int(
-            (np.abs(gaps(azimuths[:, None], azimuths)) < NEAR).sum(axis=0).max(initial=0)
-        )
-        fault, count = "", len(azimuths)
-        if count < FEWEST or not (own.sum() >= FEWEST or self._is_akin(label)):
-            fault = f"{own.sum()} of its photos have a direction, and it needs {FEWEST} or more"
-        elif right <= commonest or binom.sf(right - 1, count, 2 * NEAR / 360) > CHANCE:
-            fault = (
-                f"{right} of {count} directions were told rightly, where the commonest one gives "
-                f"{commonest}, so it may have no front"
-            )
-        return Verdict(bool(own.sum() < FEWEST), count, right, commonest, fault)
+        alone, together = self._judged(own), self._judged(np.ones_like(own))
+        if not alone.fault or not self._is_akin(label, ~own):
+            return alone
+        # A few directions can fail by luck, but those of a class with no front fall far behind.
+        behind = binom.cdf(alone.right, alone.given, self.hits[~own].mean()) < CHANCE
+        if alone.given >= FEWEST and (behind or together.fault):
+            return alone
+        return alone if together.given < FEWEST else together._replace(pooled=True)
 
     def most_telling(self, among: Sequence[int], count: int) -> list[int]:
         """Pick the objects whose directions would leave the least doubt about all the others."""
@@ -92,9 +87,27 @@ class Directions:
         found = list(map(azimuth_of, scores[: len(self.given)].round(9)))
         return gaps(np.array(found), self._azimuths)
 
-    def _is_akin(self, label: int) -> bool:
-        """Tell whether a class has the parts of those with directions, as species do."""
-        likeness = self._flat @ self._x.T
+    def _judged(self, among: Bools) -> Verdict:
+        azimuths, right = self._azimuths[among], int(self.hits[among].sum())
+        commonest = int(
+            (np.abs(gaps(azimuths[:, None], azimuths)) < NEAR).sum(axis=0).max(initial=0)
+        )
+        fault, count = "", len(azimuths)
+        if count < FEWEST:
+            fault = f"{count} of its photos have a direction, and it needs {FEWEST} or more"
+        elif right <= commonest or binom.sf(right - 1, count, 2 * NEAR / 360) > CHANCE:
+            fault = (
+                f"{right} of {count} directions were told rightly, where the commonest one gives "
+                f"{commonest}, so it may have no front"
+            )
+        return Verdict(False, count, right, commonest, fault)
+
+    def _is_akin(self, label: int, others: Bools) -> bool:
+        """Tell whether a class has the parts of the `others` with directions, as species do."""
+        if others.sum() < 2:
+            return False
+        likeness = self._flat @ self._x.T * np.tile(others, 2)
         likeness[self.given] *= self._groups[: len(self.given), None] != self._groups
         best = likeness.max(axis=1)
-        return bool(np.median(best[self._labels == label]) >= AKIN * np.median(best[self.given]))
+        usual = np.median(best[self.given[others]])
+        return bool(np.median(best[self._labels == label]) >= AKIN * usual)

@@ -21,7 +21,13 @@ from cave_training.learners.training_set import TrainingSet
 from cave_training.methods.cave import Cave
 from cave_training.packaging.atlas.building import Atlas, build_atlas
 from cave_training.packaging.calibration import calibrate, held_out_answers, with_least_area
-from cave_training.packaging.card import atlas_figures, shape_figures, val_figures, write_card
+from cave_training.packaging.card import (
+    WITHOUT_3D,
+    atlas_figures,
+    shape_figures,
+    val_figures,
+    write_card,
+)
 from cave_training.packaging.draft import ClassEntry, Draft, by_part
 from cave_training.packaging.quality import (
     UNCHECKED,
@@ -165,7 +171,12 @@ def _with_shapes(manifest: Manifest, pages: list[ClassAtlas]) -> Manifest:
         return manifest
     figures = shape_figures(pages)
     poses = manifest.poses.replace("none", "labelled") if figures else "none"
-    return manifest.model_copy(update={"figures": manifest.figures | figures, "poses": poses})
+    shapes = {page.name: page.shape for page in pages if page.shape}
+    flat = {name: shape.why_flat for name, shape in shapes.items() if shape.why_flat}
+    directed = any(shape.directions for shape in shapes.values())
+    data = manifest.data | {WITHOUT_3D: flat if directed else {}}
+    changes = {"figures": manifest.figures | figures, "poses": poses, "data": data}
+    return manifest.model_copy(update=changes)
 
 
 def _taught(bundle: Bundle) -> Taught:

@@ -32,6 +32,7 @@ _LEAD = (
     "\nEach cell of the photo pays its class by how far it leads every other class and the\n"
     "background, so a concept's contribution is its evidence, and not only its area."
 )
+WITHOUT_3D = "without_3d"  # in the manifest's data: why each class stayed flat
 _PURITY = "\nA cell counts only as far as it shows one part and no other."
 _HELD_OUT = """\
 The `train` objects fitted the model. The `held-out` ones set its probabilities and its recognition
@@ -76,6 +77,8 @@ def write_card(manifest: Manifest, method: str, files: Collection[str]) -> str:
         else "\n- 3D consistency rises on coarser meshes, so compare it only between models on the "
         "same mesh."
     )
+    for name, reason in data.get(WITHOUT_3D, {}).items():
+        meshes += f"\n- The class {_plain(name)} has no 3D: {reason}."
     guessed = ""
     if recipe.get("vocabulary"):  # Only a bundle from before version 0.2 has one.
         guessed = " Those from an image-text model are model-labelled."
@@ -177,9 +180,10 @@ def shape_figures(pages: Sequence[ClassAtlas]) -> dict[str, Any]:
     """Return the figures of those classes of a model of close-ups that have 3D."""
     results = Results()
     if solid := [(p, p.shape) for p in pages if p.shape and p.compass is not None]:
-        tests = [(s.directions, s.right, s.commonest) for _, s in solid if not s.pooled]
-        tests = [(s.directions, s.right, s.commonest) for _, s in solid if s.pooled][:1] or tests
-        count, right, commonest = np.sum(tests, axis=0)
+        # Classes that stayed flat count too. A pooled test already covers every direction.
+        tests = [page.shape for page in pages if page.shape]
+        tests = [each for each in tests if each.pooled][:1] or tests
+        count, right, commonest = np.sum([(t.directions, t.right, t.commonest) for t in tests], 0)
         results.figures["pose.folds"] = proportion(np.arange(count) < right)
         results.figures["commonest.folds"] = proportion(np.arange(count) < commonest)
         for name in "overlap", "ellipsoid_overlap":
