@@ -117,7 +117,7 @@ class MeshView:
             draw,
             unit,
             atlas.name,
-            "Its parts in a typical photo."
+            "Its parts, on a typical photo's outline."
             if self._why_flat
             else "Each face has the colour of its strongest concept.",
         )
@@ -142,7 +142,7 @@ class MeshView:
     def _letter_one(self, draw: ImageDraw.ImageDraw, unit: float, concept: int) -> None:
         facts, values = self.atlas.concepts[concept], self.atlas.values[concept]
         title = f"{self.atlas.name}/{concept}: {facts.name}"
-        where = "in a typical photo" if self._why_flat else "over many photos"
+        where = "on a typical outline" if self._why_flat else "over many photos"
         _heading(draw, unit, title, f"Where this concept's relevance lands, {where}.")
         steps = np.linspace(0, 1, 48)
         for step, shade in zip(steps, _ramp(steps, concept).astype(int).tolist(), strict=True):

@@ -21,7 +21,7 @@ let [current, shown, turn] = [null, "", 0];
 function answer(azimuth) {
   if (!current || store.waiting) return;
   const { photo, label } = current;
-  [current, shown] = [null, label];
+  [current, shown] = [null, azimuth === null ? shown : label];
   if (azimuth !== null) return decide({ do: "turn", photo, azimuth: Number(azimuth) });
   skipped.add(photo);
   return showDirections();
@@ -52,7 +52,7 @@ export async function showDirections() {
     $("#given").textContent = `Directions given: ${given}.`;
     $("#forming").replaceChildren(
       ...pictures.map((src) => element("img", { src, alt: `The mesh of ${shown}` })),
-      pictures.length ? shown : "",
+      pictures.length ? `The mesh of ${shown}` : "",
     );
     $("#standing").replaceChildren(...Object.entries(classes).map(standing));
   } catch (error) {
