@@ -95,7 +95,7 @@ class Extractor:
         if self.device == "cuda":
             gpu.load_libraries()
         self.batch = batch or (GPU_BATCH if self.device == "cuda" else 1)
-        # cuDNN plans afresh for each new shape, so batches are padded to a few that are warm.
+        # Padding makes a batch's size change less often, and cuDNN plans afresh at each change.
         self._sizes = [*(2**power for power in range((self.batch - 1).bit_length())), self.batch]
         network = read()
         self.canvas, graphs = network.canvas, self._graphs(network)

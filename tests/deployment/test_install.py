@@ -74,3 +74,4 @@ def test_the_gpu_check_goes_through_its_steps_on_a_cpu():
     words = "-m", "tests.support.gpu_check", "--cpu"
     result = command("python", *words, cwd=ROOT, HF_HUB_OFFLINE="1")
     assert "right, by the bundle" in result.stdout and "Passed" in result.stdout, result.stderr
+    assert "Conv" in result.stdout and "alternating" in result.stdout
