@@ -12,7 +12,7 @@ from cave.extractor.network import Network
 from cave.extractor.transformer import BARRIER, TransformerNetwork, kept
 from cave.graph.sessions import Chain, release_memory
 from cave.tracer.attention.routing import FIRSTS, IS_PATCH, ROUTES, SAME, TRACE, Routing
-from cave.tracer.attention.rules import without_haze
+from cave.tracer.attention.rules import without_sinks
 
 REACH = 1.1  # how far a patch's relevance spreads, as a deviation in patches
 
@@ -73,7 +73,7 @@ class ShotTracer:
         routes, found = self._built().run(outputs | given, [ROUTES])[ROUTES][0], {}
         for number in directions:
             span, shares = row.spans[number], np.zeros(len(shots[number].kept))
-            own = totals[span] @ without_haze(routes[span, span])
+            own = totals[span] @ without_sinks(routes[span, span])
             shares[row.numbers[number][first:] - first] = own[first:] + TRACE
             found[number] = shares.reshape(shots[number].side, -1) / shares.sum()
         return found

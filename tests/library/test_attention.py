@@ -20,7 +20,7 @@ from cave.graph.sessions import Chain, Session
 from cave.photos.box import Box
 from cave.photos.decoding import Photo
 from cave.tracer.attention.pixels import Pixels
-from cave.tracer.attention.rules import without_haze
+from cave.tracer.attention.rules import without_sinks
 from tests.support.answers import assert_conserved
 from tests.support.attention_oracle import patch_relevance, pixel_relevance
 from tests.support.engines import engine_on, stored_network, tiny_dinov2, write_tiny_dinov2
@@ -86,11 +86,12 @@ def test_a_batch_gives_each_canvas_its_own_features(tiny_backbone):
         assert together == pytest.approx(extractor(image), abs=1e-5)
 
 
-def test_haze_by_hand():
-    """Every token sends the last patch 0.5, and the others at least 0.1."""
-    routes = np.array([[0.4, 0.1, 0.5], [0.2, 0.3, 0.5], [0.1, 0.1, 0.8]])
-    assert without_haze(routes) == pytest.approx(np.array([[3, 0, 0], [1, 2, 0], [0, 0, 3]]) / 3)
-    assert without_haze(np.full((2, 2), 0.5)) == pytest.approx(np.eye(2))
+def test_a_sink_by_hand():
+    """The median token sends the patches 0.1, 0.1 and 0.7, so the last keeps two sevenths."""
+    routes = np.array([[0.2, 0.1, 0.7], [0.1, 0.2, 0.7], [0.1, 0.1, 0.8]])
+    wanted = np.array([[0.4, 0.2, 0.4], [0.2, 0.4, 0.4], [0.1, 0.1, 0.8]])
+    assert without_sinks(routes) == pytest.approx(wanted)
+    assert without_sinks(np.eye(3)) == pytest.approx(np.eye(3))
 
 
 def to_pixels(image, whole, parts):

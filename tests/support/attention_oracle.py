@@ -4,6 +4,8 @@ It shares no code with `cave`. It reads the weights as they are stored, with not
 in float64, takes every gradient from autograd, and goes through tokens and pixels in loops.
 """
 
+import statistics
+
 import numpy as np
 import torch
 from PIL import Image
@@ -90,8 +92,11 @@ def patch_relevance(stored, image, directions, whole, *parts):
         routes = routes @ table
 
     routes = routes[first:, first:].numpy()
-    for column in routes.T:
-        column[:] = column - min(column)
+    usual = [statistics.median(column) for column in routes.T]
+    most = 2 * statistics.median(usual)
+    for i, j in np.ndindex(routes.shape):
+        if i != j and usual[j] > most:
+            routes[i, j] *= most / usual[j]
     routes += 1e-20 * np.eye(len(routes))
     blends = raised(torch.eye(count - first).double()).numpy()  # token, h, w
     return [

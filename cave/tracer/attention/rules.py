@@ -13,6 +13,8 @@ from cave.tracer.attention.pixels import Pixels
 from cave.tracer.attention.routing import GRADIENT, PLACES, ROUTES, TRACE, Routing
 from cave.tracer.runtime import Trail
 
+SINK = 2.0  # The median token may send one patch at most this many times what is typical.
+
 
 class AttentionRules:
     def __init__(self, network: TransformerNetwork, extractor: Extractor) -> None:
@@ -32,7 +34,7 @@ class AttentionRules:
         # This is the gradient of the paying cells' cosines, with each feature's length held fixed.
         lengths = np.maximum(np.linalg.norm(trail.features, axis=0), 1e-12)
         gradient = self._to_tokens(directions.transpose(2, 0, 1) * ((whole > 0) / lengths))
-        routes = without_haze(self._backwards((trail, gradient.reshape(len(gradient), -1).T)))
+        routes = without_sinks(self._backwards((trail, gradient.reshape(len(gradient), -1).T)))
         payments = self._to_tokens(np.concatenate([whole[None], parts]))
         patches = (payments.reshape(len(payments), -1) @ routes).reshape(payments.shape)
         return self._pixels(trail.image, patches[0], patches[1:])
@@ -63,11 +65,12 @@ class AttentionRules:
         return self._down.T @ cells.astype(np.float32) @ self._across
 
 
-def without_haze(routes: Floats) -> Floats:
-    """Take off the share of each patch that every token sends it, whatever that shows.
+def without_sinks(routes: Floats) -> Floats:
+    """Scale down the routes to a patch on which most tokens park attention, whatever they show.
 
-    It comes from attention that is spread evenly, or parked on a few patches.
+    DINOv2 keeps facts about the whole photo in a few patches, such as the top left one.
     """
-    own = routes - routes.min(axis=0)
-    own[np.diag_indices_from(own)] += TRACE
-    return own / own.sum(axis=1, keepdims=True)
+    usual = np.maximum(np.median(routes, axis=0), TRACE)
+    kept = routes * np.minimum(SINK * np.median(usual) / usual, 1)
+    np.fill_diagonal(kept, routes.diagonal() + TRACE)
+    return np.asarray(kept / kept.sum(axis=1, keepdims=True))
