@@ -16,7 +16,7 @@ from cave_training.geometry.mesh_files import find_mesh, read_mesh
 from cave_training.geometry.shapes import OUTLYING, SHAPES, built_in_mesh
 from cave_training.geometry.volumes import Shapes
 
-FLAT, OUTLINES = "2D layout", "made from the outlines"
+BUILT_IN, FLAT, OUTLINES = "built-in", "2D layout", "made from the outlines"
 FLAT_SIDE = 16  # The flat mesh has this many squares along each side.
 Meshes = dict[str, tuple[Mesh, str]]  # by class, with a word on where each came from
 
@@ -32,7 +32,7 @@ def atlas_mesh(name: str, volume: Volume, dataset: Dataset, recipe: Shapes) -> t
         path = Path(recipe.meshes[name])
         mesh, source = read_mesh(path), path.name
     elif name.lower() in SHAPES:
-        mesh, source = built_in_mesh(name.lower()), "built-in"
+        mesh, source = built_in_mesh(name.lower()), BUILT_IN
     else:
         return volume_mesh(volume), "volume"
     cad = None if name in recipe.extents else find_mesh(dataset.cad, name)

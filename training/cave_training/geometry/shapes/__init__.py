@@ -16,7 +16,15 @@ from cave_training.geometry.shapes.vehicles import (
 )
 
 FACES = 2400
-OUTLYING = {"sail"}  # Most objects of the class lack such a part, so it sets no size or centre.
+# Most objects of the class lack such a part, so it sets no size or centre.
+OUTLYING = {"sail", "mast", "tableware"}
+# A concept with one of these names is painted on those of the listed parts that its mesh has.
+SPANS = {
+    "body": ("base", "label", "shoulder"),
+    "bodywork": ("fuel tank", "tail", "mudguard"),
+    "boiler": ("bodywork",),
+    "tablecloth": ("tabletop", "edge"),
+}
 SHAPES = {
     shape.__name__: shape
     for shape in (

@@ -35,6 +35,8 @@ def chair() -> Solid:
     side += box("leg", (0.175, 0.22), (0.17, 0.216), (-0.393, 0))
     side += box("backrest", (0.175, 0.22), (0.17, 0.216), (0, 0.393))
     side += box("leg", (0.182, 0.207), (-0.165, 0.17), (-0.26, -0.23))
+    side += box("armrest", (0.18, 0.22), (-0.17, 0.17), (0.14, 0.165))
+    side += box("armrest", (0.188, 0.212), (-0.16, -0.135), (0, 0.14))
     return solid + both_sides(side)
 
 
@@ -50,6 +52,10 @@ def diningtable() -> Solid:
         ends = ((0.018, -0.194), (0.028, 0.16))
         leg = [rectangle((0.305 - r, 0.305 + r), (y - r, y + r), z) for r, z in ends]
         solid += both_sides(loft("leg", leg))
+        plate = [
+            circle((0.17, 0.75 * y, z), (0, 0, 1), r, 10) for r, z in ((0.05, 0.194), (0.075, 0.21))
+        ]
+        solid += both_sides(loft("tableware", plate, ("", "tableware")))
     return solid
 
 
@@ -63,6 +69,8 @@ def sofa() -> Solid:
         cushion = [rectangle(x, (y, y + 0.07), z) for y, z in ((0.04, -0.005), (0.075, 0.177))]
         solid += loft("backrest", cushion, ("", "backrest"))
     side = box("armrest", (0.35, 0.433), (-0.177, 0.177), (-0.15, 0.07))
+    lean = [rectangle((0.2, 0.34), (y, y + 0.04), z) for y, z in ((-0.05, -0.005), (0.015, 0.12))]
+    side += loft("cushion", lean, ("", "cushion"))
     for y in (-0.165, 0.12):
         side += box("base", (0.37, 0.415), (y, y + 0.045), (-0.177, -0.15))
     return solid + both_sides(side)

@@ -29,11 +29,11 @@ def aeroplane() -> Solid:
             [(x, front, z), (x, crest, z + thickness), (x, back, z), (x, crest, z - thickness)]
         )
 
-    solid = loft(
-        "nose",
-        hoops((-0.354, -0.05, 0.008), (-0.325, -0.046, 0.025), (-0.265, -0.036, 0.04)),
-        ("nose", ""),
-    )
+    solid = []
+    front = hoops((-0.354, -0.05, 0.008), (-0.325, -0.046, 0.025), (-0.265, -0.036, 0.04))
+    for polygon in loft("nose", front, ("nose", "")):
+        _, y, z = polygon.corners.mean(axis=0)
+        solid.append(polygon._replace(part="cockpit") if y > -0.32 and z > -0.03 else polygon)
     solid += loft("fuselage", hoops((-0.265, -0.036, 0.04), (0.16, -0.036, 0.04)), ("", ""))
     solid += loft(
         "tail",
@@ -106,7 +106,7 @@ def boat() -> Solid:
         "cabin", (-0.11, 0.11), (-0.07, 0.26), (0.085, 0.097)
     )
     solid += tube("cabin", 0.007, (0, 0.08, 0.097), (0, 0.09, 0.123))
-    solid += tube("sail", 0.008, (0, -0.08, 0.07), (0, -0.08, 0.85))
+    solid += tube("mast", 0.012, (0, -0.08, 0.07), (0, -0.08, 0.85))
     for y in (-0.42, 0.36):  # The sails bulge, so that they show from ahead too.
         foot = np.array([(0, -0.08, 0.2), (0.05, y / 2, 0.2), (0, y, 0.2), (-0.05, y / 2, 0.2)])
         solid += loft("sail", [foot, foot * (0.1, 0.1, 0) + (0, -0.072, 0.82)])
@@ -122,7 +122,8 @@ def bus() -> Solid:
         rectangle((-0.08, 0.08), (-0.44, 0.44), 0.15),
     ]
     solid += loft("roof", roof, ("", "roof"))
-    solid += end_panel("window", (-0.092, 0.092), -0.464, (-0.025, 0.1))
+    solid += end_panel("window", (-0.092, 0.092), -0.464, (-0.025, 0.078))
+    solid += end_panel("destination sign", (-0.085, 0.085), -0.464, (0.084, 0.116))
     solid += end_panel("window", (-0.085, 0.085), 0.464, (0.02, 0.1))
     for y in (-0.464, 0.464):
         solid += end_panel("bumper", (-0.104, 0.104), y, (-0.12, -0.095))
@@ -222,6 +223,7 @@ def train() -> Solid:
     solid += tube("roof", 0.004, (0, -0.25, 0.068), (0, -0.21, 0.08), (0, -0.26, 0.088), sides=3)
     solid += tube("roof", 0.004, (-0.04, -0.26, 0.088), (0.04, -0.26, 0.088), sides=3)
     side = end_panel("headlight", (0.018, 0.044), -0.489, (-0.03, -0.01))
+    side += tube("buffers", 0.011, (0.034, -0.497, -0.044), (0.034, -0.485, -0.044), sides=8)
     side += side_panel("undercarriage", 0.0665, (-0.43, -0.02), (-0.056, -0.035))
     side += side_panel("undercarriage", 0.0665, (0.005, 0.487), (-0.056, -0.035))
     for y in (*np.linspace(-0.41, -0.09, 5), *np.linspace(0.03, 0.42, 6)):

@@ -21,7 +21,7 @@ from cave_training.features import ranks
 from cave_training.features.backbones.base import PatchNetwork
 from cave_training.features.backbones.registry import can_rebuild, rebuilt_network
 from cave_training.geometry.anatomy import class_anatomies
-from cave_training.geometry.meshes import FLAT, atlas_mesh, flat_mesh
+from cave_training.geometry.meshes import BUILT_IN, FLAT, atlas_mesh, flat_mesh
 from cave_training.geometry.poses.estimates import kept_estimates, needing, with_estimates
 from cave_training.geometry.volumes import flatten, make_volumes, place_cameras
 from cave_training.learners.base import Fitted, Learner
@@ -48,7 +48,9 @@ class Volumes(Learner[VolumesRecipe]):
             return self.on_shapes(source, None, {})
         shapes = {name: volume.shape for name, volume in model.volumes.items()}
         data = self.on_shapes(source, model.manifest.classes, shapes)
-        own = (page for page in model.atlas if page.name not in self.recipe.meshes)
+        # The owner's files may be gone, but a built-in mesh may have gained parts.
+        stored = (page for page in model.atlas if page.measured_on.mesh != BUILT_IN)
+        own = (page for page in stored if page.name not in self.recipe.meshes)
         return replace(
             data, meshes=data.meshes | {p.name: (p.mesh, p.measured_on.mesh) for p in own}
         )

@@ -16,13 +16,13 @@ from cave_training.data.dataset import HELD_OUT, TRAIN, VAL, Dataset, Object, ev
 from cave_training.evaluation.consistency import Consistency
 from cave_training.features.views import read_object
 from cave_training.geometry.anatomy import Anatomy, class_anatomies
-from cave_training.geometry.meshes import FLAT
+from cave_training.geometry.meshes import BUILT_IN, FLAT
 from cave_training.learners.base import Learner, Taught
 from cave_training.learners.evidence.parts import MARKING, OBJECT_NAMES, TILE_NAMES, is_numbered
 from cave_training.learners.training_set import TrainingSet
 from cave_training.packaging.atlas.examples import Examples
 from cave_training.packaging.atlas.naming import Name, name_concepts, name_taught
-from cave_training.packaging.atlas.painting import Tracing, on_named_faces
+from cave_training.packaging.atlas.painting import Tracing, on_named_faces, spanned_faces
 from cave_training.packaging.atlas.sightings import Sightings
 from cave_training.packaging.atlas.solids import with_shapes
 from cave_training.packaging.atlas.survey import ConceptSurvey, survey
@@ -117,7 +117,10 @@ def _add_page(
         atlas.claims += [rank < hits for rank in range(cases)]
         if traced and not flat:
             found = traced.footprints[index].consistency(traced.photos)
-            paint = on_named_faces(traced.footprints[index].mean(len(mesh.faces)), own.faces, mesh)
+            faces = own.faces
+            if faces is None and source == BUILT_IN:
+                faces = spanned_faces(own.part, mesh)
+            paint = on_named_faces(traced.footprints[index].mean(len(mesh.faces)), faces, mesh)
         else:
             found = Consistency(len(concept.places) / max(photos, 1), None, None, None)
             paint = np.mean(concept.places or [np.zeros(len(mesh.faces))], axis=0)

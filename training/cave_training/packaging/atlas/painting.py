@@ -19,6 +19,7 @@ from cave_training.data.dataset import Object
 from cave_training.evaluation.consistency import Footprints, faces_on_canvas
 from cave_training.features.views import read_object
 from cave_training.geometry.anatomy import Anatomy
+from cave_training.geometry.shapes import SPANS
 from cave_training.packaging.atlas.examples import Examples
 from cave_training.packaging.atlas.sightings import Sightings
 
@@ -50,6 +51,12 @@ class Tracing:
         if part in anatomy.names and anatomy.thorough[number := anatomy.names.index(part)]:
             return round(peaks.on[concept, number]), round(peaks.judged[concept, number])
         return 0, 0
+
+
+def spanned_faces(part: str | None, mesh: Mesh) -> Bools | None:
+    """Return a built-in mesh's faces for a word that is not one of its own parts, if it has any."""
+    faces = np.isin(mesh.part_names, SPANS.get(part or "", ()))[mesh.parts]
+    return faces if faces.any() else None
 
 
 def on_named_faces(relevance: Floats, faces: Bools | None, mesh: Mesh) -> Floats:
