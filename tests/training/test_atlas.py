@@ -4,13 +4,14 @@ import subprocess
 import numpy as np
 import pytest
 
+from cave.bundle.reading import Bundle, locate
 from cave.geometry.camera import BoxCamera, Camera, Pose
 from cave.geometry.raster import Rasteriser, pixel_centres
 from cave.photos.box import Box
 from cave_training.evaluation.consistency import Footprints, grid_points
 from cave_training.geometry.mesh_files import read_mesh
 from cave_training.geometry.meshes import core, flat_mesh
-from cave_training.geometry.shapes import SHAPES, built_in_mesh
+from cave_training.geometry.shapes import SHAPES, SPANS, built_in_mesh
 from cave_training.packaging.atlas.survey import on_flat_mesh
 from tests.support.photos import ROOT
 
@@ -58,6 +59,15 @@ def test_built_in_meshes_are_even_and_have_parts(name):
     low, middle, high = np.percentile(mesh.areas, (5, 50, 100))
     assert low > middle / 5 and high < middle * 4 and len(mesh.part_names) >= 3
     assert np.linalg.norm(np.ptp(core(mesh), axis=0)) == pytest.approx(1, abs=0.02)
+
+
+@pytest.mark.parametrize("bundle", ["pascal12", "pascal12-base"])
+def test_each_built_in_name_is_painted_on_that_part_of_its_mesh(bundle):
+    for page in Bundle(locate(bundle)).atlas:
+        parts = np.array(page.mesh.part_names)[page.mesh.parts]
+        for concept, paint in zip(page.concepts, page.relevance, strict=True):
+            own = [concept.part] if concept.part in parts else SPANS.get(concept.part, [])
+            assert paint[np.isin(parts, own)].sum() > 0.99 * paint.sum(), (page.name, concept.name)
 
 
 @pytest.mark.parametrize("name", SHAPES)
