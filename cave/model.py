@@ -101,6 +101,7 @@ class Model(Classifier):
         return self._classify(photo, options, traceable=False)[0]
 
     @taking(ExplainOptions)
+    @one_blas_thread
     def explain(self, photo: PhotoSource, options: ExplainOptions) -> Explanation:
         """Classify `photo` as `classify` does, and add a heatmap for each concept listed.
 

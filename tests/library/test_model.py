@@ -7,6 +7,7 @@ import numpy as np
 import onnxruntime
 import pytest
 from PIL import Image
+from threadpoolctl import ThreadpoolController
 
 import cave
 from cave.errors import OutOfMemoryError
@@ -138,6 +139,20 @@ def test_the_overlay_tints_a_concepts_peak_with_its_colour(tiny):
     hot = np.asarray(answer.overlay())[concept.heatmap > 0.85 * concept.heatmap.max()]
     assert np.abs(np.median(hot, axis=0) - rgb(concept.index)).max() < 70
     assert len({colour(index) for index in range(90)}) == 90
+
+
+def test_numpy_keeps_to_one_thread_while_the_scorecard_is_drawn(tiny, monkeypatch):
+    """Its spinning threads would take the cores from the other replicas."""
+    blas, seen = ThreadpoolController().select(user_api="blas"), []
+
+    def illustrated(_, parts):
+        seen.append(blas.info()[0]["num_threads"])
+        return parts
+
+    monkeypatch.setattr("cave.scorecard.Scorecard.illustrated", illustrated)
+    with blas.limit(limits=2):
+        tiny.explain(motorbike())
+    assert seen == [1]
 
 
 def test_no_concepts_is_a_valid_explanation(tiny):
