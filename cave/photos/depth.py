@@ -108,7 +108,8 @@ def load_deep_colour(
         return None
     coarse = span_of((band[..., :3] * np.uint16(257) for _, band in _bands(image)), pixels)
     ample = coarse.high > _CAMERA_WHITES[-2] and coarse.high - coarse.low >= FLAT * FULL[1]
-    ample &= np.count_nonzero(image.histogram()[:256]) >= SHADES  # Else no data may widen it.
+    # With few shades, the range may be wide only for the pixels that have no data.
+    ample = ample and sum(map(bool, image.histogram()[:256])) >= SHADES
     if levels == FULL or (ample and not levels):
         return coarse
     again: Any = reopen()
