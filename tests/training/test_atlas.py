@@ -67,7 +67,8 @@ def test_each_built_in_name_is_painted_on_that_part_of_its_mesh(bundle):
         parts = np.array(page.mesh.part_names)[page.mesh.parts]
         for concept, paint in zip(page.concepts, page.relevance, strict=True):
             own = [concept.part] if concept.part in parts else SPANS.get(concept.part, [])
-            assert paint[np.isin(parts, own)].sum() > 0.99 * paint.sum(), (page.name, concept.name)
+            assert own and not paint[~np.isin(parts, own)].any(), (page.name, concept.name)
+            assert concept.presence or not paint.any(), "a concept that was never seen has no paint"
 
 
 @pytest.mark.parametrize("name", SHAPES)

@@ -103,8 +103,8 @@ def test_without_parts_a_name_is_a_position():
 
 def test_paint_stays_on_the_named_part():
     relevance = on("wheel") * 1.0 + on("door")
-    assert np.array_equal(on_named_faces(relevance, on("wheel"), CAR.mesh), on("wheel"))
-    assert np.array_equal(on_named_faces(relevance, on("roof"), CAR.mesh) > 0, on("roof"))
+    assert np.array_equal(on_named_faces(relevance, on("wheel")), on("wheel"))
+    assert not on_named_faces(relevance, on("roof")).any()
 
 
 def test_no_badge_goes_on_a_side_with_only_stray_paint(model, monkeypatch):
@@ -136,7 +136,8 @@ def test_the_built_in_concepts_lie_on_the_parts_that_they_are_named_after(model)
         drawn = [(f, row) for f, row in pairs if f.part in page.mesh.part_names]
         assert drawn
         for facts, row in drawn:
-            assert {page.mesh.part_names[n] for n in page.mesh.parts[row > 0]} == {facts.part}
+            painted = {page.mesh.part_names[n] for n in page.mesh.parts[row > 0]}
+            assert painted == ({facts.part} if facts.presence else set())
 
 
 @pytest.mark.slow

@@ -120,7 +120,7 @@ def _add_page(
             faces = own.faces
             if faces is None and source == BUILT_IN:
                 faces = spanned_faces(own.part, mesh)
-            paint = on_named_faces(traced.footprints[index].mean(len(mesh.faces)), faces, mesh)
+            paint = on_named_faces(traced.footprints[index].mean(len(mesh.faces)), faces)
         else:
             found = Consistency(len(concept.places) / max(photos, 1), None, None, None)
             paint = np.mean(concept.places or [np.zeros(len(mesh.faces))], axis=0)

@@ -59,12 +59,9 @@ def spanned_faces(part: str | None, mesh: Mesh) -> Bools | None:
     return faces if faces.any() else None
 
 
-def on_named_faces(relevance: Floats, faces: Bools | None, mesh: Mesh) -> Floats:
+def on_named_faces(relevance: Floats, faces: Bools | None) -> Floats:
     """Keep only the relevance on the named faces. It spills, as no object quite fits the mesh."""
-    if faces is None:
-        return relevance
-    kept = relevance * faces
-    return kept if kept.any() else 1e-6 * mesh.areas * faces
+    return relevance if faces is None else relevance * faces
 
 
 def page_files(
