@@ -17,6 +17,7 @@ WHITENING = 0.15, 0.15, 0.5  # The early tokens get more, since their main direc
 FLOOR, MOST_WHITENED = 0.05, 1000  # of the mean variance; and objects
 NOISE = 0.02  # of the mean feature's square: what varies less may be int8's rounding
 MOST_TURNED = 1 / 3  # A change that turns more of a class into one other is not for that class.
+PROBE_FOLDS = 10  # of the fit that tries each change
 FIRM = 0.6  # of the usual score: the least with which a view counts as turned
 AT_ONCE = 256  # rows
 KEPT_VALUES = 20_000_000  # The stages that are kept for the next fit hold this many in all.
@@ -51,7 +52,9 @@ class Regression:
         plain, last = self._changes == Change.PLAIN, finder.residual
         if not (alone or plain.all()):
             stage = Stage(self._x, last if last.all() else ~last)
-            scores = stage.held_out(task._replace(weights=task.weights * plain))
+            # Turned copies share a fold even across classes, which would leave too few arrows.
+            probe = task._replace(weights=task.weights * plain, folds=self._owners % PROBE_FOLDS)
+            scores = stage.held_out(probe)
             used = (own := labels[self._owners]) >= 0
             self.unfit = _unfit(scores[used], own[used], self._changes[used], self._owners[used])
             for label, change in self.unfit:
@@ -180,8 +183,9 @@ def _unfit(scores: Floats, labels: Ints, changes: Ints, owners: Ints) -> set[tup
     plain: Bools = changes == Change.PLAIN
     answers, best = scores.argmax(axis=1), scores.max(axis=1)
     right = np.isin(owners, owners[plain & (answers == labels)])
-    # A view that has only lost its evidence goes to some class too, but faintly.
-    answers = np.where(best >= FIRM * np.median(best[plain]), answers, labels)
+    # A view that has lost its evidence goes to some class too, but faintly. A mirror loses none.
+    firm = (best >= FIRM * np.median(best[plain])) | (changes == Change.MIRRORED)
+    answers = np.where(firm, answers, labels)
     unfit = set()
     for change in map(Change, np.unique(changes[~plain])):
         for label in np.unique(labels).tolist():
