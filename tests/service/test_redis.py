@@ -15,7 +15,7 @@ from cave_service.cache.memory import MemoryStore
 from cave_service.settings import read_settings
 from tests.support.bundles import copy_tiny
 from tests.support.photos import TINY
-from tests.support.servers import delayed, metric, serving, wait_for
+from tests.support.servers import delayed, free_port, metric, serving, wait_for
 
 DEFAULT, TURNED = "/concepts/spoon/mesh", "/concepts/spoon/mesh?azimuth=10&size=64"
 RENDERED = 'cave_stage_seconds_count{lane="mesh",stage="render"}'
@@ -170,3 +170,12 @@ def test_the_memory_store_forgets_the_oldest_and_the_expired():
     assert [store.get(key) for key in "abc"] == [b"1234", None, b"5678"]
     time.sleep(0.55)
     assert store.get("a") is None
+
+
+def test_a_cluster_is_named_as_the_cause(tiny, redis_server, caplog):
+    redis_server.stop()
+    redis_server.start("--cluster-enabled", "yes", "--cluster-port", str(free_port()))
+    redis_server.client.execute_command("CLUSTER ADDSLOTSRANGE", 0, 16383)
+    with serving(tiny, redis_url=redis_server.url) as client:
+        wait_for(lambda: "not Redis Cluster" in caplog.text)
+        assert client.get(DEFAULT).is_success

@@ -54,8 +54,9 @@ class RedisServer:
         self.client = redis.Redis.from_url(self.url, socket_timeout=2)
         self.start()
 
-    def start(self):
+    def start(self, *options):
         command = ["redis-server", "--bind", "127.0.0.1", "--port", str(self.port), "--save", ""]
+        command += options
         self.process = subprocess.Popen(command, cwd=self.folder, stdout=subprocess.DEVNULL)
         wait_for(self.client.ping)
 

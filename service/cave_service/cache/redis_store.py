@@ -11,7 +11,7 @@ from typing import Any
 from redis import RedisError, ResponseError
 from redis.asyncio import BlockingConnectionPool, Redis
 from redis.asyncio.lock import Lock
-from redis.exceptions import LockError
+from redis.exceptions import AskError, ClusterCrossSlotError, ClusterError, LockError
 
 from cave_service.logs import log
 from cave_service.metrics import Metrics
@@ -110,7 +110,9 @@ class RedisStore:
         if self.healthy and not (isinstance(error, ResponseError) and "WRONGTYPE" in str(error)):
             self.healthy = False
             cause = f"{type(error).__name__}: {error}".removesuffix(": ")
-            log.warning("Redis failed (%s); renders come from memory until it is back", cause)
+            cluster = isinstance(error, AskError | ClusterCrossSlotError | ClusterError)
+            until = "you use a single server, and not Redis Cluster" if cluster else "it is back"
+            log.warning("Redis failed (%s); renders come from memory until %s", cause, until)
 
 
 def _seal(key: str, value: bytes) -> bytes:
