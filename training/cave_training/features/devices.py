@@ -23,8 +23,9 @@ def gpu_memory() -> Iterator[None]:
         yield
     except torch.OutOfMemoryError as error:
         raise OutOfMemoryError(
-            "the GPU ran out of memory: stop what else nvidia-smi lists on it, or halve batch_size "
-            "and double accumulate with --set, or set CUDA_VISIBLE_DEVICES= to use the CPU"
+            "the GPU ran out of memory: stop what else nvidia-smi lists on it, or set "
+            "CUDA_VISIBLE_DEVICES= to use the CPU, or if the recipe has those keys, halve "
+            "batch_size and double accumulate with --set"
         ) from error
     finally:
         gc.collect()  # Tensors in a cycle would otherwise keep their blocks.
