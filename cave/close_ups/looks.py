@@ -51,15 +51,15 @@ def colours_of(reading: CloseUpReading) -> list[dict[str, float]]:
 
 def background(pixels: Floats, outside: Bools) -> Bools:
     """Flood in from `outside` through its own colours, since an outline has a rim of background."""
-    padded, width = np.pad(outside, 1), outside.shape[1] + 2
-    flooded, colours = padded.ravel(), np.pad(pixels, ((1, 1), (1, 1), (0, 0))).reshape(-1, 3)
+    flooded, width = np.pad(outside, 1).ravel(), outside.shape[1] + 2
+    colours = np.pad(pixels, ((1, 1), (1, 1), (0, 0))).reshape(-1, 3)
     left = np.flatnonzero(np.pad(~outside, 1))
     for step in (1, -1, width, -width) * RIM:
         beside = left[flooded[left + step]]
         reached = beside[(np.abs(colours[beside] - colours[beside + step]) < ALIKE).all(axis=1)]
         flooded[reached], colours[reached] = True, colours[reached + step]
         left = left[~flooded[left]]
-    return padded[1:-1, 1:-1]
+    return flooded.reshape(-1, width)[1:-1, 1:-1]
 
 
 def place_of(reading: CloseUpReading, slot: int) -> str:
