@@ -53,9 +53,10 @@ class Directions:
     def verdict(self, label: int) -> Verdict:
         """Judge a class by its own directions, or else by everyone's if it is like the others."""
         own = self._labels[self.given] == label
-        alone, together = self._judged(own), self._judged(np.ones_like(own))
+        alone = self._judged(own)
         if not alone.fault or not self._is_akin(label, ~own):
             return alone
+        together = self._judged(np.ones_like(own))
         # A few directions can fail by luck, but those of a class with no front fall far behind.
         behind = binom.cdf(alone.right, alone.given, self.hits[~own].mean()) < CHANCE
         if alone.given >= FEWEST and (behind or together.fault):
