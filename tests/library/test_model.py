@@ -146,7 +146,8 @@ def test_numpy_keeps_to_one_thread_while_the_scorecard_is_drawn(tiny, monkeypatc
     blas, seen = ThreadpoolController().select(user_api="blas"), []
 
     def illustrated(_, parts):
-        seen.append(blas.info()[0]["num_threads"])
+        # SciPy brings a BLAS of its own, and the two are listed in no fixed order.
+        seen.extend(pool["num_threads"] for pool in blas.info() if "numpy" in pool["filepath"])
         return parts
 
     monkeypatch.setattr("cave.scorecard.Scorecard.illustrated", illustrated)
