@@ -1,6 +1,6 @@
 """One class's page of the atlas: its mesh, and where each concept's relevance lands on it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -15,6 +15,7 @@ from cave.geometry.mesh import Mesh
 
 EXAMPLE_SIDE = 96  # pixels
 _OPTIONAL = "patches", "compass", "colours"
+BLUR = 0.12  # of a mesh's diagonal
 USUALLY = 0.6  # of a class's photos
 # A name rests on part labels, the mesh's parts, an image-text model, a colour or a place.
 # A part that was found by its "appearance" has only a number.
@@ -138,6 +139,15 @@ class ClassAtlas:
         density = self.relevance / np.maximum(areas, np.median(areas[areas > 0]) / 4)
         density = density - density.min(axis=1, keepdims=True)
         return density / np.maximum(density.max(axis=1, keepdims=True), 1e-30)
+
+    def blurred(self) -> "ClassAtlas":
+        """Return this page with only a wash of its colours, which otherwise show real photos."""
+        assert self.colours is not None
+        centres = self.mesh.centres / np.linalg.norm(np.ptp(self.mesh.vertices, axis=0))
+        spots = centres[:: max(1, len(centres) // 64)]
+        nearness = np.exp(-((np.linalg.norm(centres[:, None] - spots, axis=2) / BLUR) ** 2))
+        means = (nearness / nearness.sum(axis=0)).T @ self.colours
+        return replace(self, colours=nearness / nearness.sum(axis=1, keepdims=True) @ means)
 
     def encode(self) -> tuple[bytes, bytes]:
         """Return the contents of `mesh.safetensors` and `concepts.json`."""

@@ -31,6 +31,7 @@ class MeshRequest:
     azimuth: float = AZIMUTH
     elevation: float = ELEVATION
     size: int = SIZE
+    blurred: bool = False  # for a caller who may not see the training photos
 
     @property
     def view(self) -> tuple[float, float, int]:
@@ -65,7 +66,8 @@ class Renders:
     def key(self, request: MeshRequest) -> str:
         concept = "all" if request.concept is None else request.concept
         view = request.view if request.format == "png" else ()
-        return ":".join(map(str, (self._prefix, request.label, concept, request.format, *view)))
+        form = f"{request.format}-blurred" if request.blurred else request.format
+        return ":".join(map(str, (self._prefix, request.label, concept, form, *view)))
 
     @property
     def lasting(self) -> Lasting:
@@ -135,6 +137,7 @@ class Renders:
     def _render(self, request: MeshRequest) -> bytes:
         atlas = self._bundle.atlas[request.label]
         with self._metrics.timed(self._lane.name, "render"):
+            atlas = atlas.blurred() if request.blurred else atlas
             if request.format == "png":
                 return MeshView(atlas, *request.view).png(request.concept)
             if request.format == "json":

@@ -65,7 +65,9 @@ async def mesh(request: Request, name: ClassName) -> Response:
     label = loaded.model.class_index(name)
     options = parse_options(MeshOptions, request.query_params.multi_items())
     _check_concept(loaded.model, label, options.concept)
-    wanted = MeshRequest(label, **{k: v for k, v in vars(options).items() if k != "model"})
+    asked = {key: value for key, value in vars(options).items() if key != "model"}
+    private = loaded.model.bundle.atlas[label].colours is not None and not shows_examples(request)
+    wanted = MeshRequest(label, **asked, blurred=private)
 
     # The tag is weak, since two replicas' image libraries may encode one picture differently.
     tag = f'"{hashlib.sha256(loaded.renders.key(wanted).encode()).hexdigest()[:24]}"'
