@@ -7,6 +7,7 @@ import numpy as np
 
 from cave.bundle.atlas import ClassAtlas, MeasuredOn
 from cave.close_ups.engine import CloseUpEngine
+from cave.geometry.camera import Pose
 from cave.model import Model
 from cave.pictures.encoding import data_uri
 from cave.pictures.render import MeshView
@@ -27,33 +28,33 @@ class Turning:
     def __init__(self, model: Model, session: Session) -> None:
         self._model, self._session, self._views = model, session, dict[Object, View | None]()
 
-    def state(self, name: str | None) -> dict[str, Any]:
-        """Return the photos to ask about, each class's standing, and the mesh of class `name`."""
+    def state(self) -> dict[str, Any]:
+        """Return the photos to ask about, and each class's standing."""
         plan = self._session.plan
         given, classes = directions_in(plan.entries.values()), plan.classes
         views = self._viewed(given)
         directions = directions_of(views, given, classes)
         present = [c for c in classes if any(view.item.label == c for view in views)]
-        verdicts = {c: directions.verdict(classes.index(c)) for c in present}
         open_ = [n for n, view in enumerate(views) if view.key not in given]
         picked = [views[n] for n in directions.most_telling(open_, OFFERED)]
-        pictures = []
-        if name in verdicts and not verdicts[name].fault:
-            own = [view for view in views if view.item.label == name]
-            poses = poses_of(own, given, directions.compass(classes.index(name)))
-            mesh, colours, _ = solid_of(own, poses)
-            unpainted, nothing = (
-                np.zeros((1, len(mesh.faces))),
-                MeasuredOn(mesh="", split="", photos=0),
-            )
-            page = ClassAtlas(name, mesh, unpainted, [], nothing, colours=colours)
-            pictures = [data_uri(MeshView(page, each, 15, SIDE).picture(), "PNG") for each in SHOWN]
         return {
             "given": len(given),
             "offered": [{"photo": view.key, "label": view.item.label} for view in picked],
-            "classes": {c: verdict._asdict() for c, verdict in verdicts.items()},
-            "pictures": pictures,
+            "classes": {c: directions.verdict(classes.index(c))._asdict() for c in present},
         }
+
+    def posed(self, name: str) -> tuple[list[View], list[Pose]]:
+        """Return a class's views and their viewpoints, or none if it has no 3D yet."""
+        plan = self._session.plan
+        given, classes = directions_in(plan.entries.values()), plan.classes
+        views = self._viewed(given)
+        directions, own = (
+            directions_of(views, given, classes),
+            [v for v in views if v.item.label == name],
+        )
+        if not own or directions.verdict(classes.index(name)).fault:
+            return [], []
+        return own, poses_of(own, given, directions.compass(classes.index(name)))
 
     def _viewed(self, given: dict[str, Any]) -> list[View]:
         session, plan, engine = self._session, self._session.plan, self._model.engine
@@ -72,3 +73,13 @@ class Turning:
         if not (views := list(filter(None, map(self._views.get, objects)))):
             raise DataError("no object could be outlined, so there can be no 3D")
         return views
+
+
+def pictures_of(views: list[View], poses: list[Pose]) -> list[str]:
+    """Draw the mesh that the views give, without any paint."""
+    if not views:
+        return []
+    mesh, colours, _ = solid_of(views, poses)
+    unpainted, nothing = np.zeros((1, len(mesh.faces))), MeasuredOn(mesh="", split="", photos=0)
+    page = ClassAtlas("", mesh, unpainted, [], nothing, colours=colours)
+    return [data_uri(MeshView(page, azimuth, 15, SIDE).picture(), "PNG") for azimuth in SHOWN]

@@ -25,7 +25,7 @@ from cave_training.edits.log import Edit, Place
 from cave_training.edits.saving import save
 from cave_training.studio import viewing
 from cave_training.studio.review import Review
-from cave_training.studio.turning import Turning
+from cave_training.studio.turning import Turning, pictures_of
 
 HOST, PAGE = "127.0.0.1", Path(__file__).parent / "page"
 HEADERS = {
@@ -106,9 +106,15 @@ def _routes(review: Review, suggest: Callable[[], Path]) -> FastAPI:
             return review.state() | {"out": str(suggest())}
 
     @app.get("/directions")
-    def directions(name: str | None = None) -> dict[str, Any]:
+    def directions() -> dict[str, Any]:
         with turn():
-            return turning.state(name)
+            return turning.state()
+
+    @app.get("/directions/mesh")
+    def forming(name: str) -> list[str]:
+        with turn():
+            views, poses = turning.posed(name)
+        return pictures_of(views, poses)  # It takes seconds, so the next key must not wait for it.
 
     @app.post("/decisions")
     def decide(entry: Json) -> dict[str, Any]:

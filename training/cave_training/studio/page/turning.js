@@ -16,7 +16,7 @@ const WAYS = [
   ["c", 315, "↘ To you, right"],
 ];
 const skipped = new Set();
-let [current, shown, turn] = [null, "", 0];
+let [current, shown, turn, shaping] = [null, "", 0, false];
 
 function answer(azimuth) {
   if (!current || store.waiting) return;
@@ -38,23 +38,38 @@ function standing([name, { given, right, commonest, fault }]) {
   return element("li", {}, button(name, show), " ", words);
 }
 
+// A mesh takes longer than a key press, so one is made at a time, and again if keys came meanwhile.
+async function showMesh() {
+  if (shaping) return;
+  const [name, own] = [shown, turn];
+  shaping = true;
+  try {
+    const pictures = await ask(`directions/mesh?${new URLSearchParams({ name })}`);
+    $("#forming").replaceChildren(
+      ...pictures.map((src) => element("img", { src, alt: `The mesh of ${name}` })),
+      pictures.length ? `The mesh of ${name}` : "",
+    );
+  } catch (error) {
+    complain(error);
+  }
+  shaping = false;
+  if (own !== turn) showMesh();
+}
+
 export async function showDirections() {
   if (location.hash !== "#directions") return;
   const own = ++turn;
   current = null;
   try {
-    const { given, offered, classes, pictures } = await ask(`directions?${new URLSearchParams({ name: shown })}`);
+    const { given, offered, classes } = await ask("directions");
     const next = offered.find(({ photo }) => !skipped.has(photo));
     const image = next && Object.assign(await loadImage(`photos/${next.photo}?side=480`), { alt: `A photo of ${next.label}` });
     if (own !== turn) return;
     current = next;
     $("#asked").replaceChildren(image ?? "No photo is left to ask about.");
     $("#given").textContent = `Directions given: ${given}.`;
-    $("#forming").replaceChildren(
-      ...pictures.map((src) => element("img", { src, alt: `The mesh of ${shown}` })),
-      pictures.length ? `The mesh of ${shown}` : "",
-    );
     $("#standing").replaceChildren(...Object.entries(classes).map(standing));
+    showMesh();
   } catch (error) {
     complain(error);
   }
