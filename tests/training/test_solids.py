@@ -11,10 +11,8 @@ from playwright.sync_api import expect
 
 import cave
 from cave.close_ups.viewpoints import gaps
-from cave.geometry.camera import Pose
 from cave_training import edit, evaluate, train
 from cave_training.geometry.directions import Directions
-from cave_training.geometry.inflating import Cutout, ellipsoid_around, inflated, overlap
 from tests.support.browser import MESH, settle, upload
 from tests.support.engines import write_shallow_dinov2
 from tests.support.photos import blobs, decode, encode
@@ -34,19 +32,6 @@ def drawn(name, azimuth, seed):
         ImageDraw.Draw(photo).circle(middle, radius, colour)
         ImageDraw.Draw(mask).circle(middle, radius, 255)
     return photo, mask
-
-
-def test_a_side_view_is_inflated_with_its_front_at_minus_y():
-    cutouts, poses = [], [Pose(azimuth, 0) for azimuth in (*SIDES, *SIDES, 0, 45)]
-    for pose in poses:
-        photo, mask = drawn("grub", pose.azimuth, 0)
-        own = (np.asarray(each.crop(mask.getbbox())) for each in (mask, photo))
-        cutouts.append(Cutout(next(own) > 0, next(own) / 255))
-    mesh, colours, points = inflated(cutouts, poses)
-    assert np.ptp(mesh.vertices, axis=0) == pytest.approx(np.array([36, 84, 38]) / 84, abs=0.09)
-    assert mesh.centres[colours[:, 1] > 0.7, 1].mean() < -0.2  # The head is yellow.
-    assert trimesh.Trimesh(mesh.vertices, mesh.faces).volume > 0
-    assert overlap(points, cutouts, poses) > overlap(ellipsoid_around(points), cutouts, poses)
 
 
 def test_more_directions_never_take_a_species_3d_away_and_lend_none_to_a_ball():
@@ -131,6 +116,20 @@ def test_a_class_with_no_front_stays_flat_and_says_why(solid, visit):
         expect(page.locator(f"#explain {MESH}")).to_be_visible()
         page.goto(f"{client.base_url}#atlas/ball")
         expect(page.locator(".atlas figcaption").first).to_contain_text("no front")
+
+
+@pytest.mark.slow
+def test_the_photos_on_a_mesh_are_blurred_for_a_caller_who_may_not_see_them(solid):
+    with serving(solid) as client:
+        for kind in "png", "glb", "ply", "json":
+            near, far = (
+                client.get(f"/concepts/grub/mesh?format={kind}", headers=headers)
+                for headers in ({}, {"X-Forwarded-For": "192.0.2.1"})
+            )
+            assert near.content != far.content and near.headers["etag"] != far.headers["etag"]
+    pairs = trimesh.Trimesh(near.json()["vertices"], near.json()["faces"]).face_adjacency
+    sharp, soft = (np.ptp(np.array(r.json()["colours"])[pairs], axis=1).max() for r in (near, far))
+    assert sharp > 40 and soft < 15  # These are the largest steps from a face to the next.
 
 
 @pytest.mark.slow

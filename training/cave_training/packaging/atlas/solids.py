@@ -11,27 +11,29 @@ from trimesh.sample import sample_surface
 from cave.arrays import Floats
 from cave.bundle.atlas import ClassAtlas, MeasuredOn, ShapeFacts
 from cave.close_ups.engine import CloseUpEngine
+from cave.close_ups.windows import crop
 from cave.engine import Recall
 from cave.geometry.camera import Pose, fit_camera
 from cave.geometry.mesh import Mesh
 from cave.geometry.raster import Rasteriser
 from cave.progress import track
-from cave_training.data.dataset import TRAIN, VAL
+from cave_training.data.dataset import TRAIN, VAL, evenly
 from cave_training.evaluation.consistency import Footprints, faces_on_canvas
 from cave_training.features.views import read_object
-from cave_training.geometry.inflating import (
-    Solid,
-    ellipsoid_around,
-    inflated,
-    overlap,
-    ranked,
-    resized,
-)
 from cave_training.geometry.meshes import OUTLINES, fitted, flat_mesh
+from cave_training.geometry.shaping.cutouts import ellipsoid_around, likeness, overlap
+from cave_training.geometry.shaping.solid import Solid, shaped
 from cave_training.learners.training_set import TrainingSet
-from cave_training.packaging.atlas.viewing import View, chosen, directions_of, poses_of, views_of
+from cave_training.packaging.atlas.viewing import (
+    View,
+    chosen,
+    directions_of,
+    merits_of,
+    poses_of,
+    views_of,
+)
 
-VIEWED, VIEWED_FLAT = 24, 5  # objects of a class, beside those that have a direction
+VIEWED, VIEWED_FLAT = 30, 5  # objects of a class, beside those that have a direction
 TRACED, FEWEST_TRACED = 60, 3  # objects in all, and of each class
 HELD = 4  # One in so many objects does not shape the mesh, and measures it.
 NEIGHBOURS, SQUARES = 24, 36  # faces that share their paint; and squares along a flat outline
@@ -51,30 +53,27 @@ def with_shapes(
     objects = [o for c in classes for o in chosen(dataset.objects_in(TRAIN, c), given, more)]
     if not (views := views_of(engine, objects, recall)):
         return list(pages)
-    directions, shaped = directions_of(views, given, classes), []
+    directions, done = directions_of(views, given, classes), []
     for number, page in enumerate(track(pages, "Shaping the meshes")):
         if not (own := [view for view in views if view.item.label == page.name]):
-            shaped.append(page)
+            done.append(page)
             continue
         pooled, count, right, commonest, fault = directions.verdict(number)
         facts = ShapeFacts(pooled=pooled, directions=count, right=right, commonest=commonest)
         if fault:
             facts = facts.model_copy(update={"why_flat": fault if given else NO_DIRECTIONS})
-            shaped.append(_on_outline(replace(page, shape=facts), engine, own, recall))
+            done.append(_on_outline(replace(page, shape=facts), engine, own, recall))
             continue
         page = replace(page, shape=facts, compass=directions.compass(number))
         most = max(FEWEST_TRACED, min(TRACED, len(dataset.objects_in(TRAIN)) // 10) // len(pages))
-        held = views_of(engine, chosen(dataset.objects_in(VAL, page.name), {}, most), recall)
+        held = views_of(engine, evenly(dataset.objects_in(VAL, page.name), most), recall)
         page = _in_3d(page, engine, own, held, given, data.own_meshes.get(page.name), most)
-        shaped.append(page if coloured else replace(page, colours=None))
-    return shaped
+        done.append(page if coloured else replace(page, colours=None))
+    return done
 
 
 def solid_of(views: Sequence[View], poses: Sequence[Pose]) -> Solid:
-    """Inflate the outlines that no edge cuts, unless those are too few."""
-    rows = [n for n, view in enumerate(views) if view.whole]
-    rows = rows if 2 * len(rows) > len(views) else list(range(len(views)))
-    return inflated([views[n].cutout for n in rows], [poses[n] for n in rows])
+    return shaped([view.cutout for view in views], poses, merits_of(views, poses))
 
 
 def _in_3d(
@@ -94,7 +93,7 @@ def _in_3d(
             [v for n, v in enumerate(views, 1) if n % HELD],
         )
     poses = poses_of([*views, *held], given, page.compass)
-    (mesh, colours, points), source = solid_of(views, poses), OUTLINES
+    (mesh, colours, points), source = solid_of(views, poses[: len(views)]), OUTLINES
     if owners:
         mesh, source = fitted(owners[0], points), owners[1]
         points = sample_surface(Trimesh(mesh.vertices, mesh.faces), 20_000, seed=0)[0]
@@ -152,11 +151,12 @@ def _on_outline(
 ) -> ClassAtlas:
     """Paint the parts of one typical photo on its outline, which shows none of its pixels."""
     views = [view for view in views if view.whole] or views
-    view = views[ranked([each.cutout for each in views])[0]]
+    view = views[int(np.median(likeness([each.cutout.mask for each in views]), axis=1).argmax())]
     sheet, size = flat_mesh(SQUARES), np.array(view.box.size)
     shares = (sheet.centres[:, [0, 2]] * (1, -1) + 0.5).clip(0, 0.999)
     columns, rows = (SQUARES * shares).astype(int).T
-    mask = resized(view.cutout.mask, (SQUARES, SQUARES))
+    outline = view.cutout.outline.astype(np.float32)
+    mask = crop(outline, np.array([0, 0, *outline.shape[::-1]], np.float32), (SQUARES, SQUARES))
     kept = mask[rows, columns] >= mask.max() / 2
     used, faces = np.unique(sheet.faces[kept], return_inverse=True)
     vertices = sheet.vertices[used] * (size[0], 0, size[1]) / size.max()
