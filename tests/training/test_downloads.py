@@ -318,3 +318,12 @@ def test_a_zips_names_are_utf_8_without_their_flag(tmp_path, monkeypatch):
             book.writestr(f"{kind}/{n}.png", encode(blobs(n, SIZE)))
     path.write_bytes(path.read_bytes().replace(b"nut/", "丸/".encode()))
     assert census(path) == {("cap", "train"): 4, ("丸", "train"): 4}
+
+
+def test_the_studios_decisions_beside_the_photos_are_not_taken_for_labels(tmp_path):
+    decisions = [{"do": "drop", "photo": {"path": f"cap/{n}.jpg"}} for n in (0, 2, 4)]
+    file = photos(tmp_path, "{kind}/{n}.jpg") / "review.json"
+    file.write_text(json.dumps({"version": 1, "decisions": decisions}, indent=2))
+    assert census(tmp_path) == EVEN
+    file.write_text(json.dumps({"version": 1, "items": decisions}))
+    assert following(tmp_path, "ignore") == EVEN

@@ -20,7 +20,7 @@ from cave_training.data.formats import (
     yolo,
 )
 from cave_training.data.formats.listing import Listing, split_of_folder
-from cave_training.data.formats.locating import home_of, locate_photos
+from cave_training.data.formats.locating import as_written, home_of, locate_photos
 from cave_training.data.formats.tree import Tree, inward
 from cave_training.data.formats.yolo_config import NAME_LISTS, YAML
 from cave_training.data.source import Source
@@ -43,7 +43,7 @@ def list_rows(source: Source) -> Listing:
     listing = _from_folder(tree, source) if path.is_dir() else _from_file(path, source)
     ignored = set(tree.ignored)
     for rows in (listing.objects, listing.extra, listing.backgrounds) if source.ignore else ():
-        photos = [each.file.absolute().parent / each.text("image") for each in rows]
+        photos = list(map(as_written, rows))
         ignored.update(filter(tree.ignores, photos))
         kept = (each for each, photo in zip(rows, photos, strict=True) if photo not in ignored)
         rows[:] = [_without_ignored_masks(each, tree) for each in kept]
@@ -54,7 +54,7 @@ def list_rows(source: Source) -> Listing:
 
 def _without_ignored_masks(row: Row, tree: Tree) -> Row:
     columns = filter(row.text, MASK_COLUMNS)
-    gone = {c: "" for c in columns if tree.ignores(row.file.absolute().parent / row.text(c))}
+    gone = {c: "" for c in columns if tree.ignores(as_written(row, c))}
     return replace(row, cells=row.cells | gone)
 
 

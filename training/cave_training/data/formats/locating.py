@@ -18,11 +18,11 @@ TRIED = 20  # rows whose paths show which folder they start from
 def locate_photos(listing: Listing, tree: Tree) -> None:
     """Look by name for each photo that is not at its path, but never take another row's photo."""
     # Path.is_file raises at a name that is too long, as a signed URL may be.
-    here = {path for path in set(map(_as_written, listing.rows)) if os.path.isfile(path)}  # noqa: PTH113
+    here = {path for path in set(map(as_written, listing.rows)) if os.path.isfile(path)}  # noqa: PTH113
     meant = {real(path): path for path in here}  # each claimed photo, and the path that claimed it
 
     def located(row: Row) -> list[Row]:
-        path = _as_written(row)
+        path = as_written(row)
         if not row.text("image") or "\0" in row.text("image"):
             return [row]
         if path not in here:
@@ -41,7 +41,7 @@ def locate_photos(listing: Listing, tree: Tree) -> None:
                 path = found[0]
         cells = {"image": str(path)}
         for column in filter(row.text, MASK_COLUMNS):
-            if not os.path.isfile(mask := _as_written(row, column)):  # noqa: PTH113
+            if not os.path.isfile(mask := as_written(row, column)):  # noqa: PTH113
                 # Among masks of one name, the photo's folders tell which is meant.
                 found = tree.masks_named(str(mask), path)
                 cells[column] = str(found[0] if len(found) == 1 else mask)
@@ -70,5 +70,5 @@ def home_of(listing: Listing) -> Path:
     return above[0] if beside and not Tree(root).photos else root
 
 
-def _as_written(row: Row, column: str = "image") -> Path:
+def as_written(row: Row, column: str = "image") -> Path:
     return row.file.absolute().parent / row.text(column).replace("\\", "/")

@@ -123,6 +123,8 @@ def _with_labels(tree: Tree, listing: Listing) -> Iterator[Path]:
             yield path
         elif next(budget, None) is not None and not _is_about_more(path):
             words, lines = _contents(path)
+            if path.suffix == ".json" and {"version", "decisions", "do"} <= words:
+                continue  # The studio wrote it.
             count = under[path.parent] or len(tree.photos)
             named = len(shown & words) >= (1 if _divides(path) else min(3, len(tree.photos)))
             expected = min(count, len(numbers), lines if _divides(path) else count)
