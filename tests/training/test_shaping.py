@@ -19,6 +19,7 @@ from cave_training.geometry.shaping.cutouts import (
     Cutout,
     ellipsoid_around,
     overlap,
+    rolled,
     tightened,
 )
 from cave_training.geometry.shaping.solid import shaped
@@ -89,6 +90,15 @@ def test_wings_are_found_and_thin_legs_are_not_taken_for_them():
 def test_one_photo_of_a_mere_line_still_gives_a_closed_mesh():
     mesh, colours, _ = rebuilt([ellipsoid((0.01, 0.5, 0.01))], [90])[0]
     assert trimesh.Trimesh(mesh.vertices, mesh.faces).is_watertight and np.isfinite(colours).all()
+
+
+def test_a_camera_is_rolled_to_an_object_that_stoops():
+    grid = np.indices((9, 61, 9)).reshape(3, -1).T / 60
+    for roll in -30, 0, 30:
+        corners = Camera(Pose(90, 0, roll), 50, 48, 48, 3500).project(grid - grid.mean(axis=0))
+        mask = np.zeros((SIDE, SIDE), bool)
+        mask[*corners.astype(int).T[::-1]] = True
+        assert rolled(grid, Cutout(mask, None, None), Pose(90, 0)) == Pose(90, 0, roll)
 
 
 def test_the_fitted_cameras_agree_with_the_models_and_their_rays_lead_back():

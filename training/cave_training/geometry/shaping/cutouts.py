@@ -1,6 +1,7 @@
 """Cut an object out more tightly than the finder does, and compare outlines."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ MARGIN = 1.1  # A cutout's side is this many times its object's diagonal.
 LEVELS, SUREST = 16, 4  # of each channel in a colour histogram; and the largest log odds it gives
 SURROUNDINGS = 12  # pixels around the object that show the background's colours
 COMPARED = 28  # pixels along the diagonal of an outline, when it is compared
+ROLLS, ROLL_COST = np.arange(-45, 46, 15), 0.002  # degrees; and the overlap that each must gain
 THIN = 5  # A part is thin if a disc with a radius of so many pixels does not fit in it.
 
 
@@ -87,6 +89,13 @@ def overlap(points: Floats, cutouts: Sequence[Cutout], poses: Sequence[Pose]) ->
         theirs = _stamped(np.argwhere(cutout.mask)[:, ::-1].astype(float))
         shares.append((ours & theirs).sum() / (ours | theirs).sum())
     return float(np.mean(shares))
+
+
+def rolled(points: Floats, cutout: Cutout, pose: Pose) -> Pose:
+    """Roll a camera until the shape fits the outline, as a bird may stand or stoop."""
+    tried = [replace(pose, theta=pose.theta + roll) for roll in ROLLS.tolist()]
+    overlaps = [overlap(points, [cutout], [each]) for each in tried]
+    return tried[int(np.argmax(overlaps - ROLL_COST * np.abs(ROLLS)))]
 
 
 def ellipsoid_around(points: Floats) -> Floats:

@@ -17,18 +17,15 @@ from cave_training.geometry.shaping.body import CELLS, Body, Shape
 from cave_training.geometry.shaping.cameras import Cameras
 from cave_training.geometry.shaping.cutouts import SIDE, TOKENS, Cutout
 
-STEPS = 120
-DENTED, SETTLING = 30, 102  # the steps from which the profile is free, and the rates are lower
-RAYS, SAMPLES, DEEPEST = (
-    18,
-    24,
-    0.85,
-)  # rays along a cutout; and points along a ray, so far each way
+STEPS = 96
+DENTED, SETTLING = 24, 82  # the steps from which the profile is free, and the rates are lower
+RAYS = 15  # along each side of a cutout
+SAMPLES, DEEPEST = 20, 0.85  # points along a ray, which go so far each way
 CHANNELS, FEATURE_CELLS, FEATURE_WEIGHT = 16, 12, 0.7
 STRAY = 0.1  # A photo counts less once its error is this far over the median.
 BOXY_FILL = 0.68, 0.8  # Outlines that fill this share of their bounds are a box's.
 BOXY_RATIO, WIDE_BOXINESS = (1.1, 1.4), 0.6  # So, in part, is a shape that is wider than round.
-ROUND, LONGEST = 0.85, 0.8  # the usual width, as a share of a ball's; and the longest half-length
+ROUND, LONGEST = 0.95, 0.8  # the usual width, as a share of a ball's; and the longest half-length
 
 
 class Fit(NamedTuple):
@@ -125,10 +122,13 @@ def _oddness(body: Body, sideways: float, stiffness: float) -> Tensor:
     # Photos from the front do not show the length, so it is kept short.
     cost = cost + 0.06 * (1 - sideways) ** 2 * length + (length - LONGEST).relu()
     # Photos from the side do not show the width, so it is kept round.
-    excess, unseen = body.log_ratio - np.log(ROUND), sideways**12
+    excess, unseen = (
+        body.log_ratio - np.log(ROUND),
+        float(np.interp(sideways, (0.85, 0.95), (0, 1))),
+    )
     cost = cost + (0.09 * sideways**3 + 0.3 * (body.wings is not None)) * excess.relu().square()
     # A wrong direction makes an outline too wide far more often than too narrow.
-    cost = cost + 0.03 * sideways * (1 - unseen) * body.sizes[0] + 0.2 * unseen * excess.square()
+    cost = cost + 0.03 * sideways * (1 - unseen) * body.sizes[0] + 0.6 * unseen * excess.square()
     if body.wings is not None:
         sweep, y, _, span = body.wings
         cost = cost + 0.01 * sweep**2 + 0.3 * y**2 + 0.3 * (body.sizes[1] - 0.2 - span).relu() ** 2

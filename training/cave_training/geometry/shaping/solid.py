@@ -9,6 +9,8 @@ import torch
 from scipy.ndimage import binary_erosion, distance_transform_edt, gaussian_filter
 from skimage.measure import marching_cubes
 from torch import Tensor
+from trimesh import Trimesh
+from trimesh.smoothing import filter_taubin
 
 from cave.arrays import Floats
 from cave.close_ups.viewpoints import gaps
@@ -18,7 +20,7 @@ from cave_training.geometry.shaping.body import Shape, enlarged
 from cave_training.geometry.shaping.cutouts import SIDE, Cutout, largest_piece
 from cave_training.geometry.shaping.fitting import Fit, fit, sampled
 
-PHOTOS = 16  # that shape a mesh
+PHOTOS = 14  # that shape a mesh
 CROWDING, NEAR = 0.4, 25  # A photo's merit falls by this for each chosen one within those degrees.
 WINGED, SPAN = 0.2, 1.8  # the share of thin parts, and the width over the height from the front
 TRACED, SIDE_ON = 0.85, (0.6, 0.85)  # the lead's share in the profile, as the sine of its azimuth
@@ -87,7 +89,10 @@ def _surface(shape: Shape) -> tuple[Mesh, Floats]:
     """Return a mesh with about `FACES` faces, however slender it is, and the voxels inside it."""
     rough, _ = _marched(shape, np.ones(3), 2 / COARSE)
     reach = np.abs(rough.vertices).max(axis=0) + 0.2  # The rough one may miss thin parts.
-    return _marched(shape, reach, float(np.sqrt(2.7 * rough.areas.sum() / FACES)))
+    mesh, points = _marched(shape, reach, float(np.sqrt(3 * rough.areas.sum() / FACES)))
+    # Marching cubes leaves slivers, whose normals would be drawn as creases.
+    smooth = filter_taubin(Trimesh(mesh.vertices, mesh.faces, process=False), iterations=4)
+    return replace(mesh, vertices=np.array(smooth.vertices)), points
 
 
 def _marched(shape: Shape, reach: Floats, step: float) -> tuple[Mesh, Floats]:

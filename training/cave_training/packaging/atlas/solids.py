@@ -21,7 +21,7 @@ from cave_training.data.dataset import TRAIN, VAL, evenly
 from cave_training.evaluation.consistency import Footprints, faces_on_canvas
 from cave_training.features.views import read_object
 from cave_training.geometry.meshes import OUTLINES, fitted, flat_mesh
-from cave_training.geometry.shaping.cutouts import ellipsoid_around, likeness, overlap
+from cave_training.geometry.shaping.cutouts import ellipsoid_around, likeness, overlap, rolled
 from cave_training.geometry.shaping.solid import Solid, shaped
 from cave_training.learners.training_set import TrainingSet
 from cave_training.packaging.atlas.viewing import (
@@ -33,10 +33,10 @@ from cave_training.packaging.atlas.viewing import (
     views_of,
 )
 
-VIEWED, VIEWED_FLAT = 30, 5  # objects of a class, beside those that have a direction
+VIEWED, VIEWED_FLAT = 24, 5  # objects of a class, beside those that have a direction
 TRACED, FEWEST_TRACED = 60, 3  # objects in all, and of each class
 HELD = 4  # One in so many objects does not shape the mesh, and measures it.
-NEIGHBOURS, SQUARES = 24, 36  # faces that share their paint; and squares along a flat outline
+NEIGHBOURS, SQUARES = 64, 36  # faces that share their paint; and squares along a flat outline
 OUTLINE = "a typical outline"
 NO_DIRECTIONS = "none of the photos has a direction"
 
@@ -67,7 +67,7 @@ def with_shapes(
         page = replace(page, shape=facts, compass=directions.compass(number))
         most = max(FEWEST_TRACED, min(TRACED, len(dataset.objects_in(TRAIN)) // 10) // len(pages))
         held = views_of(engine, evenly(dataset.objects_in(VAL, page.name), most), recall)
-        page = _in_3d(page, engine, own, held, given, data.own_meshes.get(page.name), most)
+        page = _in_3d(page, engine, own, held, given, data.own_meshes.get(page.name), most, recall)
         done.append(page if coloured else replace(page, colours=None))
     return done
 
@@ -84,6 +84,7 @@ def _in_3d(
     given: Mapping[str, Pose],
     owners: tuple[Mesh, str] | None,
     most: int,
+    recall: Recall | None,
 ) -> ClassAtlas:
     assert page.compass is not None and page.shape
     split = VAL if held else TRAIN
@@ -104,7 +105,8 @@ def _in_3d(
         "elevation": float(np.median([pose.elevation for pose in poses])),
     }
     traced = sorted(zip(held, seen[1], strict=True), key=lambda pair: not pair[0].whole)[:most]
-    footprints = _footprints(engine, engine.head.classes.index(page.name), mesh, traced)
+    traced = [(view, rolled(points, view.cutout, pose)) for view, pose in traced]
+    footprints = _footprints(engine, engine.head.classes.index(page.name), mesh, traced, recall)
     concepts = []
     for facts, own in zip(page.concepts, footprints, strict=True):
         found = own.consistency(len(traced))
@@ -122,11 +124,15 @@ def _in_3d(
 
 
 def _footprints(
-    engine: CloseUpEngine, label: int, mesh: Mesh, traced: Sequence[tuple[View, Pose]]
+    engine: CloseUpEngine,
+    label: int,
+    mesh: Mesh,
+    traced: Sequence[tuple[View, Pose]],
+    recall: Recall | None,
 ) -> list[Footprints]:
     rasteriser, footprints = Rasteriser(mesh), [Footprints() for _ in engine.head.rows[label]]
     for view, pose in traced:
-        reading = read_object(engine, view.item, traceable=True)
+        reading = read_object(engine, view.item, traceable=True, recall=recall)
         faces = faces_on_canvas(
             rasteriser, fit_camera(pose, mesh.vertices, view.box), reading.frame
         )
@@ -137,13 +143,9 @@ def _footprints(
 
 def _spread(relevance: Floats, mesh: Mesh) -> Floats:
     """Share each face's relevance with its neighbours and its mirror image, as photos are few."""
-    tree, density = KDTree(mesh.centres), np.zeros_like(relevance)
-    for side in (1, 1, 1), (-1, 1, 1):
-        near = tree.query(mesh.centres * side, min(NEIGHBOURS, len(mesh.faces)))[1].reshape(
-            len(mesh.faces), -1
-        )
-        density += relevance[:, near].sum(axis=2) / (mesh.areas[near].sum(axis=1) + 1e-12)
-    return density * mesh.areas / 2
+    folded = np.column_stack([np.abs(mesh.centres[:, 0]), mesh.centres[:, 1:]])
+    near = KDTree(folded).query(folded, min(NEIGHBOURS, len(folded)))[1].reshape(len(folded), -1)
+    return relevance[:, near].sum(axis=2) / (mesh.areas[near].sum(axis=1) + 1e-12) * mesh.areas
 
 
 def _on_outline(

@@ -118,9 +118,8 @@ def _view(engine: CloseUpEngine, item: Object, recall: Recall | None) -> View | 
     mask, clarity = tightened(_pixels(image, first, OUTLINED), loose)
     if min(mask.any(axis=0).sum(), mask.any(axis=1).sum()) < 4:
         return None
-    corners = (
-        bounds(mask * np.float32(1)).reshape(2, 2) * (first[2] - first[0]) / OUTLINED + first[:2]
-    )
+    cells = bounds(mask * np.float32(1)).reshape(2, 2)
+    corners = first[:2] + cells * (first[2] - first[0]) / OUTLINED
     window = square(corners.mean(axis=0), MARGIN * np.linalg.norm(corners[1] - corners[0]))
     shares = crop(mask * np.float32(1), _within(window, first, OUTLINED), (SIDE, SIDE))
     cutout = Cutout(
