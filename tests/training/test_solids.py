@@ -101,6 +101,13 @@ def test_a_few_azimuths_give_3d_and_change_no_answer(solid, flat, work):
 
 
 @pytest.mark.slow
+def test_a_cad_model_of_another_size_gets_cameras_of_its_own(solid, work, tmp_path):
+    trimesh.creation.box((0.1, 0.2, 0.1)).export(tmp_path / "grub.off")
+    report = evaluate(solid, work / "data.csv", measure="consistency", levels="0", cad=tmp_path)
+    assert report.figures["on_mesh.boxed"].value > 0.9
+
+
+@pytest.mark.slow
 def test_a_class_with_no_front_stays_flat_and_says_why(solid, visit):
     assert solid.classify(drawn("ball", 90, 100)[0], pose=True).pose is None
     assert "ball has no 3D" in (solid.bundle.folder / "MODEL_CARD.md").read_text()

@@ -74,7 +74,7 @@ def evaluate(
     given = read_dataset(data, unposed=False)
     results, split = (Results(notes=list(given.notes)), choose_split(given, options.split))
     seen = {bundle.manifest.name: TrainingPhotos.by(bundle, given)}
-    given = align(given, bundle)
+    given = align(given, bundle, cad or given.cad)
     folds = {} if other else folds_of(bundle.manifest.figures)
     dataset = unseen(given, split, seen, options.fitted, results.notes, bool(folds))
     results.figures |= {name: Figure.model_validate(figure) for name, figure in folds.items()}

@@ -2,6 +2,7 @@
 
 from collections.abc import Container, Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Literal
 
 import numpy as np
@@ -21,7 +22,7 @@ from cave.photos.framing import Frame, Framing
 from cave_training.data.dataset import TRAIN, Dataset, Object
 from cave_training.data.sampling import as_read_by
 from cave_training.errors import DataError, RecipeError
-from cave_training.geometry.mesh_files import find_meshes, read_mesh
+from cave_training.geometry.mesh_files import find_mesh, find_meshes, read_mesh
 from cave_training.recipes import Count, Positive, Settings
 
 PAPER_DISTANCE, PAPER_HEIGHT = 5, 640
@@ -182,12 +183,18 @@ def _evenly(points: Floats, normals: Floats, count: int) -> Volume:
     return Volume(points[taken].astype(np.float32), normals[taken].astype(np.float32))
 
 
-def align(dataset: Dataset, bundle: Bundle) -> Dataset:
-    """Spell the classes as the model does, and give posed objects their cameras."""
+def align(dataset: Dataset, bundle: Bundle, cad: Path | None = None) -> Dataset:
+    """Spell the classes as the model does, and give posed objects their cameras.
+
+    Those suit the meshes in the folder `cad`, and otherwise the bundle's own.
+    """
     shapes = {name: volume.shape for name, volume in bundle.volumes.items()}
     dataset = as_read_by(dataset, bundle.manifest)
     if bundle.manifest.payment == "close-ups":  # Its meshes are not in the units of any camera.
         meshes = {page.name: page.mesh for page in bundle.atlas if page.compass is not None}
+        files = {name: path for name in meshes if cad and (path := find_mesh(cad, name))}
+        meshes |= {name: read_mesh(path) for name, path in files.items()}
         shapes = {name: Volume(mesh.centres, mesh.normals) for name, mesh in meshes.items()}
-        dataset = replace(dataset, objects=tuple(replace(o, camera=None) for o in dataset.objects))
+        kept = (o if o.label in files else replace(o, camera=None) for o in dataset.objects)
+        dataset = replace(dataset, objects=tuple(kept))
     return place_cameras(dataset, shapes)
