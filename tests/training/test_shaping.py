@@ -22,7 +22,7 @@ from cave_training.geometry.shaping.cutouts import (
     rolled,
     tightened,
 )
-from cave_training.geometry.shaping.solid import shaped
+from cave_training.geometry.shaping.solid import WINGED, shaped
 
 AZIMUTHS = 5, 35, 55, 80, 95, 125, 170, 235, 265, 280, 310, 350
 
@@ -74,7 +74,7 @@ def test_side_views_alone_give_a_round_body_that_keeps_its_thin_bill():
     assert np.ptp(bill, axis=0)[[0, 2]].max() < 0.1 * length
 
 
-def test_wings_are_found_and_thin_legs_are_not_taken_for_them():
+def test_wings_are_found_and_thin_legs_or_a_long_body_are_not_taken_for_them():
     body = ellipsoid((0.07, 0.5, 0.07))
     plane = [body, ellipsoid((0.5, 0.1, 0.02)), ellipsoid((0.02, 0.06, 0.12), (0, 0.42, 0.1))]
     (_, _, points), extents = rebuilt(plane)
@@ -83,8 +83,9 @@ def test_wings_are_found_and_thin_legs_are_not_taken_for_them():
 
     legs = [ellipsoid((0.03, 0.03, 0.3), (x, y, -0.25)) for x in (-0.07, 0.07) for y in (-0.3, 0.3)]
     horse = [ellipsoid((0.12, 0.5, 0.12)), *legs]
-    assert np.mean([cutout.thinness for cutout in photographed(horse)[0]]) > 0.2
-    assert rebuilt(horse)[1][0] < 0.35
+    for wingless in horse, [ellipsoid((0.05, 0.5, 0.05))]:
+        assert np.median([cutout.thinness for cutout in photographed(wingless)[0]]) > WINGED
+        assert rebuilt(wingless)[1][0] < 0.35
 
 
 def test_one_photo_of_a_mere_line_still_gives_a_closed_mesh():

@@ -22,14 +22,14 @@ from cave_training.geometry.shaping.fitting import Fit, fit, sampled
 
 PHOTOS = 14  # that shape a mesh
 CROWDING, NEAR = 0.4, 25  # A photo's merit falls by this for each chosen one within those degrees.
-WINGED, SPAN = 0.2, 1.8  # the share of thin parts, and the width over the height from the front
+WINGED, SPAN = 0.08, 2.0  # the share of thin parts; and the width over the height, when turned
 TRACED, SIDE_ON = 0.85, (0.6, 0.85)  # the lead's share in the profile, as the sine of its azimuth
 FACES, COARSE = 12_000, 40  # of a mesh, roughly; and voxels along the grid that first measures it
 UNSEEN = 5e-4  # A face that has less weight than this from the photos takes the usual colour.
 
 
 class Solid(NamedTuple):
-    mesh: Mesh
+    mesh: Mesh  # with a unit diagonal
     colours: Floats  # F, 3
     points: Floats  # that fill it
 
@@ -51,7 +51,10 @@ def shaped(cutouts: Sequence[Cutout], poses: Sequence[Pose], merits: Floats) -> 
     mesh, points = _surface(fitted.body.with_profile(profile))
     colours = _colours(mesh, fitted, cutouts, lead)
     stretch = (share * fitted.cameras.stretches[lead]).exp().numpy()
-    return Solid(replace(mesh, vertices=mesh.vertices * stretch), colours, points * stretch)
+    middle = (mesh.vertices.min(axis=0) + mesh.vertices.max(axis=0)) / 2
+    scale = stretch / np.linalg.norm(np.ptp(mesh.vertices, axis=0) * stretch)
+    vertices, points = ((each - middle) * scale for each in (mesh.vertices, points))
+    return Solid(replace(mesh, vertices=vertices), colours, points)
 
 
 def _varied(poses: Sequence[Pose], merits: Floats) -> tuple[list[int], Floats]:
@@ -67,13 +70,15 @@ def _varied(poses: Sequence[Pose], merits: Floats) -> tuple[list[int], Floats]:
 
 def _has_wings(cutouts: Sequence[Cutout], poses: Sequence[Pose]) -> bool:
     """Tell whether thin parts stick out sideways, which no side profile can show."""
-    fronts = [
-        cutout.outline.shape[1] / cutout.outline.shape[0]
-        for cutout, pose in zip(cutouts, poses, strict=True)
-        if abs(np.sin(np.radians(pose.azimuth))) < 0.5
-    ]
-    wide = bool(fronts) and np.median(fronts) > SPAN
-    return bool(wide and np.mean([cutout.thinness for cutout in cutouts]) > WINGED)
+    aspects = np.array([cutout.outline.shape[1] / cutout.outline.shape[0] for cutout in cutouts])
+    sines = np.abs(np.sin(np.radians([pose.azimuth for pose in poses])))
+    turned = sines < 0.8
+    if turned.sum() < 2 or np.median([cutout.thinness for cutout in cutouts]) < WINGED:
+        return False
+    # As a body without wings turns away from the side, its outline narrows by the sine.
+    side = np.median(aspects[~turned] if not turned.all() else aspects)
+    wider = np.median(aspects[turned] / sines[turned].clip(min=0.5)) / side
+    return bool(np.median(aspects[turned]) > SPAN and wider > 1.1)
 
 
 def _seen_on_middle(fitted: Fit, cutout: Cutout, photo: int) -> Tensor:

@@ -66,7 +66,7 @@ def with_shapes(
             continue
         page = replace(page, shape=facts, compass=directions.compass(number))
         most = max(FEWEST_TRACED, min(TRACED, len(dataset.objects_in(TRAIN)) // 10) // len(pages))
-        held = views_of(engine, evenly(dataset.objects_in(VAL, page.name), most), recall)
+        held = views_of(engine, evenly(dataset.objects_in(VAL, page.name), 2 * most), recall)
         page = _in_3d(page, engine, own, held, given, data.own_meshes.get(page.name), most, recall)
         done.append(page if coloured else replace(page, colours=None))
     return done
