@@ -93,12 +93,15 @@ def _in_3d(
             views[HELD - 1 :: HELD] or views,
             [v for n, v in enumerate(views, 1) if n % HELD],
         )
-    poses = poses_of([*views, *held], given, page.compass)
-    (mesh, colours, points), source = solid_of(views, poses[: len(views)]), OUTLINES
+    poses = poses_of(views, given, page.compass)
+    (mesh, colours, points), source = solid_of(views, poses), OUTLINES
     if owners:
         mesh, source = fitted(owners[0], points), owners[1]
         points = sample_surface(Trimesh(mesh.vertices, mesh.faces), 20_000, seed=0)[0]
-    seen = [view.cutout for view in held], poses[len(views) :]
+    seen = (
+        [view.cutout for view in held],
+        poses_of([*views, *held], given, page.compass)[len(views) :],
+    )
     measured = {
         "overlap": overlap(points, *seen),
         "ellipsoid_overlap": overlap(ellipsoid_around(points), *seen),
