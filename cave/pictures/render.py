@@ -116,14 +116,12 @@ class MeshView:
 
     def _letter_all(self, draw: ImageDraw.ImageDraw, unit: float) -> None:
         atlas = self.atlas
-        _heading(
-            draw,
-            unit,
-            atlas.name,
-            "Its parts, on a typical photo's outline."
-            if self._why_flat
-            else "Each face has the colour of its strongest concept.",
-        )
+        caption = "Each face has the colour of its strongest concept."
+        if self._why_flat:
+            caption = "Its parts, on a typical photo's outline."
+        elif atlas.colours is not None:
+            caption = "Each part is tinted around its badge. The other colours are its own."
+        _heading(draw, unit, atlas.name, caption)
         shown = np.append(_strongest(atlas), -1)[self._faces]
         areas = np.bincount(shown[shown >= 0], minlength=len(atlas.concepts))
         largest = np.argsort(-areas)[: LEGEND_COLUMNS * LEGEND_ROWS]
@@ -146,6 +144,8 @@ class MeshView:
         facts, values = self.atlas.concepts[concept], self.atlas.values[concept]
         title = f"{self.atlas.name}/{concept}: {facts.name}"
         where = "on a typical outline" if self._why_flat else "over many photos"
+        if self.atlas.shape and not self._why_flat:
+            where = f"over {self.atlas.measured_on.photos} of its photos"
         _heading(draw, unit, title, f"Where this concept's relevance lands, {where}.")
         steps = np.linspace(0, 1, 48)
         for step, shade in zip(steps, _ramp(steps, concept).astype(int).tolist(), strict=True):

@@ -166,7 +166,7 @@ def test_the_studio_takes_a_key_for_each_photo_and_saves_the_mesh(flat, work, vi
             head = np.argwhere(pixels[..., 1] - pixels[..., 2] > 120)
             body = np.argwhere(pixels[..., 0] - pixels[..., 1] > 120)
             left = len(head) and head[:, 1].mean() < body[:, 1].mean()
-            page.keyboard.press("s" if not len(head) else "a" if left else "d")
+            page.keyboard.press("s" if not len(head) else "A" if left else "d")
             if (grubs := grubs + bool(len(head))) == 8:
                 break
         expect(page.locator("#given")).to_contain_text("8")

@@ -95,7 +95,10 @@ class Directions:
         )
         fault, count = "", len(azimuths)
         if count < FEWEST:
-            fault = f"{count} of its photos have a direction, and it needs {FEWEST} or more"
+            fault = (
+                f"{count} of its photos have a direction, and it needs {FEWEST}, or as many among "
+                "classes with the same parts"
+            )
         elif right <= commonest or binom.sf(right - 1, count, 2 * NEAR / 360) > CHANCE:
             fault = (
                 f"{right} of {count} directions were told rightly, where the commonest one gives "

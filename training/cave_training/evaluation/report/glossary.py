@@ -24,7 +24,7 @@ _MEASURES = {
     "Viewpoints": {
         "pose": "Viewpoints within 30°, on whole objects, given the box and the class",
         "commonest": "Viewpoints within 30° of the commonest one",
-        "overlap": "Overlap of the mesh with held-out outlines",
+        "overlap": "Mean overlap of each class's mesh with outlines that did not shape it",
         "ellipsoid_overlap": "Overlap of an ellipsoid with them",
     },
     "Several objects": {

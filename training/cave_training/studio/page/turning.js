@@ -30,7 +30,7 @@ function answer(azimuth) {
 function standing([name, { given, right, commonest, fault }]) {
   const words = fault
     ? `No 3D yet: ${fault}.`
-    : `${right} of ${given} directions are told rightly, where the commonest gives ${commonest}.`;
+    : `The model can tell ${right} of ${given} directions from the others. Guessing one way for all gets ${commonest}.`;
   const show = () => {
     shown = name;
     showDirections();
@@ -43,6 +43,7 @@ async function showMesh() {
   if (shaping) return;
   const [name, own] = [shown, turn];
   shaping = true;
+  if (name && !$("#forming img")) $("#forming").textContent = "Working on the mesh…";
   try {
     const pictures = await ask(`directions/mesh?${new URLSearchParams({ name })}`);
     $("#forming").replaceChildren(
@@ -79,6 +80,6 @@ $("#ways").append(...WAYS.map(([key, azimuth, text]) => button(element("span", {
 addEventListener("hashchange", showDirections);
 addEventListener("keydown", (event) => {
   const elsewhere = location.hash !== "#directions" || $("input:focus, select:focus, dialog[open]");
-  const way = WAYS.find(([key]) => key === event.key);
+  const way = WAYS.find(([key]) => key === event.key.toLowerCase());
   if (way && !(elsewhere || event.repeat || event.ctrlKey || event.metaKey || event.altKey)) answer(way[1]);
 });
