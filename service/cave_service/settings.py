@@ -82,8 +82,8 @@ class Settings(BaseSettings):
     """Keys, separated by commas. All routes then need one, except the probes, the docs and the
     page."""
     public_examples: bool = False
-    """Whether a service without keys shows patches of the training photos to callers on other
-    machines."""
+    """Whether a service without keys shows patches of the training photos, and a mesh's sharp
+    colours, to callers on other machines."""
     allowed_hosts: Annotated[list[str], NoDecode] = []
     """Names, separated by commas, by which a proxy may ask for a service that is on loopback and
     has no keys."""
