@@ -15,6 +15,7 @@ from cave_training.data.dataset import Object
 from cave_training.edits.close_ups.plan import CloseUpPlan
 from cave_training.edits.session import Session
 from cave_training.errors import DataError
+from cave_training.geometry.directions import Directions
 from cave_training.learners.entries import directions_in
 from cave_training.packaging.atlas.solids import VIEWED, solid_of
 from cave_training.packaging.atlas.viewing import View, chosen, directions_of, poses_of, views_of
@@ -30,10 +31,7 @@ class Turning:
 
     def state(self) -> dict[str, Any]:
         """Return the photos to ask about, and each class's standing."""
-        plan = self._session.plan
-        given, classes = directions_in(plan.entries.values()), plan.classes
-        views = self._viewed(given)
-        directions = directions_of(views, given, classes)
+        classes, (given, views, directions) = self._session.plan.classes, self._learnt()
         present = [c for c in classes if any(view.item.label == c for view in views)]
         open_ = [n for n, view in enumerate(views) if view.key not in given]
         picked = [views[n] for n in directions.most_telling(open_, OFFERED)]
@@ -45,16 +43,17 @@ class Turning:
 
     def posed(self, name: str) -> tuple[list[View], list[Pose]]:
         """Return a class's views and their viewpoints, or none if it has no 3D yet."""
-        plan = self._session.plan
-        given, classes = directions_in(plan.entries.values()), plan.classes
-        views = self._viewed(given)
-        directions, own = (
-            directions_of(views, given, classes),
-            [v for v in views if v.item.label == name],
-        )
+        classes, (given, views, directions) = self._session.plan.classes, self._learnt()
+        own = [view for view in views if view.item.label == name]
         if not own or directions.verdict(classes.index(name)).fault:
             return [], []
         return own, poses_of(own, given, directions.compass(classes.index(name)))
+
+    def _learnt(self) -> tuple[dict[str, Pose], list[View], Directions]:
+        plan = self._session.plan
+        given = directions_in(plan.entries.values())
+        views = self._viewed(given)
+        return given, views, directions_of(views, given, plan.classes)
 
     def _viewed(self, given: dict[str, Any]) -> list[View]:
         session, plan, engine = self._session, self._session.plan, self._model.engine

@@ -40,10 +40,10 @@ function standing([name, { given, right, commonest, fault }]) {
 
 // A mesh takes longer than a key press, so one is made at a time, and again if keys came meanwhile.
 async function showMesh() {
-  if (shaping) return;
+  if (shaping || !shown) return;
   const [name, own] = [shown, turn];
   shaping = true;
-  if (name && !$("#forming img")) $("#forming").textContent = "Working on the mesh…";
+  if (!$("#forming img")) $("#forming").textContent = "Working on the mesh…";
   try {
     const pictures = await ask(`directions/mesh?${new URLSearchParams({ name })}`);
     $("#forming").replaceChildren(
