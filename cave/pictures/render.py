@@ -36,9 +36,8 @@ def face_colours(atlas: ClassAtlas, concept: int | None) -> Floats:
     # The class's own colours show wherever a concept is not at its strongest.
     own = 255 * (PALE + (1 - PALE) * atlas.colours.astype(np.float32))
     if concept is not None:
-        return own + (table[concept] - own) * ((atlas.values[concept, :, None] - 0.25) / 0.45).clip(
-            0, 0.9
-        )
+        strengths = ((atlas.values[concept, :, None] - 0.25) / 0.45).clip(0, 0.9)
+        return own + (table[concept] - own) * strengths
     # All the parts together would cover it, so each tints only its middle.
     values = _rivalling(atlas).max(axis=0)[:, None]
     return own + (table[_strongest(atlas)] - own) * ((values - 0.4) / 0.6).clip(0, 0.7)

@@ -55,7 +55,6 @@ class Body(nn.Module):
         self.sizes = nn.Parameter(torch.tensor(START).log())
         self.dents = nn.ParameterList(torch.zeros(1, 1, n, n) for n in LEVELS)
         self.wings = nn.Parameter(torch.tensor([0, 0, -0.05, -0.35])) if winged else None
-        self._correction, self._radii = torch.zeros(2, CELLS, CELLS)
         self.measure()
 
     @property

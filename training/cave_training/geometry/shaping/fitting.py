@@ -122,10 +122,8 @@ def _oddness(body: Body, sideways: float, stiffness: float) -> Tensor:
     # Photos from the front do not show the length, so it is kept short.
     cost = cost + 0.06 * (1 - sideways) ** 2 * length + (length - LONGEST).relu()
     # Photos from the side do not show the width, so it is kept round.
-    excess, unseen = (
-        body.log_ratio - np.log(ROUND),
-        float(np.interp(sideways, (0.85, 0.95), (0, 1))),
-    )
+    excess = body.log_ratio - np.log(ROUND)
+    unseen = float(np.interp(sideways, (0.85, 0.95), (0, 1)))
     cost = cost + (0.09 * sideways**3 + 0.3 * (body.wings is not None)) * excess.relu().square()
     # A wrong direction makes an outline too wide far more often than too narrow.
     cost = cost + 0.03 * sideways * (1 - unseen) * body.sizes[0] + 0.6 * unseen * excess.square()

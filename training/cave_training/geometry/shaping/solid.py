@@ -114,9 +114,8 @@ def _marched(shape: Shape, reach: Floats, step: float) -> tuple[Mesh, Floats]:
 
 def _colours(mesh: Mesh, fitted: Fit, cutouts: Sequence[Cutout], lead: int) -> Floats:
     """Colour each face from the best photos that look squarely at it, or at its mirror image."""
-    weights = (fitted.weights / fitted.weights.max() / 1.5).index_fill(
-        0, torch.tensor(lead), 1
-    ) ** 4
+    weights = (fitted.weights / fitted.weights.max() / 1.5) ** 4
+    weights[lead] = 1
     planes = torch.tensor(np.array([_spread(cutout) for cutout in cutouts])).float()
     usual = np.median(cutouts[lead].colours[cutouts[lead].mask], axis=0) / 255
     sums, totals = UNSEEN * torch.tensor(usual)[:, None], torch.tensor(UNSEEN)

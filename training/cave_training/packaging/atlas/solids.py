@@ -98,16 +98,14 @@ def _in_3d(
     if owners:
         mesh, source = fitted(owners[0], points), owners[1]
         points = sample_surface(Trimesh(mesh.vertices, mesh.faces), 20_000, seed=0)[0]
-    seen = (
-        [view.cutout for view in held],
-        poses_of([*views, *held], given, page.compass)[len(views) :],
-    )
+    cutouts = [view.cutout for view in held]
+    held_poses = poses_of([*views, *held], given, page.compass)[len(views) :]
     measured = {
-        "overlap": overlap(points, *seen),
-        "ellipsoid_overlap": overlap(ellipsoid_around(points), *seen),
+        "overlap": overlap(points, cutouts, held_poses),
+        "ellipsoid_overlap": overlap(ellipsoid_around(points), cutouts, held_poses),
         "elevation": float(np.median([pose.elevation for pose in poses])),
     }
-    traced = sorted(zip(held, seen[1], strict=True), key=lambda pair: not pair[0].whole)[:most]
+    traced = sorted(zip(held, held_poses, strict=True), key=lambda pair: not pair[0].whole)[:most]
     traced = [(view, rolled(points, view.cutout, pose)) for view, pose in traced]
     footprints = _footprints(engine, engine.head.classes.index(page.name), mesh, traced, recall)
     concepts = []

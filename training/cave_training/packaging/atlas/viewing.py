@@ -99,11 +99,7 @@ def merits_of(views: Sequence[View], poses: Sequence[Pose]) -> Floats:
 def _filled(view: View) -> float:
     """Return the share of the owner's box that the outline spans, or 1 if there is no box."""
     given = view.item.box
-    return (
-        1
-        if given == view.item.photo.whole
-        else float(np.prod(np.divide(view.box.size, given.size)))
-    )
+    return 1 if given == view.item.photo.whole else view.box.area / given.area
 
 
 def _view(engine: CloseUpEngine, item: Object, recall: Recall | None) -> View | None:
